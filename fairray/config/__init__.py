@@ -1,0 +1,25 @@
+"""The job's schema and its loading."""
+
+from fairray.config.loading import (
+    BUILT_IN_DATA,
+    Overrides,
+    dump_job,
+    flatten,
+    load_job,
+    override_job,
+    without_password,
+)
+from fairray.config.schema import FORMAT_VERSION, INTERSECTION, Job
+
+__all__ = [
+    "BUILT_IN_DATA",
+    "FORMAT_VERSION",
+    "INTERSECTION",
+    "Job",
+    "Overrides",
+    "dump_job",
+    "flatten",
+    "load_job",
+    "override_job",
+    "without_password",
+]

@@ -1,0 +1,142 @@
+"""Job files: reading, overriding, resolving paths, and writing back."""
+
+import copy
+import difflib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+from urllib.parse import unquote, urlparse
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from fairray.config.plain_yaml import parse_yaml, read_yaml
+from fairray.config.schema import FORMAT_VERSION, Job
+from fairray.errors import UserError
+
+BUILT_IN_DATA = "builtin:demo"
+WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".npz")
+Overrides = Mapping[str, Any] | Iterable[str]
+
+
+def load_job(path: str | Path, overrides: Overrides = ()) -> Job:
+    """Read a job file. `overrides` are `key.path=value` strings, or a mapping from key path to value.
+
+    Paths in the file are relative to it, and those in `overrides` to the working directory.
+    """
+    path = Path(path)
+    tree = read_yaml(path)
+    if not isinstance(tree, dict):
+        raise UserError(f"{path}: a job file is a YAML mapping with at least a `data` section")
+    version = str(tree.get("format_version", FORMAT_VERSION))
+    if version.isdigit() and int(version) > FORMAT_VERSION:
+        raise UserError(f"{path}: format version {version} comes from a newer fairray; upgrade to read it")
+    tree = {key: value for key, value in tree.items() if value is not None}
+    tree.setdefault("name", path.stem)
+    _anchor_paths(tree, path.absolute().parent)
+    return _build(tree, overrides, str(path))
+
+
+def override_job(job: Job, overrides: Overrides) -> Job:
+    """A validated copy of `job` with some keys changed."""
+    return _build(job.model_dump(), overrides, job.name)
+
+
+def dump_job(job: Job) -> str:
+    """The job as YAML, with every default stated and no password."""
+    tree = job.model_dump()
+    if job.tracking.uri:
+        tree["tracking"]["uri"] = without_password(job.tracking.uri)
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
+
+
+def without_password(uri: str) -> str:
+    return re.sub(r"://[^/]*@", "://", uri)
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one mapping from key path to value."""
+    flat = {}
+    for key, value in tree.items():
+        nested = isinstance(value, Mapping) and value
+        flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
+    return flat
+
+
+def _build(tree: dict[str, Any], overrides: Overrides, source: str) -> Job:
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    for key, value in pairs:
+        _assign(tree, key, copy.deepcopy(value))
+    _anchor_paths(tree, Path.cwd())
+    try:
+        return Job.model_validate(tree)
+    except ValidationError as error:
+        problems = dict.fromkeys(_describe(problem) for problem in error.errors())
+        raise UserError("\n".join(f"{source}: {problem}" for problem in problems)) from None
+
+
+def _parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip()):
+        raise UserError(f"--set {text}: write key.path=value, as in --set fairness.lambda=0")
+    return key.strip(), parse_yaml(value, f"--set {key}")
+
+
+def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    for parent in parents:
+        if tree.get(parent) is None:
+            tree[parent] = {}
+        if not isinstance(tree[parent], dict):
+            raise UserError(f"--set {key}: {parent} is not a mapping in this job; set {parent} as a whole")
+        tree = tree[parent]
+    tree[last] = value
+
+
+def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
+    def absolute(text: str) -> str:
+        if text.startswith("file://"):
+            text = unquote(urlparse(text).path)
+        return text if "://" in text else os.path.realpath(base / Path(text).expanduser())
+
+    def anchor(section: str, key: str, prefix: str = "", suffixes: tuple[str, ...] = ("",)) -> None:
+        value = tree[section].get(key) if isinstance(tree.get(section), dict) else None
+        value = str(value) if isinstance(value, Path) else value
+        if not isinstance(value, str) or value in ("", BUILT_IN_DATA):
+            return
+        if value.startswith(prefix) and value.endswith(suffixes):
+            tree[section][key] = prefix + absolute(value.removeprefix(prefix))
+
+    anchor("data", "manifest")
+    anchor("data", "images")
+    anchor("model", "name", prefix="local-dir:")
+    anchor("model", "pretrained", suffixes=WEIGHT_SUFFIXES)
+    anchor("tracking", "uri", prefix="sqlite:///")
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    location = [str(part) for part in problem["loc"]]
+    if location[1:2] in (["train_image"], ["train_text"]):
+        return f"{'.'.join(location[:2])}: choose all, projection, none, or a number of last blocks"
+    key = ".".join(location)
+    if problem["type"] == "extra_forbidden":
+        known = _keys_beside(location)
+        close = difflib.get_close_matches(location[-1], known, n=1)
+        return f"unknown key {key}; " + (f"did you mean {close[0]}?" if close else f"use one of {known}")
+    if problem["type"] == "missing":
+        return f"{key} is missing; add it"
+    if problem["type"] == "value_error":
+        return ": ".join(filter(None, [key, str(problem["ctx"]["error"])]))
+    expected = "a mapping of keys" if problem["type"] == "model_type" else problem["msg"]
+    return f"{key} is {problem['input']!r}; {expected.replace('Input should', 'it should')}"
+
+
+def _keys_beside(location: list[str]) -> list[str]:
+    section: type[BaseModel] = Job
+    for part in location[:-1]:
+        if field := section.model_fields.get(part):
+            options = (field.annotation, *get_args(field.annotation))
+            section = next((o for o in options if isinstance(o, type) and issubclass(o, BaseModel)), section)
+    return [field.alias or name for name, field in section.model_fields.items()]

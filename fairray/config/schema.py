@@ -1,0 +1,242 @@
+"""What a job file may say. docs/job.md describes each key."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+FORMAT_VERSION = 1
+INTERSECTION = " & "
+# Columns of predictions.parquet that an attribute would overwrite.
+RESERVED_NAMES = ("row", "image", "subject", "split", "label", "similarity", "rank")
+RESERVED_PREFIXES = ("score_", "initial_score", "probe_score")
+
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[list[Text], Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+TrainedPart = Literal["all", "projection", "none"] | Count
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
+    )
+
+
+class Column(Section):
+    """A manifest column, optionally cut into bins or merged into named groups."""
+
+    column: Text
+    bins: Annotated[list[float], Field(min_length=1)] | None = None
+    map: dict[Text, Texts] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"column": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.bins and self.map:
+            raise ValueError("give bins or map, not both")
+        if self.bins and self.bins != sorted(set(self.bins)):
+            raise ValueError("bins must increase, as in [50, 60, 70]")
+        mapped = [value.casefold() for values in (self.map or {}).values() for value in set(values)]
+        if twice := sorted({value for value in mapped if mapped.count(value) > 1}):
+            raise ValueError(f"map puts {twice[0]!r} in two groups; keep one")
+        return self
+
+
+class Data(Section):
+    manifest: Text
+    images: Text | None = None
+    image: Text = "image"
+    text: Text = "text"
+    label: Column | None = None
+    subject: Text | None = None
+    split: Text | None = None
+    split_seed: Seed = 0
+    attributes: Annotated[dict[Text, Column], Field(min_length=1)]
+    prompts: dict[Text, Texts] = {}
+    positive: Text | None = None
+
+    @field_validator("attributes", mode="before")
+    @classmethod
+    def _from_names(cls, value: Any) -> Any:
+        return {str(name): name for name in value} if isinstance(value, list) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in self.attributes:
+            if name in (*RESERVED_NAMES, "score") or name.startswith(RESERVED_PREFIXES) or "&" in name:
+                raise ValueError(f"an attribute cannot be called {name!r}; give it another name")
+        if self.label and len(self.prompts) < 2:
+            raise ValueError("label needs prompts for each class, as in prompts: {no: healthy, yes: ill}")
+        if self.prompts and not self.label:
+            raise ValueError("prompts need a label column; set label, or remove prompts")
+        if len(self.prompts) == 2:
+            self.positive = self.positive or list(self.prompts)[-1]
+            if self.positive not in self.prompts:
+                raise ValueError(f"positive is {self.positive!r}; choose one of {list(self.prompts)}")
+        elif self.positive:
+            raise ValueError("positive applies to a label with two classes only; remove it")
+        return self
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes in the order of their codes: of two, the positive one is 1."""
+        return sorted(self.prompts, key=lambda name: name == self.positive)
+
+
+class Model(Section):
+    name: Text | None = None
+    pretrained: Text | None = None
+    image_tower: Text | None = None
+    text_tower: Text | None = None
+    embedding_size: Count = 256
+    image_size: Count | None = None
+    train_image: TrainedPart = "all"
+    train_text: TrainedPart = "all"
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    temperature: Annotated[float, Field(ge=0.01, le=1)] | None = None
+    train_temperature: bool = True
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.image_tower or self.text_tower:
+            if not (self.image_tower and self.text_tower) or self.name or self.pretrained:
+                raise ValueError("give name and pretrained, or image_tower and text_tower")
+        elif self.name is None:
+            self.name, self.pretrained = "ViT-B-16-quickgelu", self.pretrained or "openai"
+        elif self.name.startswith(("hf-hub:", "local-dir:")):
+            if self.pretrained:
+                raise ValueError(f"{self.name} brings its own weights; remove pretrained")
+        elif not self.pretrained:
+            raise ValueError("name needs pretrained: a tag such as openai, a weights file, or random")
+        if self.train_image == self.train_text == "none":
+            raise ValueError("nothing is left to train; for the untouched model set train.epochs: 0")
+        return self
+
+
+class Fairness(Section):
+    attributes: dict[Text, NonNegative] = {}
+    lambda_: NonNegative = Field(1.0, alias="lambda")
+    epsilon: Positive = 0.01
+    score: Literal["pair", "decision"] = "pair"
+    given_label: bool = False
+    standardize: bool = True
+    distance: Literal["sinkhorn", "wasserstein", "kl", "mmd_gaussian", "mmd_laplacian"] = "sinkhorn"
+    cost: Literal["squared", "absolute"] = "squared"
+    debiased: bool = True
+    solver: Literal["fast", "pot"] = "fast"
+    bandwidth: Positive = 0.5
+    scope: Literal["global", "shard"] = "global"
+
+    @field_validator("attributes", mode="before")
+    @classmethod
+    def _from_names(cls, value: Any) -> Any:
+        names = [value] if isinstance(value, str) else value
+        weights = dict.fromkeys(map(str, names), 1.0) if isinstance(names, list) else names
+        return {tidy_attribute(k): v for k, v in weights.items()} if isinstance(weights, dict) else weights
+
+
+class Train(Section):
+    epochs: Annotated[int, Field(ge=0)] = 10
+    batch_size: Annotated[int, Field(ge=2)] = 256
+    learning_rate: Positive = 1e-5
+    tower_learning_rate: Positive | None = None
+    weight_decay: NonNegative = 0.1
+    warmup_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    max_gradient_norm: Positive = 1.0
+    label_loss: NonNegative = 0.0
+    sampling: Literal["proportional", "balanced"] = "proportional"
+    group_dro: NonNegative = 0.0
+    precision: Literal["float32", "bfloat16"] = "float32"
+    checkpoint_seconds: NonNegative = 600
+    seed: Seed = 0
+
+
+class Evaluation(Section):
+    select: Literal["auc", "es_auc", "worst_auc", "recall", "last"] | None = None
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    test: bool = True
+    probe: bool = False
+    resamples: Annotated[int, Field(ge=100, le=100_000)] = 1000
+
+
+class Comparison(Section):
+    attribute: Annotated[Text, BeforeValidator(lambda name: tidy_attribute(name))] | None = None
+    gap: Literal["eodds", "dpd", "auc_gap", "recall_gap"] | None = None
+    margin: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    seeds: Count = 5
+
+
+class Cluster(Section):
+    workers: Count = 1
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class Tracking(Section):
+    uri: Text | None = None
+    experiment: Text = "fairray"
+
+
+class Job(Section):
+    """A whole job. Validation fills in every default that depends on another key."""
+
+    format_version: int = FORMAT_VERSION
+    name: Annotated[str, Field(min_length=1, max_length=100)] = "job"
+    data: Data
+    model: Model = Field(default_factory=Model)
+    fairness: Fairness = Field(default_factory=lambda: Fairness.model_validate({}))
+    train: Train = Field(default_factory=Train)
+    evaluation: Evaluation = Field(default_factory=Evaluation)
+    comparison: Comparison = Field(default_factory=Comparison)
+    cluster: Cluster = Field(default_factory=Cluster)
+    tracking: Tracking = Field(default_factory=Tracking)
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        labelled = self.data.label is not None
+        self.fairness.attributes = self.fairness.attributes or dict.fromkeys(self.data.attributes, 1.0)
+        self.evaluation.select = self.evaluation.select or ("auc" if labelled else "recall")
+        self.comparison.attribute = self.comparison.attribute or next(iter(self.fairness.attributes))
+        self.comparison.gap = self.comparison.gap or ("eodds" if labelled else "recall_gap")
+        self._check_attributes("fairness.attributes", list(self.fairness.attributes))
+        self._check_attributes("comparison.attribute", [self.comparison.attribute])
+        if not labelled:
+            self._check_needs_no_label()
+        if self.train.batch_size < self.cluster.workers:
+            raise ValueError("train.batch_size is the global batch: make it at least cluster.workers")
+        return self
+
+    def _check_attributes(self, key: str, names: list[str]) -> None:
+        for part in (part for name in names for part in name.split(INTERSECTION)):
+            if part not in self.data.attributes:
+                raise ValueError(f"{key} names {part!r}; choose among {list(self.data.attributes)}")
+
+    def _check_needs_no_label(self) -> None:
+        uses_label = {
+            "fairness.score: decision": self.fairness.score == "decision",
+            "fairness.given_label": self.fairness.given_label,
+            "train.label_loss": self.train.label_loss > 0,
+            "evaluation.probe": self.evaluation.probe,
+            f"evaluation.select: {self.evaluation.select}": self.evaluation.select not in ("recall", "last"),
+            f"comparison.gap: {self.comparison.gap}": self.comparison.gap != "recall_gap",
+        }
+        for setting, used in uses_label.items():
+            if used:
+                raise ValueError(f"{setting} needs data.label and data.prompts")
+
+    @property
+    def reported_attributes(self) -> list[str]:
+        """Every attribute, then the intersections that the job penalises or compares."""
+        named = [*self.data.attributes, *self.fairness.attributes, self.comparison.attribute]
+        return [name for name in dict.fromkeys(named) if name]
+
+
+def tidy_attribute(name: Any) -> Any:
+    """`age&sex` and `age & sex` name the same intersection."""
+    return INTERSECTION.join(part.strip() for part in name.split("&")) if isinstance(name, str) else name

@@ -1,0 +1,9 @@
+"""The failures that the command line reports in one message, without a traceback."""
+
+
+class UserError(ValueError):
+    """A mistake in a job, its data or a command; the message names the place and the fix. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """A valid job that could not be finished. Exit status 1."""
