@@ -1,0 +1,8 @@
+"""Group metrics with intervals and noise floors, and the verdict on whether a gap fell."""
+
+from fairray.evaluation.auditing import audit
+from fairray.evaluation.decisions import choose_threshold
+from fairray.evaluation.predictions import Groups, Predictions, read_predictions
+from fairray.evaluation.probe import linear_probe
+
+__all__ = ["Groups", "Predictions", "audit", "choose_threshold", "linear_probe", "read_predictions"]

@@ -1,0 +1,127 @@
+"""The noise floor: the gap that equally served groups of these sizes would show by chance."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fairray.evaluation.bootstrap import batch_sizes
+from fairray.evaluation.decisions import decide
+from fairray.evaluation.gaps import gap_size
+from fairray.evaluation.predictions import MISSING, Groups, Predictions
+from fairray.evaluation.tally import Figures, join, present_targets, ratio, row_recall, usable_codes
+
+
+def noise_floors(
+    predictions: Predictions, threshold: float | None, groups: Groups, gaps: list[str], draws: int, seed: int
+) -> dict[str, dict[str, float] | None]:
+    """The mean and 95th percentile of each gap when subjects swap groups at random.
+
+    For EOdds and the AUC gap they swap within a label, so that each group keeps its mix of labels.
+    """
+    random = np.random.default_rng([seed, 1])
+    figures: Figures = {}
+    labels, decisions = predictions.labels, decide(predictions, threshold)
+    if "recall_gap" in gaps and predictions.rank is not None:
+        shuffler = _Shuffler(predictions, groups, True, None)
+        recall = row_recall(predictions.rank)[shuffler.rows]
+        figures |= join({"recall": shuffler.means(codes, recall)} for codes in shuffler(draws, random))
+    if "dpd" in gaps and labels is not None and decisions is not None:
+        shuffler = _Shuffler(predictions, groups, labels != MISSING, None)
+        counts = (
+            shuffler.sums(codes, decisions, len(predictions.classes)) for codes in shuffler(draws, random)
+        )
+        figures |= join(
+            {"class_selection_rate": ratio(count[:, predictions.targets], count.sum(axis=1, keepdims=True))}
+            for count in counts
+        )
+    if labels is not None and {"eodds", "auc_gap"} & set(gaps):
+        shuffler = _Shuffler(predictions, groups, labels != MISSING, labels)
+        errors = _Errors(predictions, decisions if "eodds" in gaps else None, shuffler, "auc_gap" in gaps)
+        figures |= join(map(errors, shuffler(draws, random)))
+    return {gap: _summarise(gap_size(gap, figures)) for gap in gaps}
+
+
+def _summarise(sizes: np.ndarray) -> dict[str, float] | None:
+    sizes = sizes[np.isfinite(sizes)]
+    return {"mean": float(sizes.mean()), "p95": float(np.quantile(sizes, 0.95))} if len(sizes) else None
+
+
+class _Shuffler:
+    """Yields batches of permuted group codes, (draws, rows), for the rows that have a group."""
+
+    def __init__(
+        self, predictions: Predictions, groups: Groups, rows: np.ndarray | bool, strata: np.ndarray | None
+    ) -> None:
+        codes, self.count = usable_codes(groups, rows), len(groups.names)
+        self.rows = np.flatnonzero(codes != MISSING)
+        stratum = np.zeros_like(codes) if strata is None else strata
+        # A subject's rows move together, as far as they share a group and a stratum.
+        keys = (stratum * predictions.subject_count + predictions.subjects) * self.count + codes
+        _, first, self.unit = np.unique(keys[self.rows], return_index=True, return_inverse=True)
+        # NumPy's stable sort takes linear time on 16 bits.
+        unit_codes = codes[self.rows][first].astype(np.uint16 if self.count < 2**16 else np.int64)
+        self.strata = np.split(unit_codes, np.flatnonzero(np.diff(stratum[self.rows][first])) + 1)
+
+    def __call__(self, draws: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+        for size in batch_sizes(draws, len(self.rows)):
+            parts = [random.permuted(np.tile(codes, (size, 1)), axis=1) for codes in self.strata]
+            yield np.concatenate(parts, axis=1).take(self.unit, axis=1)
+
+    def sums(self, codes: np.ndarray, cells: np.ndarray, of: int) -> np.ndarray:
+        """Rows in each group and cell, as (groups, cells, draws); `cells` covers the whole split."""
+        offsets = cells[self.rows] * self.count
+        counts = [np.bincount(draw + offsets, minlength=of * self.count) for draw in codes]
+        return np.array(counts).reshape(-1, of, self.count).T
+
+    def means(self, codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+        totals = [np.bincount(draw, values, self.count) for draw in codes]
+        return ratio(np.array(totals), np.array([np.bincount(draw, None, self.count) for draw in codes])).T
+
+
+class _Errors:
+    """Each permuted group's sensitivity, specificity and AUC."""
+
+    def __init__(
+        self, predictions: Predictions, decisions: np.ndarray | None, shuffler: _Shuffler, with_auc: bool
+    ) -> None:
+        assert predictions.labels is not None and predictions.scores is not None
+        self.predictions, self.shuffler = predictions, shuffler
+        self.outcomes = predictions.labels * len(predictions.classes) + (
+            0 if decisions is None else decisions
+        )
+        self.orders: list[list[tuple[np.ndarray, np.ndarray]]] = []
+        columns = predictions.scores.reshape(len(predictions), -1)[shuffler.rows].T
+        for scores, target in zip(columns, predictions.targets, strict=True) if with_auc else ():
+            positive = predictions.labels[shuffler.rows] == target
+            # A tie counts half: the mean of breaking all ties one way, and all the other way.
+            tied = np.intersect1d(scores[positive], scores[~positive]).size > 0
+            orders = [np.lexsort((last, scores)) for last in [positive, ~positive][: 1 + tied]]
+            self.orders.append([(order, positive[order]) for order in orders])
+
+    def __call__(self, codes: np.ndarray) -> Figures:
+        count, targets = len(self.predictions.classes), self.predictions.targets
+        confusion = self.shuffler.sums(codes, self.outcomes, count**2).reshape(-1, count, count, len(codes))
+        rows = confusion.sum(axis=(1, 2))
+        hits, positives = confusion[:, targets, targets], confusion.sum(axis=2)[:, targets]
+        negatives = rows[:, None] - positives
+        figures = {
+            "class_sensitivity": ratio(hits, positives),
+            "class_specificity": ratio(negatives - confusion.sum(axis=1)[:, targets] + hits, negatives),
+        }
+        if self.orders:
+            places = np.stack([self._places(codes, orders) for orders in self.orders], axis=1)
+            starts = (rows.cumsum(axis=0) - rows)[:, None]
+            wins = places - positives * starts - positives * (positives - 1) / 2
+            areas = ratio(wins, positives * negatives)
+            figures["auc"] = areas[:, present_targets(self.predictions)].mean(axis=1)
+        return figures
+
+    def _places(self, codes: np.ndarray, orders: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """Per group, the sum of its positives' places once rows are sorted by group, then by score."""
+        sums = np.zeros((self.shuffler.count, len(codes)))
+        for order, positive in orders:
+            for index, draw in enumerate(codes.take(order, axis=1)):
+                grouped = draw.argsort(kind="stable")
+                places = np.flatnonzero(positive[grouped])
+                sums[:, index] += np.bincount(draw[grouped[places]], places, self.shuffler.count)
+        return sums / len(orders)
