@@ -6,6 +6,8 @@ import numpy as np
 
 from fairray.errors import UserError
 from fairray.evaluation.bootstrap import (
+    FEWEST_SUBJECTS,
+    TOO_FEW,
     gap_interval,
     rate_interval,
     resample,
@@ -118,7 +120,7 @@ class _Partition:
         if not self.draws:
             return {name: value}
         draws, subjects = self.draws[source][index], self.subjects[source][index]
-        if name == "calibration_error" and subjects > 1:
+        if name == "calibration_error" and subjects >= FEWEST_SUBJECTS:
             return _with_interval(name, value, two_way_interval(value, draws))
         return _with_interval(name, value, rate_interval(value, draws, subjects))
 
@@ -150,7 +152,9 @@ class _Partition:
             if name not in known:
                 record |= {name: None, f"{name}_reason": failures.get(name) or self._why_no_gap(name)}
             elif name in floors:
-                record |= _with_interval(name, value, self._gap_interval(name))
+                record |= _with_interval(
+                    name, value, gap_interval(name, self.observed, self.draws, self.subjects)
+                )
                 record[f"{name}_floor"] = floors[name]
             elif draws:
                 record |= _with_interval(name, value, two_way_interval(value, draws[name]))
@@ -172,15 +176,9 @@ class _Partition:
             f"not estimable: {'no group has' if 'worst' in name else 'no two groups have'} the rows it needs"
         )
 
-    def _gap_interval(self, gap: str) -> list[float]:
-        subjects = gap_rates(gap, {name: self.subjects[name][..., None] for name in GAP_PARTS[gap]})
-        return gap_interval(
-            gap_rates(gap, self.observed)[..., 0], gap_rates(gap, self.draws), subjects[..., 0]
-        )
-
 
 def _with_interval(name: str, value: float, interval: list[float] | None) -> Record:
     record: Record = {name: value, f"{name}_interval": interval}
     if interval is None:
-        record[f"{name}_interval_reason"] = "too few subjects to resample"
+        record[f"{name}_interval_reason"] = TOO_FEW
     return record

@@ -4,11 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fairray.evaluation.gaps import GAP_PARTS, gap_rates
 from fairray.evaluation.predictions import MISSING, Groups, Predictions
 from fairray.evaluation.tally import Figures, Tally, join, present_targets
 
 TAIL = 0.025
 NORMAL_QUANTILE = 1.959964
+# With fewer, resampling cannot show how much a figure varies.
+FEWEST_SUBJECTS = 5
+TOO_FEW = "too few subjects to resample"
 # Rows times draws in one batch: bounds the memory, whatever the table's size.
 BATCH_CELLS = 1_000_000
 
@@ -60,7 +64,7 @@ def percentile_interval(draws: np.ndarray) -> list[float] | None:
 
 def rate_interval(value: float, draws: np.ndarray, subjects: int) -> list[float] | None:
     """The percentile interval; at 0 or 1, where every resample agrees, Clopper and Pearson's exact one."""
-    if subjects < 2:
+    if subjects < FEWEST_SUBJECTS:
         return None
     if value in (0, 1):
         bound = float(TAIL ** (1 / subjects))
@@ -79,13 +83,14 @@ def two_way_interval(value: float, draws: np.ndarray) -> list[float] | None:
     return [max(0.0, value - reach), min(1.0, value + reach)]
 
 
-def gap_interval(rates: np.ndarray, draws: np.ndarray, subjects: np.ndarray) -> list[float]:
+def gap_interval(gap: str, observed: Figures, resampled: Figures, counts: Figures) -> list[float]:
     """An interval for the largest difference between two groups, from those of all the differences.
 
     Percentiles of a resampled max - min never reach zero, so they find a gap between equal groups. Here
     the lower end holds for all pairs at once (max-t); the upper end need only hold for the widest pair.
-    `rates` and `subjects` are (groups, rates); `draws` is (groups, rates, draws).
     """
+    rates, draws = gap_rates(gap, observed)[..., 0], gap_rates(gap, resampled)
+    subjects = gap_rates(gap, {name: counts[name][..., None] for name in GAP_PARTS[gap]})[..., 0]
     deviations = np.nan_to_num(draws - rates[..., None])
     spread = np.sqrt((deviations**2).sum(axis=-1) / np.maximum(np.isfinite(draws).sum(axis=-1), 1))
     # Resampling a small group whose rate is near 0 or 1 shows too little variation (Agresti and Caffo).
