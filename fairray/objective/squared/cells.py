@@ -1,0 +1,136 @@
+"""Stands two nodes in for all the points of a short cell, and carries results back to the points."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fairray.objective.problem import Flags, Floats, Integers, Measures, Problem, changes
+from fairray.objective.squared.term import Side
+
+# Where the other measure has a gap D, the plan switches sides over a length of 1 / D.
+# A cell may be this many such lengths wide: as first cut, and before a solve sends it back.
+PLANNED_SHARPNESS, MAX_SHARPNESS = 1.5, 2.0
+# Cuts around such a switch, in steps of each halving of the cell width.
+LADDER = np.arange(-3.0, 5.0)
+MAX_HALVINGS = 40
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Runs of points, each replaced by the Gauss rule that keeps its mass, mean, variance and skew."""
+
+    measures: Measures
+    nodes: Measures
+    starts: Integers
+    sizes: Integers
+    first_node: Integers
+    last_node: Integers
+
+    @classmethod
+    def compress(cls, measures: Measures, cuts: Flags) -> Self:
+        """`cuts` marks the first point of each cell."""
+        points, weights = measures.points, measures.weights
+        starts = np.flatnonzero(cuts)
+        sizes = np.append(starts[1:], len(points)) - starts
+        masses = np.add.reduceat(weights, starts)
+        offsets = points - points[starts].repeat(sizes)
+        means = np.add.reduceat(weights * offsets, starts) / masses
+        offsets -= means.repeat(sizes)
+        squares = weights * offsets * offsets
+        variances = np.add.reduceat(squares, starts) / masses
+        is_double = variances > 1e-24
+        variances[~is_double] = 1.0
+        # The nodes are the roots of t^2 - 2 lean t - variance; their product gives the smaller one stably.
+        lean = np.add.reduceat(squares * offsets, starts) / (2 * masses * variances)
+        far = np.abs(lean) + np.sqrt(lean * lean + variances)
+        above = np.where(lean > 0, far, variances / far)
+        below = variances / above
+        last_node = (1 + is_double).cumsum() - 1
+        first_node = last_node - is_double
+
+        node_points, node_weights = np.empty((2, last_node[-1] + 1))
+        node_points[last_node] = points[starts] + (means + above)
+        node_weights[last_node] = masses * below / (above + below)
+        node_points[first_node] = points[starts] + (means - below * is_double)
+        node_weights[first_node] = masses * np.where(is_double, above / (above + below), 1.0)
+        node_offsets = np.append(first_node, len(node_points))[starts.searchsorted(measures.offsets)]
+        return cls(
+            measures, Measures(node_points, node_weights, node_offsets), starts, sizes, first_node, last_node
+        )
+
+    def interpolate(self, values: Floats, derivatives: Floats) -> Floats:
+        """At every point, the cubic with these values and derivatives at its cell's nodes."""
+        first, last, nodes = self.first_node, self.last_node, self.nodes.points
+        spans = nodes[last] - nodes[first]
+        # Between nodes closer than this, differences are mostly rounding, and a straight line is exact enough.
+        inverse = np.divide(1.0, spans, out=np.zeros_like(spans), where=spans > 1e-6)
+        secants = (values[last] - values[first]) * inverse
+        quadratic = (3 * secants - 2 * derivatives[first] - derivatives[last]) * inverse
+        cubic = (derivatives[first] + derivatives[last] - 2 * secants) * inverse * inverse
+        offsets = self.measures.points - nodes[first].repeat(self.sizes)
+        result = cubic.repeat(self.sizes)
+        for coefficient in (quadratic, derivatives[first], values[first]):
+            result *= offsets
+            result += coefficient.repeat(self.sizes)
+        return result
+
+    def further_cuts(self, sides: list[tuple[int, Side]]) -> Integers:
+        """Points at which to cut the cells that proved too wide for the plans solved on them."""
+        nodes, points = self.nodes.points, self.measures.points
+        deviations, rises = np.zeros(len(nodes)), np.zeros(len(nodes) + 1)
+        for index, side in sides:
+            span = self.nodes.span(index)
+            np.maximum(deviations[span], side.variance, out=deviations[span])
+            images, between = nodes[span] + side.move, rises[span][1:]
+            np.maximum(between, images[1:] - images[:-1], out=between)
+        first, last = self.first_node, self.last_node
+        low, high = points[self.starts], points[self.starts + self.sizes - 1]
+        sharpness = np.maximum(2 * np.sqrt(np.maximum(deviations[first], deviations[last])), rises[last])
+        # A switch midway to the next cell's node shows in no variance, yet may reach this cell's edge.
+        midpoints = np.concatenate([nodes[:1], (nodes[1:] + nodes[:-1]) / 2, nodes[-1:]])
+        before, after = rises[first], rises[last + 1]
+        sharpness = np.maximum(
+            sharpness, before * np.exp(-np.maximum(low - midpoints[first], 0) * before / 2)
+        )
+        sharpness = np.maximum(
+            sharpness, after * np.exp(-np.maximum(midpoints[last + 1] - high, 0) * after / 2)
+        )
+        excess = sharpness * (high - low) * (self.sizes > 2) / MAX_SHARPNESS
+        if not (excess > 1).any():
+            return np.empty(0, dtype=np.intp)
+        # Cells near the limit are cut too, or the next solve would tip some of them over it.
+        pieces = np.where(excess > 0.8, np.minimum(np.ceil(1.5 * excess), 8), 0.0)
+        scales = (pieces * (1 - 1e-9) / np.maximum(high - low, 1e-300)).repeat(self.sizes)
+        return np.flatnonzero(changes(np.floor((points - low.repeat(self.sizes)) * scales)))
+
+
+def plan_cuts(problem: Problem, width: float, exact_size: int) -> Flags:
+    """An even grid, made finer wherever a measure's mass must part across a gap in its partner.
+
+    Measures of at most `exact_size` points are kept as they are.
+    """
+    measures = problem.measures
+    cuts = changes(np.floor(measures.points / width)) | (measures.sizes <= exact_size).repeat(measures.sizes)
+    cuts[measures.offsets[:-1]] = True
+    gaps = measures.points[1:] - measures.points[:-1]
+    gaps[measures.offsets[1:-1] - 1] = 0.0
+    wide = np.flatnonzero(gaps * width > PLANNED_SHARPNESS)
+    bounds = wide.searchsorted(measures.offsets)
+    levels = measures.weights.cumsum()  # Measure k runs from k to k + 1.
+    partners: dict[int, list[Integers]] = {}
+    for pair in problem.pairs:
+        for own, other in (pair, pair[::-1]):
+            if measures.sizes[own] > exact_size and bounds[other] < bounds[other + 1]:
+                partners.setdefault(own, []).append(wide[bounds[other] : bounds[other + 1]])
+    for own, lists in partners.items():
+        span, partings = measures.span(own), np.concatenate(lists)
+        points = measures.points[span]
+        centres = points[levels[span][:-1].searchsorted(own + levels[partings] % 1)]
+        needed = np.minimum(np.ceil(np.log2(gaps[partings] * width / PLANNED_SHARPNESS)), MAX_HALVINGS)
+        parting, halvings = np.nonzero(np.arange(needed.max()) < needed[:, None])
+        # On a grid of halvings, the cuts of neighbouring gaps coincide.
+        steps = (width / 2.0 ** (halvings + 1))[:, None]
+        places = points.searchsorted((np.floor(centres[parting, None] / steps) + LADDER) * steps)
+        cuts[span][places[places < len(points)]] = True
+    return cuts

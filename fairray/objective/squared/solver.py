@@ -1,0 +1,87 @@
+"""Compress, solve on the nodes, refine where the plan is sharp, and interpolate the gradient."""
+
+import math
+
+import numpy as np
+
+from fairray.objective.problem import Measures, Problem, Solution, Term
+from fairray.objective.squared.cells import Cells, plan_cuts
+from fairray.objective.squared.cross import solve_cross
+from fairray.objective.squared.symmetric import solve_symmetric
+from fairray.objective.squared.term import CrossTerm, Side
+
+CELL_WIDTH = 0.5
+# Compressing fewer points than this saves nothing.
+EXACT_SIZE = 32
+MAX_REFINEMENTS = 12
+# A plan's marginals are looked at point by point, so it gets finer cells than a gradient needs.
+PLAN_CELL_WIDTH, PLAN_EXACT_SIZE = 0.125, 512
+
+
+def solve(problem: Problem, epsilon: float, debiased: bool) -> Solution:
+    """The gradient at a point is its mass times its mean move in the self term, less that in the cross term."""
+    cells, terms, converged = _solve_crosses(_rescaled(problem, epsilon), CELL_WIDTH, EXACT_SIZE)
+    nodes = cells.nodes
+    values = np.array([term.value for term in terms])
+    uses = problem.uses.repeat(nodes.sizes)
+    if debiased:
+        # On the same nodes as the cross terms: errors cancel, and the difference cannot be negative.
+        own, own_converged = solve_symmetric(nodes)
+        halves = np.add.reduceat(nodes.weights * own.potential, nodes.offsets[:-1])
+        values -= halves[np.array(problem.pairs)].sum(axis=1)
+        slopes, curvatures, converged = uses * own.move, uses * own.variance, converged and own_converged
+    else:
+        slopes, curvatures = np.zeros(len(uses)), uses.astype(np.float64)
+    for index, side in _sides(problem, terms):
+        slopes[nodes.span(index)] -= side.move
+        curvatures[nodes.span(index)] -= side.variance
+    return Solution(epsilon * values, math.sqrt(epsilon) * cells.interpolate(slopes, curvatures), converged)
+
+
+def solve_term(measures: Measures, epsilon: float) -> Term:
+    """`W_eps` between two measures, with the potentials on their nodes."""
+    problem = _rescaled(Problem(measures, [(0, 1)]), epsilon)
+    cells, (term,), converged = _solve_crosses(problem, PLAN_CELL_WIDTH, PLAN_EXACT_SIZE)
+    nodes, (first, second) = cells.nodes, term.sides
+    return Term(
+        value=epsilon * term.value,
+        transport_cost=float(epsilon * nodes[0][1] @ (first.move**2 + first.variance) / 2),
+        support=Measures(nodes.points * math.sqrt(epsilon) + _origin(measures), nodes.weights, nodes.offsets),
+        potentials=(epsilon * first.potential, epsilon * second.potential),
+        converged=converged,
+    )
+
+
+def _origin(measures: Measures) -> float:
+    return measures.points[measures.offsets[1] // 2]
+
+
+def _rescaled(problem: Problem, epsilon: float) -> Problem:
+    measures = problem.measures
+    points = (measures.points - _origin(measures)) / math.sqrt(epsilon)
+    return Problem(Measures(points, measures.weights, measures.offsets), problem.pairs)
+
+
+def _solve_crosses(problem: Problem, width: float, exact_size: int) -> tuple[Cells, list[CrossTerm], bool]:
+    measures = problem.measures
+    # Under a large epsilon the distance lies in fine differences of shape, which one cell would blur.
+    points, weights = measures[0]
+    spread = math.sqrt((weights * (points - (weights * points).sum()) ** 2).sum())
+    extent = measures.points.max() - measures.points.min()
+    cuts = plan_cuts(problem, width * min(1.0, max(spread, extent / 16) or 1.0), exact_size)
+    for _ in range(MAX_REFINEMENTS + 1):
+        cells = Cells.compress(measures, cuts)
+        terms = [solve_cross(*cells.nodes[first], *cells.nodes[second]) for first, second in problem.pairs]
+        further = () if cuts.all() else cells.further_cuts(_sides(problem, terms))
+        if len(further) == 0:
+            return cells, terms, all(term.converged for term in terms)
+        cuts[further] = True
+    return cells, terms, False
+
+
+def _sides(problem: Problem, terms: list[CrossTerm]) -> list[tuple[int, Side]]:
+    return [
+        (index, side)
+        for pair, term in zip(problem.pairs, terms, strict=True)
+        for index, side in zip(pair, term.sides, strict=True)
+    ]

@@ -1,0 +1,26 @@
+"""Exact W1 on the line, where the best plan matches equal quantiles."""
+
+import numpy as np
+
+from fairray.objective.problem import Problem, Solution
+
+
+def solve(problem: Problem) -> Solution:
+    """`W1 = integral over t of |quantile_x(t) - quantile_y(t)|`."""
+    measures = problem.measures
+    values, gradient = [], np.zeros_like(measures.points)
+    for first, second in problem.pairs:
+        (x, p), (y, q) = measures[first], measures[second]
+        x_levels, y_levels = p.cumsum()[:-1], q.cumsum()[:-1]
+        levels = np.sort(np.concatenate([[0.0], x_levels, y_levels, [1.0]]), kind="stable")
+        masses = np.diff(levels)
+        rows, columns = (
+            x_levels.searchsorted(levels[:-1], "right"),
+            y_levels.searchsorted(levels[:-1], "right"),
+        )
+        moves = x[rows] - y[columns]
+        values.append((masses * np.abs(moves)).sum())
+        pulls = masses * np.sign(moves)
+        gradient[measures.span(first)] += np.bincount(rows, pulls, len(x))
+        gradient[measures.span(second)] -= np.bincount(columns, pulls, len(y))
+    return Solution(np.array(values), gradient / measures.weights)
