@@ -4,7 +4,6 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 
 from fairray.objective.problem import Floats, Problem, Solution
 
@@ -55,6 +54,12 @@ def cost_matrix(x: Floats, y: Floats, cost: str) -> Floats:
     return cdist(x, y, "sqeuclidean") / 2 if cost == "squared" else cdist(x, y)
 
 
+def log_sum_exp(exponents: Floats) -> Floats:
+    """Along each row."""
+    peaks = exponents.max(axis=1)
+    return peaks + np.log(np.exp(np.maximum(exponents - peaks[:, None], -100.0)).sum(axis=1))
+
+
 def solve_term(x: Floats, p: Floats, y: Floats, q: Floats, epsilon: float, cost: str) -> DenseTerm:
     """Points have shape (count, dimensions); weights are positive and add up to 1."""
     costs = cost_matrix(x, y, cost)
@@ -81,7 +86,7 @@ def _iterate(p: Floats, q: Floats, costs: Floats, is_symmetric: bool) -> tuple[F
 
     g = np.zeros(len(q)) if is_symmetric else ot.emd(p, q, costs, numItermax=10**7, log=True)[1]["v"]
     for rounds in range(MAX_ROUNDS + 1):
-        f = -logsumexp(g + np.log(q) - costs, axis=1)
+        f = -log_sum_exp(g + np.log(q) - costs)
         remaining = np.minimum(costs - f[:, None] - g - np.log(p)[:, None] - np.log(q), 200.0)
         plan = np.exp(-remaining)
         converged = bool(np.abs(plan.sum(0) - q).sum() < TOLERANCE)
