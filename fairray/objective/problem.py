@@ -68,7 +68,7 @@ class Solution:
 
 @dataclass(frozen=True)
 class Term:
-    """One `W_eps` in full. The potentials lie on `support`: the two measures, or nodes that stand for them."""
+    """One `W_eps` in full. The potentials lie on `support`: the measures, or nodes that stand for them."""
 
     value: float
     transport_cost: float

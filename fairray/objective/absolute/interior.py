@@ -12,9 +12,10 @@ from fairray.objective.absolute.flows import Flows, turns
 from fairray.objective.problem import Floats
 
 MAX_STEPS = 100
-# Of the barrier, in units of epsilon; and of the last step, as a share of each node's mass.
-BARRIER_TOLERANCE, STEP_TOLERANCE = 1e-11, 1e-7
-TO_BOUNDARY = 0.99
+# Of the barrier, in units of epsilon; and of the total mass that one more step would move.
+BARRIER_TOLERANCE, STEP_TOLERANCE = 1e-11, 1e-8
+FIRST_BARRIER, LAST_BARRIER = 0.3, 1e-14
+TO_BOUNDARY = 0.999
 
 
 def solve_flows(chain: Chain) -> Flows:
@@ -27,15 +28,14 @@ def solve_flows(chain: Chain) -> Flows:
     is_free[1:] = is_free[1] & is_free[2]
     if not is_free[0].any():
         return Flows(chain, chain.rightward, chain.leftward, chain.to_right, chain.to_left, converged=True)
-    amounts[~is_free] = 1.0
+    amounts = np.where(is_free, _start(chain, amounts, net_right, net_left), 1.0)
     open_gaps, signs = 1.0 * is_free[0], chain.signs * is_free[1]
     bends, lengths = turns(chain) * open_gaps, 2 * chain.gaps * open_gaps
     couplings = -open_gaps[:-1] * open_gaps[1:]
     neighbour = np.minimum(chain.masses, np.append(chain.masses[1:], 1.0))
     scales = np.stack([neighbour, chain.masses, chain.masses]) * is_free
     total_scale = scales.sum()
-    barrier = 1.0 + (lengths * amounts[0]).sum() / total_scale
-    prices = barrier * scales / amounts
+    prices = FIRST_BARRIER * scales / amounts
 
     converged = False
     for _ in range(MAX_STEPS):
@@ -54,12 +54,12 @@ def solve_flows(chain: Chain) -> Flows:
         ratios = step * inverses
         products = prices * amounts
         barrier = products.sum() / total_scale
-        if barrier < BARRIER_TOLERANCE and (np.abs(step[1]) < STEP_TOLERANCE * chain.masses).all():
+        if barrier < BARRIER_TOLERANCE and np.abs(step[1]).sum() < STEP_TOLERANCE:
             converged = True
             break
         primal, dual = 1 / max(1.0, -ratios.min()), 1 / max(1.0, 1 + ratios.max())
         reached = (products * (1 + primal * ratios) * (1 - dual - dual * ratios)).sum() / total_scale
-        target = max(barrier * min(reached / barrier, 1.0) ** 3, BARRIER_TOLERANCE / 10)
+        target = max(barrier * min(reached / barrier, 1.0) ** 3, LAST_BARRIER)
         pushes = (target * scales + primal * dual * products * ratios * (1 + ratios)) * inverses
 
         force = pushes[0] + _onto_gaps(signs * (pushes[1] - pushes[2])) - slope
@@ -72,6 +72,15 @@ def solve_flows(chain: Chain) -> Flows:
     counterflow = amounts[0] * open_gaps
     to_right, to_left = np.where(is_free[1], amounts[1:], (chain.to_right, chain.to_left))
     return Flows(chain, counterflow + net_right, counterflow + net_left, to_right, to_left, converged)
+
+
+def _start(chain: Chain, independent: Floats, net_right: Floats, net_left: Floats) -> Floats:
+    """The plan with no counterflow, mixed with as much of the independent plan as costs about epsilon."""
+    share = 1 / (1 + (chain.gaps * independent[0]).sum())
+    parts = np.abs(np.diff(np.stack([net_right, net_left]), prepend=0.0))
+    amounts = share * independent
+    amounts[1:] += (1 - share) * chain.masses * parts / np.maximum(parts.sum(axis=0), 1e-300)
+    return amounts
 
 
 def _spread(counterflow_step: Floats, signs: Floats) -> Floats:

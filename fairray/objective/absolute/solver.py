@@ -10,6 +10,7 @@ import numpy as np
 
 from fairray.objective.absolute.chain import Chain
 from fairray.objective.absolute.interior import solve_flows
+from fairray.objective.absolute.symmetric import solve_symmetric
 from fairray.objective.problem import Measures, Problem, Solution, Term
 
 # Small pairs share one solve; beyond this many nodes the arrays would leave the cache.
@@ -17,22 +18,20 @@ BATCH_NODES = 4096
 
 
 def solve(problem: Problem, epsilon: float, debiased: bool) -> Solution:
-    measures, uses = problem.measures, problem.uses
-    own = np.flatnonzero(uses).tolist() if debiased else []
-    pairs = [*problem.pairs, *((index, index) for index in own)]
-    factors = iter([1.0] * len(problem.pairs) + [-uses[index] / 2 for index in own])
-    values, gradient, converged = [], np.zeros_like(measures.points), True
-    for batch in _batches(measures, pairs):
-        chain = Chain.link(measures, batch, epsilon)
-        flows = solve_flows(chain)
-        values.extend(epsilon * np.add(*flows.cost_and_entropy()))
-        scales = np.repeat([next(factors) for _ in batch], chain.sizes)
-        gradient += np.bincount(chain.origins, scales * flows.gradient(), len(gradient))
+    measures = problem.measures
+    parts, gradient, converged = [], np.zeros_like(measures.points), True
+    for batch in _batches(measures, problem.pairs):
+        flows = solve_flows(Chain.link(measures, batch, epsilon))
+        parts.append(epsilon * np.add(*flows.cost_and_entropy()))
+        gradient += np.bincount(flows.chain.origins, flows.gradient(), len(gradient))
         converged = converged and flows.converged
-    own_values = np.zeros(len(measures))
-    own_values[own] = values[len(problem.pairs) :]
-    distances = values[: len(problem.pairs)] - own_values[np.array(problem.pairs)].sum(axis=1) / 2
-    return Solution(distances, gradient / measures.weights, converged)
+    values, slopes = np.concatenate(parts), gradient / measures.weights
+    if debiased:
+        halves, own_slopes, own_converged = solve_symmetric(measures, epsilon)
+        values -= halves[np.array(problem.pairs)].sum(axis=1)
+        slopes -= problem.uses.repeat(measures.sizes) * own_slopes
+        converged = converged and own_converged
+    return Solution(values, slopes, converged)
 
 
 def solve_term(measures: Measures, epsilon: float) -> Term:

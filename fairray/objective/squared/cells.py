@@ -32,6 +32,8 @@ class Cells:
         """`cuts` marks the first point of each cell."""
         points, weights = measures.points, measures.weights
         starts = np.flatnonzero(cuts)
+        if len(starts) == len(points):
+            return cls(measures, measures, starts, np.ones_like(starts), starts, starts)
         sizes = np.append(starts[1:], len(points)) - starts
         masses = np.add.reduceat(weights, starts)
         offsets = points - points[starts].repeat(sizes)
@@ -61,9 +63,11 @@ class Cells:
 
     def interpolate(self, values: Floats, derivatives: Floats) -> Floats:
         """At every point, the cubic with these values and derivatives at its cell's nodes."""
+        if self.nodes is self.measures:
+            return values
         first, last, nodes = self.first_node, self.last_node, self.nodes.points
         spans = nodes[last] - nodes[first]
-        # Between nodes closer than this, differences are mostly rounding, and a straight line is exact enough.
+        # Between closer nodes than this, differences are mostly rounding and a straight line will do.
         inverse = np.divide(1.0, spans, out=np.zeros_like(spans), where=spans > 1e-6)
         secants = (values[last] - values[first]) * inverse
         quadratic = (3 * secants - 2 * derivatives[first] - derivatives[last]) * inverse
@@ -113,6 +117,8 @@ def plan_cuts(problem: Problem, width: float, exact_size: int) -> Flags:
     measures = problem.measures
     cuts = changes(np.floor(measures.points / width)) | (measures.sizes <= exact_size).repeat(measures.sizes)
     cuts[measures.offsets[:-1]] = True
+    if cuts.all():
+        return cuts
     gaps = measures.points[1:] - measures.points[:-1]
     gaps[measures.offsets[1:-1] - 1] = 0.0
     wide = np.flatnonzero(gaps * width > PLANNED_SHARPNESS)

@@ -1,6 +1,7 @@
 """Compress, solve on the nodes, refine where the plan is sharp, and interpolate the gradient."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,23 +11,43 @@ from fairray.objective.squared.cross import solve_cross
 from fairray.objective.squared.symmetric import solve_symmetric
 from fairray.objective.squared.term import CrossTerm, Side
 
-CELL_WIDTH = 0.5
-# Compressing fewer points than this saves nothing.
-EXACT_SIZE = 32
 MAX_REFINEMENTS = 12
-# A plan's marginals are looked at point by point, so it gets finer cells than a gradient needs.
-PLAN_CELL_WIDTH, PLAN_EXACT_SIZE = 0.125, 512
+# A divergence below this, in squared cell scales, is mostly cancellation between its three terms.
+NEARLY_EQUAL = 1e-3
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Measures of at most `exact_size` points are not compressed. `tolerance` is in misplaced mass."""
+
+    cell_width: float
+    exact_size: int
+    tolerance: float
+
+
+USUAL = Precision(cell_width=0.5, exact_size=32, tolerance=1e-7)
+# For nearly equal measures, and for a plan, whose marginals are looked at point by point.
+FINE = Precision(cell_width=0.125, exact_size=512, tolerance=1e-11)
 
 
 def solve(problem: Problem, epsilon: float, debiased: bool) -> Solution:
-    """The gradient at a point is its mass times its mean move in the self term, less that in the cross term."""
-    cells, terms, converged = _solve_crosses(_rescaled(problem, epsilon), CELL_WIDTH, EXACT_SIZE)
+    problem = _rescaled(problem, epsilon)
+    scale = _cell_scale(problem.measures)
+    solution = _solve(problem, debiased, scale, USUAL)
+    if debiased and solution.values.sum() < NEARLY_EQUAL * scale**2:
+        solution = _solve(problem, debiased, scale, FINE)
+    return Solution(epsilon * solution.values, math.sqrt(epsilon) * solution.slopes, solution.converged)
+
+
+def _solve(problem: Problem, debiased: bool, scale: float, precision: Precision) -> Solution:
+    """A point's slope is its mean move in the self term, less that in the cross term."""
+    cells, terms, converged = _solve_crosses(problem, scale, precision)
     nodes = cells.nodes
     values = np.array([term.value for term in terms])
     uses = problem.uses.repeat(nodes.sizes)
     if debiased:
         # On the same nodes as the cross terms: errors cancel, and the difference cannot be negative.
-        own, own_converged = solve_symmetric(nodes)
+        own, own_converged = solve_symmetric(nodes, precision.tolerance)
         halves = np.add.reduceat(nodes.weights * own.potential, nodes.offsets[:-1])
         values -= halves[np.array(problem.pairs)].sum(axis=1)
         slopes, curvatures, converged = uses * own.move, uses * own.variance, converged and own_converged
@@ -35,13 +56,13 @@ def solve(problem: Problem, epsilon: float, debiased: bool) -> Solution:
     for index, side in _sides(problem, terms):
         slopes[nodes.span(index)] -= side.move
         curvatures[nodes.span(index)] -= side.variance
-    return Solution(epsilon * values, math.sqrt(epsilon) * cells.interpolate(slopes, curvatures), converged)
+    return Solution(values, cells.interpolate(slopes, curvatures), converged)
 
 
 def solve_term(measures: Measures, epsilon: float) -> Term:
     """`W_eps` between two measures, with the potentials on their nodes."""
     problem = _rescaled(Problem(measures, [(0, 1)]), epsilon)
-    cells, (term,), converged = _solve_crosses(problem, PLAN_CELL_WIDTH, PLAN_EXACT_SIZE)
+    cells, (term,), converged = _solve_crosses(problem, _cell_scale(problem.measures), FINE)
     nodes, (first, second) = cells.nodes, term.sides
     return Term(
         value=epsilon * term.value,
@@ -62,16 +83,24 @@ def _rescaled(problem: Problem, epsilon: float) -> Problem:
     return Problem(Measures(points, measures.weights, measures.offsets), problem.pairs)
 
 
-def _solve_crosses(problem: Problem, width: float, exact_size: int) -> tuple[Cells, list[CrossTerm], bool]:
-    measures = problem.measures
-    # Under a large epsilon the distance lies in fine differences of shape, which one cell would blur.
+def _cell_scale(measures: Measures) -> float:
+    """1, or the spread if that is less: then the distance lies in differences that one cell would blur."""
     points, weights = measures[0]
     spread = math.sqrt((weights * (points - (weights * points).sum()) ** 2).sum())
-    extent = measures.points.max() - measures.points.min()
-    cuts = plan_cuts(problem, width * min(1.0, max(spread, extent / 16) or 1.0), exact_size)
+    return min(1.0, max(spread, (measures.points.max() - measures.points.min()) / 16) or 1.0)
+
+
+def _solve_crosses(
+    problem: Problem, scale: float, precision: Precision
+) -> tuple[Cells, list[CrossTerm], bool]:
+    measures = problem.measures
+    cuts = plan_cuts(problem, scale * precision.cell_width, precision.exact_size)
     for _ in range(MAX_REFINEMENTS + 1):
         cells = Cells.compress(measures, cuts)
-        terms = [solve_cross(*cells.nodes[first], *cells.nodes[second]) for first, second in problem.pairs]
+        terms = [
+            solve_cross(*cells.nodes[first], *cells.nodes[second], precision.tolerance)
+            for first, second in problem.pairs
+        ]
         further = () if cuts.all() else cells.further_cuts(_sides(problem, terms))
         if len(further) == 0:
             return cells, terms, all(term.converged for term in terms)
