@@ -6,10 +6,19 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Resolved on first use, so that `fairray --help` loads no torch and the solver loads no Ray.
-_PUBLIC = {
-    "FairnessPenalty": "fairray.objective",
-    "sinkhorn_distance": "fairray.objective",
+_MODULES = {
+    "fairray.config": ("Job", "load_job", "override_job"),
+    "fairray.errors": ("RunError", "UserError"),
+    "fairray.folder": ("RunFolder",),
+    "fairray.objective": ("FairnessPenalty", "sinkhorn_distance"),
+    "fairray.run.audit": ("audit",),
+    "fairray.run.checking": ("check",),
+    "fairray.run.listener": ("Listener",),
+    "fairray.run.study": ("compare",),
+    "fairray.runtime.commands": ("demo", "evaluate", "study", "train"),
+    "fairray.tracking.records": ("list_runs", "serve_ui", "show_run", "sync_run"),
 }
+_PUBLIC = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_PUBLIC)
 
 

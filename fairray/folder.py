@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import BaseFileLock, FileLock
+
 from fairray.config import FORMAT_VERSION, Job, load_job
 from fairray.errors import UserError
 from fairray.files import read_json, write_json, write_text
@@ -40,6 +42,14 @@ class RunFolder:
         return self.path / "report.html"
 
     @property
+    def comparison_file(self) -> Path:
+        return self.path / "comparison.json"
+
+    @property
+    def tracking_file(self) -> Path:
+        return self.path / "tracking.json"
+
+    @property
     def model_folder(self) -> Path:
         return self.path / "model"
 
@@ -61,7 +71,14 @@ class RunFolder:
         return summary
 
     def update_summary(self, **changes: Any) -> None:
-        write_json(self.summary_file, {"format_version": FORMAT_VERSION, **self.summary(), **changes})
+        summary = {"format_version": FORMAT_VERSION, **self.summary(), **changes, "updated": time.time()}
+        write_json(self.summary_file, summary)
+
+    def close_abandoned(self, status: str = "interrupted") -> None:
+        """For the holder of the lock: whatever still says `running` here is not."""
+        for folder in (*self.children(), self):
+            if folder.summary().get("status") == "running":
+                folder.update_summary(status=status)
 
     @property
     def finished(self) -> bool:
@@ -81,3 +98,42 @@ class RunFolder:
         """Drop the records after `step`, which a resumed run is about to repeat."""
         kept = [json.dumps(record) + "\n" for record in self.history() if record["step"] <= step]
         write_text(self.history_file, "".join(kept))
+
+    def is_empty(self) -> bool:
+        return not self.path.is_file() and all(entry.name.startswith(".") for entry in self.path.glob("*"))
+
+    def children(self) -> list["RunFolder"]:
+        """The runs of a search or a study."""
+        return [RunFolder(file.parent) for file in sorted(self.path.glob("*/*/run.json"))]
+
+    def lock(self) -> BaseFileLock:
+        """Held by the command that writes here; the system frees it when that process dies."""
+        return FileLock(self.path / ".lock", timeout=0)
+
+
+class HistoryReader:
+    """Reads a growing history piece by piece, and gives no step twice even if a resumed run repeats it."""
+
+    def __init__(self, folder: RunFolder, after: tuple[int, bool] = (-1, False)) -> None:
+        self._file = folder.history_file
+        self._after = after
+        self._offset, self._last_line = 0, b""
+
+    def new_records(self) -> list[dict[str, Any]]:
+        if not self._file.exists():
+            return []
+        with self._file.open("rb") as file:
+            file.seek(self._offset - len(self._last_line))
+            if file.read(len(self._last_line)) != self._last_line:
+                self._offset, self._last_line = file.seek(0), b""
+            lines = [line for line in file if line.endswith(b"\n")]
+        if lines:
+            self._offset, self._last_line = self._offset + sum(map(len, lines)), lines[-1]
+        records = [record for record in map(json.loads, lines) if position(record) > self._after]
+        self._after = position(records[-1]) if records else self._after
+        return records
+
+
+def position(record: dict[str, Any]) -> tuple[int, bool]:
+    """Orders a history: an epoch's validation comes after its last step."""
+    return record["step"], record["kind"] == "epoch"

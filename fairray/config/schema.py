@@ -9,13 +9,27 @@ INTERSECTION = " & "
 # Columns of predictions.parquet that an attribute would overwrite.
 RESERVED_NAMES = ("row", "image", "subject", "split", "label", "similarity", "rank")
 RESERVED_PREFIXES = ("score_", "initial_score", "probe_score")
+# Keys that may change between the commands that work on one folder. The data has a fingerprint instead.
+FREE_KEYS = (
+    "cluster.",
+    "tracking.",
+    "data.manifest",
+    "data.images",
+    "train.checkpoint_seconds",
+    "evaluation.test",
+    "comparison.seeds",
+    "search.concurrency",
+    "search.minutes",
+)
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[list[Text], Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Texts = Annotated[
+    list[Text], Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
+]
 TrainedPart = Literal["all", "projection", "none"] | Count
 
 

@@ -1,0 +1,1 @@
+"""open_clip models: loading, freezing and export. Only `encoder` can be imported without open_clip."""

@@ -1,0 +1,1 @@
+"""MLflow, writing and reading. Runs write to their folders, and MLflow mirrors those."""

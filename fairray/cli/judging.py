@@ -1,0 +1,91 @@
+"""Commands that judge predictions and finished models."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option, Typer
+
+import fairray
+from fairray.cli import display
+from fairray.cli.options import AsJson, JobFile, Out, Settings
+from fairray.errors import UserError
+
+app = Typer()
+RUNS_HELP = "A run's folder, several joined by commas, or a folder that holds a run for each seed."
+
+
+@app.command()
+def compare(
+    control: Annotated[str, Argument(metavar="CONTROL", help=RUNS_HELP)],
+    fair: Annotated[str, Argument(metavar="FAIR", help="The candidate, likewise.")],
+    split: Annotated[str, Option(help="test, or validation while you iterate.")] = "test",
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare finished runs, paired over subjects and seeds, and give the verdict."""
+    arms = ([given] if Path(given).exists() else given.split(",") for given in (control, fair))
+    (display.json if as_json else display.comparison)(fairray.compare(*arms, split=split, out=out))
+
+
+@app.command(context_settings={"allow_extra_args": True})
+def audit(
+    context: Context,
+    table: Annotated[Path, Argument(metavar="TABLE", help="CSV or Parquet, with a row for each prediction.")],
+    label: Annotated[str, Option(metavar="COLUMN", help="The true class.")],
+    score: Annotated[
+        str, Option(metavar="COLUMN", help="The score; for 3+ classes, the columns COLUMN_CLASS.")
+    ],
+    attribute: Annotated[
+        list[str], Option(metavar="COLUMN...", help="Groups; 'age & sex' is an intersection.")
+    ],
+    subject: Annotated[str | None, Option(metavar="COLUMN", help="Rows that are resampled together.")] = None,
+    threshold: Annotated[float | None, Option(help="Scores above it are selected; by default 0.5.")] = None,
+    positive: Annotated[str | None, Option(metavar="CLASS", help="What a high score stands for.")] = None,
+    bins: Annotated[list[str] | None, Option(metavar="COLUMN=EDGES", help="As in age=50,60,70.")] = None,
+    where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="As in split=test.")] = None,
+    resamples: Annotated[int, Option(min=0, max=100_000, help="For intervals and noise floors.")] = 1000,
+    as_json: AsJson = False,
+) -> None:
+    """Group metrics, intervals and noise floors for any model's predictions."""
+    try:
+        edges = {column: list(map(float, text.split(","))) for column, text in _pairs(bins).items()}
+    except ValueError:
+        raise UserError("--bins takes a column and numbers, as in --bins age=50,60,70") from None
+    figures = fairray.audit(
+        table,
+        label=label,
+        score=score,
+        attributes=[*attribute, *context.args],
+        subject=subject,
+        threshold=threshold,
+        positive=positive,
+        bins=edges,
+        where=_pairs(where),
+        resamples=resamples,
+    )
+    (display.json if as_json else display.audit)(figures)
+
+
+@app.command()
+def evaluate(
+    model: Annotated[str, Argument(metavar="MODEL", help="A run or model folder, hf-hub:ID, or NAME:TAG.")],
+    job: JobFile,
+    all_rows: Annotated[bool, Option("--all-rows", help="Treat every row as a test row.")] = False,
+    out: Out = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a job's data with a finished or pretrained model, without training."""
+    loaded = fairray.load_job(job, settings or [])
+    with display.progress() as listener:
+        folder = fairray.evaluate(model, loaded, out, all_rows=all_rows, listener=listener)
+    if as_json:
+        display.json(folder.metrics())
+    else:
+        display.run(folder)
+
+
+def _pairs(given: list[str] | None) -> dict[str, str]:
+    if lacking := [text for text in given or [] if "=" not in text]:
+        raise UserError(f"{lacking[0]!r} should be COLUMN=VALUE")
+    return dict(text.split("=", 1) for text in given or [])

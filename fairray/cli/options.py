@@ -1,0 +1,19 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+JobFile = Annotated[Path, Argument(metavar="JOB", help="The job file.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a key, as in --set fairness.lambda=0."),
+]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder; by default one under ./runs.")]
+Local = Annotated[bool, Option("--local", help="Train in this process, without Ray.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, to standard output.")]
+Store = Annotated[
+    str | None,
+    Option("--uri", help="The MLflow store; by default MLFLOW_TRACKING_URI, else ./runs/mlflow.db."),
+]

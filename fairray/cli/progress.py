@@ -1,0 +1,101 @@
+"""Progress on standard error: bars on a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from fairray.cli.tables import console, points, printable, table
+from fairray.run.listener import Listener
+
+SECONDS_BETWEEN_LINES = 30
+
+
+@contextmanager
+def shown_progress() -> Iterator[Listener]:
+    terminal = _Terminal()
+    try:
+        with terminal.live:
+            yield terminal
+    except KeyboardInterrupt:
+        terminal.say("Interrupted. The same command resumes from the last checkpoint.")
+        raise
+
+
+class _Terminal(Listener):
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._bars = Progress(
+            TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        )
+        self._trial_states: dict[int, str] = {}
+        self.live = Live(
+            self._bars, console=self._console, transient=True, redirect_stdout=False, refresh_per_second=4
+        )
+
+    def say(self, message: str) -> None:
+        self._console.print(printable(message), soft_wrap=True)
+
+    @contextmanager
+    def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+        task, said_at = self._bars.add_task(name, total=total, completed=done), 0.0
+
+        def advance(units: int) -> None:
+            nonlocal done, said_at
+            done += units
+            self._bars.advance(task, units)
+            if not self._console.is_terminal and time.time() - said_at > SECONDS_BETWEEN_LINES:
+                said_at = time.time()
+                self.say(f"{name}: {done:,} of {total:,}")
+
+        advance(0)
+        try:
+            yield advance
+        finally:
+            self._bars.remove_task(task)
+
+    def validated(self, record: dict[str, Any]) -> None:
+        figures = record["validation"]
+        overall, gap, label = (
+            ("auc", "eodds", "EOdds") if figures["classes"] else ("recall", "recall_gap", "recall gap")
+        )
+        gaps = ", ".join(f"{name} {points(of[gap])}" for name, of in figures["attributes"].items())
+        name = "AUC" if overall == "auc" else overall
+        self.say(f"Epoch {record['epoch']}: validation {name} {points(figures[overall])}; {label}: {gaps}")
+
+    def searched(self, trials: list[dict[str, Any]]) -> None:
+        if self._console.is_terminal:
+            self.live.update(Group(trial_table(trials[-(self._console.height - 6) :]), self._bars))
+            return
+        for trial in trials:
+            if self._trial_states.get(trial["trial"]) != trial["status"]:
+                self._trial_states[trial["trial"]] = trial["status"]
+                self.say(
+                    ", ".join(f"{key} {cell}" for key, cell in _trial_cells(trial).items() if cell != "n/a")
+                )
+
+
+def trial_table(trials: list[dict[str, Any]]) -> Any:
+    rows = list(map(_trial_cells, trials))
+    return table(list(rows[0]) if rows else [], [list(row.values()) for row in rows], text_columns=2)
+
+
+def _trial_cells(trial: dict[str, Any]) -> dict[str, str]:
+    cells = {"trial": str(trial["trial"]), "status": trial["status"]}
+    for key, value in trial.items():
+        if "." in key:
+            cells[key.rpartition(".")[2]] = f"{value:.3g}" if isinstance(value, float) else str(value)
+    figures = [
+        key
+        for key in ("gap", "auc", "worst_auc", "balanced_accuracy", "recall", "worst_recall")
+        if key in trial
+    ]
+    return (
+        cells
+        | {"epochs": str(trial["epochs"])}
+        | {key.replace("_", " "): points(trial[key]) for key in figures}
+    )

@@ -1,0 +1,44 @@
+"""Terminal tables in which users' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+WIDTH_IN_A_LOG = 200
+
+
+def console(*, stderr: bool = False) -> Console:
+    opened = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not opened.is_terminal:
+        opened.width = WIDTH_IN_A_LOG
+    return opened
+
+
+def printable(text: Any) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))
+
+
+def points(fraction: float | None, sign: str = "") -> str:
+    return "n/a" if fraction is None else f"{100 * fraction:{sign}.1f}"
+
+
+def estimate(record: dict[str, Any], key: str, sign: str = "") -> str:
+    """A figure in points, with its interval if it has one."""
+    interval = record.get(f"{key}_interval")
+    span = f" ({points(interval[0], sign)} to {points(interval[1], sign)})" if interval else ""
+    return points(record.get(key), sign) + span
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Table:
+    built = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, title in enumerate(header):
+        built.add_column(
+            printable(title), justify="left" if index < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        built.add_row(*map(printable, row))
+    return built

@@ -1,0 +1,61 @@
+"""Commands that train."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+import fairray
+from fairray.cli import display
+from fairray.cli.options import AsJson, JobFile, Local, Out, Settings
+
+app = Typer()
+
+
+@app.command()
+def demo(out: Out = None, local: Local = False) -> None:
+    """Train a control and a fair model on simulated data, and compare them."""
+    with display.progress() as listener:
+        listener.say("The demo's data is simulated: one clinic's notes miss most cases of a disease.")
+        comparison = fairray.demo(out, local=local, listener=listener)
+    display.comparison(comparison)
+
+
+@app.command()
+def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
+    """Validate a job and its data, and count the rows. Loads no model."""
+    loaded = fairray.load_job(job, settings or [])
+    (display.json if as_json else display.counts)(fairray.check(loaded))
+
+
+@app.command()
+def train(job: JobFile, out: Out = None, local: Local = False, settings: Settings = None) -> None:
+    """Train one run. The same command resumes it."""
+    loaded = fairray.load_job(job, settings or [])
+    with display.progress() as listener:
+        folder = fairray.train(loaded, out, local=local, listener=listener)
+    display.run(folder)
+
+
+@app.command()
+def study(
+    job: JobFile,
+    control: Annotated[
+        Path | None, Option(metavar="JOB", help="The control's job; by default this one at lambda 0.")
+    ] = None,
+    control_settings: Annotated[
+        list[str] | None,
+        Option("--control-set", metavar="KEY=VALUE", help="Change a key of the control alone."),
+    ] = None,
+    out: Out = None,
+    local: Local = False,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a job and its control on several seeds, and give the verdict."""
+    candidate = fairray.load_job(job, settings or [])
+    unpenalised = [] if control else ["fairness.lambda=0"]
+    baseline = fairray.load_job(control or job, [*(settings or []), *unpenalised, *(control_settings or [])])
+    with display.progress() as listener:
+        comparison = fairray.study(candidate, out, control=baseline, local=local, listener=listener)
+    (display.json if as_json else display.comparison)(comparison)

@@ -1,0 +1,66 @@
+"""A job's rows, validated and split."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fairray.data.groups import Groups
+from fairray.data.images import ImageStore
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Each array has an entry for each row. `positions` are the rows' places in the manifest, from 0."""
+
+    store: ImageStore
+    positions: np.ndarray
+    images: np.ndarray
+    digests: np.ndarray
+    texts: np.ndarray
+    subjects: np.ndarray
+    splits: Groups
+    labels: Groups | None
+    attributes: dict[str, Groups]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def rows_of(self, *splits: str) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.splits.codes, [self.splits.names.index(name) for name in splits]))
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        return replace(
+            self,
+            positions=self.positions[rows],
+            images=self.images[rows],
+            digests=self.digests[rows],
+            texts=self.texts[rows],
+            subjects=self.subjects[rows],
+            splits=self.splits.take(rows),
+            labels=self.labels.take(rows) if self.labels else None,
+            attributes={name: groups.take(rows) for name, groups in self.attributes.items()},
+        )
+
+    def counts(self) -> dict[str, Any]:
+        """Rows by label and by group, in all and in each split."""
+        splits = {name: self.take(self.rows_of(name))._totals() for name in self.splits.names}
+        return {**self._totals(), "splits": splits}
+
+    def fingerprint(self) -> str:
+        """Changes with any image, text, subject, split, label or group, and not with where the files lie."""
+        digest = hashlib.sha256(self.digests.tobytes())
+        groups = [self.splits, *filter(None, [self.labels]), *self.attributes.values()]
+        for column in (self.texts.tolist(), self.subjects.tolist(), *(each.values() for each in groups)):
+            digest.update(json.dumps(column).encode())
+        return digest.hexdigest()[:32]
+
+    def _totals(self) -> dict[str, Any]:
+        return {
+            "rows": len(self),
+            "subjects": len(set(self.subjects)),
+            "labels": self.labels.counts() if self.labels else {},
+            "attributes": {name: groups.counts() for name, groups in self.attributes.items()},
+        }

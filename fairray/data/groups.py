@@ -1,0 +1,43 @@
+"""Which group each row is in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairray.config import INTERSECTION
+
+MISSING = "(missing)"
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A code for each row, which indexes `names`; -1 where the value is missing."""
+
+    codes: np.ndarray
+    names: list[str]
+
+    def take(self, rows: np.ndarray) -> "Groups":
+        return Groups(self.codes[rows], self.names)
+
+    def values(self) -> list[str | None]:
+        return [self.names[code] if code >= 0 else None for code in self.codes]
+
+    def counts(self) -> dict[str, int]:
+        """Rows by name; they add up to all rows."""
+        missing, *counts = np.bincount(self.codes + 1, minlength=len(self.names) + 1).tolist()
+        return dict(zip(self.names, counts, strict=True)) | ({MISSING: missing} if missing else {})
+
+
+def intersect(parts: Sequence[Groups]) -> Groups:
+    """The combinations of groups that occur. A row that lacks any part is in none."""
+    stacked = np.stack([part.codes for part in parts], axis=1)
+    known = (stacked >= 0).all(axis=1)
+    combinations, inverse = np.unique(stacked[known], axis=0, return_inverse=True)
+    codes = np.full(len(stacked), -1)
+    codes[known] = inverse
+    names = [
+        INTERSECTION.join(part.names[code] for part, code in zip(parts, combination, strict=True))
+        for combination in combinations
+    ]
+    return Groups(codes, names)

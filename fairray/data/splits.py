@@ -1,0 +1,56 @@
+"""Train, validation and test: drawn by subject, or read from a column and checked."""
+
+import hashlib
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from fairray.config.schema import Column
+from fairray.data.groups import Groups
+from fairray.data.table import Table
+from fairray.data.values import read_groups
+
+SPELLINGS = {
+    "train": ["train", "training"],
+    "validation": ["validation", "val", "valid"],
+    "test": ["test", "testing"],
+}
+SPLITS = list(SPELLINGS)
+CUTS = (0.6, 0.8)
+
+
+def draw_splits(subjects: np.ndarray, digests: np.ndarray, seed: int) -> Groups:
+    """60/20/20 by rows, keeping each subject and each set of identical images together.
+
+    The draw depends on the images' content and the seed; not on labels, file names or the order of rows.
+    """
+    clusters = _linked(subjects, digests)
+    smallest_digests = pd.Series(digests).groupby(clusters).min()
+    order = np.argsort(
+        [hashlib.sha256(f"{seed} {digest}".encode()).hexdigest() for digest in smallest_digests]
+    )
+    sizes = np.bincount(clusters)[order]
+    codes = np.empty(len(order), dtype=int)
+    codes[order] = np.searchsorted(CUTS, (sizes.cumsum() - sizes / 2) / len(clusters))
+    return Groups(codes[clusters], SPLITS)
+
+
+def read_splits(table: Table, column: str, subjects: np.ndarray, digests: np.ndarray) -> Groups:
+    splits = read_groups(table, Column(column=column, map=SPELLINGS))
+    table.refuse(column, splits.codes < 0, f"every row needs one of {SPLITS}")
+    for kind, keys in (("subject", subjects), ("image", digests)):
+        spread = pd.Series(splits.codes).groupby(keys).transform("nunique")
+        table.refuse(
+            column, spread > 1, f"the same {kind} is in two splits, which inflates results; keep it in one"
+        )
+    return splits
+
+
+def _linked(subjects: np.ndarray, digests: np.ndarray) -> np.ndarray:
+    """A number for each set of rows that subjects and identical images tie together."""
+    rows = len(subjects)
+    subject_nodes, image_nodes = pd.factorize(subjects)[0], pd.factorize(digests)[0] + rows
+    graph = coo_array((np.ones(rows), (subject_nodes, image_nodes)), shape=(2 * rows, 2 * rows))
+    return pd.factorize(connected_components(graph, directed=False)[1][subject_nodes])[0]

@@ -1,0 +1,141 @@
+"""Takes an open_clip model apart into bodies and projections, and freezes what the job does not train."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import open_clip
+import torch
+from open_clip.hf_model import HFTextEncoder
+from open_clip.transformer import TextTransformer
+from torch import Tensor, nn
+
+from fairray.config.schema import Model, TrainedPart
+from fairray.errors import UserError
+from fairray.model.encoder import DualEncoder, Tower
+from fairray.model.loading import Clip
+
+# Where each kind of tower keeps its last linear map.
+PROJECTIONS = {
+    "visual": (
+        "proj",
+        "attnpool.c_proj",
+        "head.proj",
+        "head.mlp.fc2",
+        "head.pool.proj",
+        "trunk.head",
+        "trunk.head.fc",
+    ),
+    "text": ("text_projection", "proj", "proj.2"),
+}
+
+
+class Body(nn.Module):
+    """An open_clip tower without its projection."""
+
+    def __init__(self, tower: nn.Module) -> None:
+        super().__init__()
+        self.tower = tower
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        output = self.tower(inputs)
+        if isinstance(output, dict):
+            return output["pooled"]
+        return output[0] if isinstance(output, tuple) else output
+
+
+class Parts:
+    """`clip` in pieces that share their memory with its whole `state`, so that training them trains it."""
+
+    def __init__(self, clip: Clip, settings: Model) -> None:
+        self.clip = clip
+        self.state: dict[str, Tensor] = clip.module.state_dict()
+        clip.module.requires_grad_(False)
+        _unfreeze(clip.module.visual, settings.train_image, "model.train_image")
+        _unfreeze(clip.module.text, settings.train_text, "model.train_text")
+        self.image_body, self.text_body = Body(clip.module.visual).eval(), Body(clip.module.text).eval()
+        image = _tower(self.image_body, PROJECTIONS["visual"], settings.train_image)
+        text = _tower(self.text_body, PROJECTIONS["text"], settings.train_text)
+        log_scale = clip.module.logit_scale.requires_grad_(settings.train_temperature)
+        if settings.temperature:
+            log_scale.data.fill_(-math.log(settings.temperature))
+        self.encoder = DualEncoder(image, text, log_scale)
+        if image.body or text.body:
+            self._freeze_unused()
+        if not set(self.encoder.trainable()) - {"log_scale"}:
+            raise UserError(
+                "model: these towers have no projection to train; train their last blocks instead"
+            )
+
+    def tokenize(self, texts: list[str]) -> tuple[Tensor, Tensor]:
+        """Padded tokens, and for each text the length that can be cut to without changing its features."""
+        tokens, tower = self.clip.tokenizer(texts), self.text_body.tower
+        lengths = torch.full((len(tokens),), tokens.shape[1])
+        if isinstance(tower, HFTextEncoder) and tower.config.pad_token_id is not None:
+            lengths = ((tokens != tower.config.pad_token_id) * torch.arange(1, tokens.shape[1] + 1)).amax(
+                dim=1
+            )
+        elif isinstance(tower, TextTransformer):
+            if tower.attn_mask is not None and tower.cls_emb is None and tower.pool_type == "argmax":
+                lengths = tokens.argmax(dim=1) + 1
+        return tokens, lengths
+
+    def _freeze_unused(self) -> None:
+        """DDP waits for a gradient from every trainable weight, and some towers hold weights they never use."""
+        size = open_clip.utils.to_2tuple(self.clip.preprocessing["size"])
+        examples = (
+            (self.encoder.image, torch.zeros(1, 3, *size)),
+            (self.encoder.text, self.tokenize(["a"])[0]),
+        )
+        for tower, example in examples:
+            if tower.body:
+                tower.body(example).sum().backward()
+                for parameter in tower.body.parameters():
+                    parameter.requires_grad_(parameter.grad is not None)
+                    parameter.grad = None
+
+
+def _unfreeze(tower: Any, trained: TrainedPart, key: str) -> None:
+    if trained == "all":
+        tower.requires_grad_(True)
+    elif isinstance(trained, int):
+        remaining = trained
+        for name, members in reversed(tower.layer_groups()):
+            parameters = [
+                p for m in members for p in ([m] if isinstance(m, nn.Parameter) else m.parameters())
+            ]
+            for parameter in parameters:
+                parameter.requires_grad_(True)
+            # The head, or a last norm by itself, is not a block.
+            remaining -= name != "proj" and any(parameter.ndim > 1 for parameter in parameters)
+            if remaining == 0:
+                return
+        raise UserError(f"{key} is {trained}, more blocks than the tower has; write `all`")
+
+
+def _tower(body: Body, paths: tuple[str, ...], trained: TrainedPart) -> Tower:
+    projection = _remove_projection(body.tower, paths).requires_grad_(trained != "none")
+    return Tower(None if trained in ("projection", "none") else body, projection)
+
+
+def _remove_projection(tower: nn.Module, paths: tuple[str, ...]) -> nn.Module:
+    for path in paths:
+        *parents, name = path.split(".")
+        owner: Any = reduce(lambda module, child: getattr(module, child, None), parents, tower)  # type: ignore[arg-type]
+        found = getattr(owner, name, None)
+        if isinstance(found, nn.Parameter):
+            setattr(owner, name, None)
+            projection = nn.Linear(*found.shape, bias=False, device="meta")
+            projection.weight = nn.Parameter(found.data.T)
+            return projection
+        if isinstance(found, nn.Linear):
+            setattr(owner, name, _identity_linear(found.in_features) if name == "c_proj" else nn.Identity())
+            return found
+    return nn.Identity()
+
+
+def _identity_linear(size: int) -> nn.Linear:
+    """For attention pooling, which reads its projection's weight and never calls it."""
+    identity = nn.Linear(size, size, device="meta")
+    identity.weight, identity.bias = nn.Parameter(torch.eye(size)), nn.Parameter(torch.zeros(size))
+    return identity.requires_grad_(False)

@@ -1,0 +1,1 @@
+"""Assembles one run, from its job to its finished folder. Knows nothing of Ray."""

@@ -1,0 +1,77 @@
+"""One run, start to finish: check, prepare, hand over to the workers, write the results."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from fairray.config import Job
+from fairray.data.dataset import Dataset
+from fairray.data.manifest import load_dataset
+from fairray.folder import RunFolder
+from fairray.run.checking import check_dataset
+from fairray.run.launcher import Launcher
+from fairray.run.lifecycle import claimed, is_done
+from fairray.run.listener import Listener, following
+
+
+@dataclass
+class Runner:
+    """Trains jobs one after another, and reads the data only once for those that share it.
+
+    With `brief`, as for the trials of a search, a run gets no intervals, exported model or report.
+    """
+
+    launcher: Launcher
+    listener: Listener = field(default_factory=Listener)
+    brief: bool = False
+    _loaded: tuple[Any, Dataset] | None = None
+
+    def dataset(self, job: Job) -> Dataset:
+        key = (job.data, job.reported_attributes)
+        if self._loaded is None or self._loaded[0] != key:
+            self._loaded = (key, load_dataset(job))
+        return self._loaded[1]
+
+    def train(
+        self,
+        job: Job,
+        folder: RunFolder,
+        *,
+        dataset: Dataset | None = None,
+        stop_after: Callable[[int], bool] | None = None,
+        tracked: bool = True,
+        **details: Any,
+    ) -> RunFolder:
+        """Train `job` into `folder`, or resume it there. `details` go into the run's summary."""
+        self.launcher.check(job)
+        dataset = dataset or self.dataset(job)
+        warnings = check_dataset(job, dataset)
+        if is_done(folder, job, dataset, "run"):
+            self.listener.say(f"{folder.path} holds this run, finished.")
+            return folder
+
+        # Imported late, so that a mistake in the job or the data is reported in a moment.
+        from fairray.model.loading import load_clip
+        from fairray.model.towers import Parts
+        from fairray.run.delivery import deliver
+        from fairray.run.preparation import prepare_inputs
+        from fairray.run.worker import Plan
+        from fairray.training.batches import Batches
+        from fairray.training.checkpoints import Checkpoints
+
+        began = time.time()
+        for warning in warnings:
+            self.listener.say(f"Warning: {warning}")
+        parts = Parts(load_clip(job.model, job.train.seed), job.model)
+        inputs = prepare_inputs(job, dataset, parts, self.launcher.device(job), self.listener)
+        steps = Batches(job, dataset, inputs).steps if job.train.epochs else 0
+        plan = Plan(job, folder, dataset, inputs, parts.encoder, stop_after)
+        plan = plan if job.evaluation.test else plan.without_test_split()
+        with claimed(folder, job, dataset, "run", tracked=tracked, warnings=warnings, **details):
+            if done := Checkpoints(folder.checkpoint_folder).latest().step:
+                self.listener.say(f"Resuming at step {done:,} of {steps:,}.")
+            with following(folder, self.listener, done, steps):
+                outcome = self.launcher.launch(plan)
+            deliver(plan, parts, outcome, time.time() - began, brief=self.brief)
+        return folder

@@ -1,0 +1,45 @@
+"""Completes a run's folder: results, the selected model, the report and the final status."""
+
+from typing import Any
+
+from fairray.model.export import export_model
+from fairray.model.towers import Parts
+from fairray.report import write_run_report
+from fairray.run.results import write_results
+from fairray.run.worker import Outcome, Plan
+from fairray.training.checkpoints import Checkpoints
+
+
+def deliver(plan: Plan, parts: Parts, outcome: Outcome, seconds: float, *, brief: bool) -> None:
+    job, folder, progress = plan.job, plan.folder, outcome.progress
+    metrics = write_results(job, folder, plan.dataset, outcome, 0 if brief else job.evaluation.resamples)
+    threshold = next(iter(metrics.values()))["threshold"]
+    summary = folder.summary()
+    folder.update_summary(
+        selected_epoch=progress.best_epoch,
+        threshold=threshold,
+        steps=progress.step,
+        unconverged_steps=progress.unconverged_steps,
+        seconds=summary.get("seconds", 0) + seconds,
+        warnings=summary["warnings"] + _failures(outcome, metrics),
+    )
+    if not brief:
+        if progress.best_epoch:
+            parts.encoder.load_trainable(
+                Checkpoints(folder.checkpoint_folder).load_epoch(progress.best_epoch)
+            )
+        usage = {"prompts": job.data.prompts, "positive": job.data.positive, "threshold": threshold}
+        shaped_by = plan.dataset.rows_of("train", "validation") if progress.step else []
+        export_model(parts, folder.model_folder, usage, plan.dataset.digests[shaped_by], job.model)
+        write_run_report(folder)
+    folder.update_summary(status="stopped" if outcome.stopped else "finished")
+
+
+def _failures(outcome: Outcome, metrics: dict[str, Any]) -> list[str]:
+    """What could otherwise pass for fairness."""
+    failures = []
+    if any(figures["collapsed"] for figures in metrics.values()):
+        failures.append("The model has collapsed: it does not tell rows apart, so a small gap means nothing.")
+    if unconverged := outcome.progress.unconverged_steps:
+        failures.append(f"The distance did not converge in {unconverged:,} steps; raise fairness.epsilon.")
+    return failures

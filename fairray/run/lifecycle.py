@@ -1,0 +1,114 @@
+"""Claims a folder for one job, and keeps its status true."""
+
+import platform
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from importlib import metadata
+from typing import Any
+
+from filelock import Timeout
+
+import fairray
+from fairray.config import BUILT_IN_DATA, Job, dump_job, flatten
+from fairray.config.schema import FREE_KEYS
+from fairray.data.dataset import Dataset
+from fairray.errors import UserError
+from fairray.files import write_text
+from fairray.folder import RunFolder
+from fairray.tracking.background import mirrored
+
+PACKAGES = ("torch", "open_clip_torch", "timm", "transformers", "numpy", "POT", "ray", "mlflow")
+
+
+def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
+    """Whether `folder` holds this job, finished. Raises if it holds anything but this job."""
+    summary = folder.summary()
+    if not summary:
+        if not folder.is_empty():
+            raise UserError(f"{folder.path} exists and is not a fairray folder; choose another with --out")
+        return False
+    if summary["kind"] != kind:
+        raise UserError(f"{folder.path} holds a {summary['kind']}; choose another folder with --out")
+    if not folder.job_file.exists():
+        return False
+    stored = folder.job()
+    before, now = _identity(stored), _identity(job)
+    for key in before | now:
+        if before.get(key) != now.get(key):
+            raise UserError(
+                f"{folder.path} holds another job: its {key} is {before.get(key)!r}, not {now.get(key)!r}; "
+                "choose another folder with --out"
+            )
+    if summary["fingerprint"] != dataset.fingerprint():
+        raise UserError(f"{folder.path} holds this job on other data; choose another folder with --out")
+    if stored.evaluation.test and not job.evaluation.test and folder.finished:
+        raise UserError(f"{folder.path} has opened the test split already; choose another folder with --out")
+    wants_more = job.evaluation.test > stored.evaluation.test or (
+        kind != "run" and job.comparison.seeds != stored.comparison.seeds
+    )
+    return summary["status"] in ("finished", "stopped") and not wants_more
+
+
+@contextmanager
+def claimed(
+    folder: RunFolder, job: Job, dataset: Dataset, kind: str, *, tracked: bool = True, **details: Any
+) -> Iterator[None]:
+    """Hold `folder` as `running`. The body sets the final status; if it raises, the status says how it ended.
+
+    A run inside a search or a study is not `tracked`: the outer folder's mirror covers it.
+    """
+    with _locked(folder):
+        # Asked again under the lock: another command may have filled the folder meanwhile.
+        is_done(folder, job, dataset, kind)
+        folder.close_abandoned()
+        first_time = {"id": uuid.uuid4().hex, "started": time.time(), "seconds": 0}
+        summary = first_time | folder.summary() | _description(job, dataset) | details
+        folder.update_summary(**summary | {"kind": kind, "status": "running"})
+        write_text(folder.job_file, dump_job(job))
+        with mirrored(folder, job.tracking) if tracked else nullcontext():
+            try:
+                yield
+            except BaseException as error:
+                with suppress(OSError):
+                    folder.close_abandoned("failed" if isinstance(error, Exception) else "interrupted")
+                raise
+
+
+@contextmanager
+def _locked(folder: RunFolder) -> Iterator[None]:
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        held = folder.lock().acquire()
+    except Timeout:
+        raise UserError(
+            f"another command is writing to {folder.path}; wait, or choose another with --out"
+        ) from None
+    except OSError as error:
+        raise UserError(
+            f"cannot write to {folder.path}: {error.strerror}; choose another folder with --out"
+        ) from None
+    with held:
+        yield
+
+
+def _identity(job: Job) -> dict[str, Any]:
+    keys = {key: value for key, value in flatten(job.model_dump()).items() if not key.startswith(FREE_KEYS)}
+    return keys | ({"cluster.workers": job.cluster.workers} if job.fairness.scope == "shard" else {})
+
+
+def _description(job: Job, dataset: Dataset) -> dict[str, Any]:
+    versions = {"fairray": fairray.__version__, "python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "name": job.name,
+        "fingerprint": dataset.fingerprint(),
+        "simulated": job.data.manifest == BUILT_IN_DATA,
+        "classes": job.data.classes,
+        "attributes": {name: groups.names for name, groups in dataset.attributes.items()},
+        "data": dataset.counts(),
+        "versions": versions,
+    }

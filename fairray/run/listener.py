@@ -1,0 +1,54 @@
+"""How a run tells its caller what is going on."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fairray.folder import HistoryReader, RunFolder
+
+POLL_SECONDS = 0.2
+
+
+class Listener:
+    """Ignores everything. The command line overrides it to show progress."""
+
+    def say(self, message: str) -> None:
+        """A line worth keeping."""
+
+    @contextmanager
+    def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+        """A stretch of work; it yields a function that counts finished units."""
+        yield lambda units: None
+
+    def validated(self, record: dict[str, Any]) -> None:
+        """An epoch's record in the history."""
+
+    def searched(self, trials: list[dict[str, Any]]) -> None:
+        """The trials of a search so far, as the rows of trials.csv."""
+
+
+@contextmanager
+def following(folder: RunFolder, listener: Listener, done: int, steps: int) -> Iterator[None]:
+    """Pass on what workers add to the history, which reads the same in this process as under Ray."""
+    reader, over = HistoryReader(folder, after=(done, True)), threading.Event()
+
+    def follow(advance: Callable[[int], None]) -> None:
+        while True:
+            last_look = over.wait(POLL_SECONDS)
+            for record in reader.new_records():
+                if record["kind"] == "step":
+                    advance(1)
+                else:
+                    listener.validated(record)
+            if last_look:
+                return
+
+    with listener.stage("Training", steps, done) as advance:
+        thread = threading.Thread(target=follow, args=(advance,), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()

@@ -1,0 +1,115 @@
+"""The public functions that train or score a model."""
+
+import hashlib
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairray.config import Job, dump_job, load_job, override_job
+from fairray.data.groups import Groups
+from fairray.data.splits import SPLITS
+from fairray.errors import UserError
+from fairray.folder import RunFolder
+from fairray.model.usage import read_usage
+from fairray.run.assembly import Runner
+from fairray.run.launcher import Launcher
+from fairray.run.listener import Listener
+from fairray.run.study import run_study
+from fairray.runtime.launcher import launcher_for
+
+JobSource = Job | str | Path
+DEMO_JOB = Path(__file__).parents[1] / "data" / "demo.yaml"
+
+
+def train(
+    job: JobSource, out: str | Path | None = None, *, local: bool = False, listener: Listener | None = None
+) -> RunFolder:
+    """Train a job into `out` (default: runs/NAME), or resume it there. `local`: in this process, without Ray."""
+    job = as_job(job)
+    folder = output_folder(out, job.name)
+    with launcher_for(folder.path, local=local) as launcher:
+        return Runner(launcher, listener or Listener()).train(job, folder)
+
+
+def study(
+    job: JobSource,
+    out: str | Path | None = None,
+    *,
+    control: JobSource | None = None,
+    local: bool = False,
+    listener: Listener | None = None,
+) -> dict[str, Any]:
+    """Train a job and its control on `comparison.seeds` seeds each, and return their comparison.
+
+    The control is the same job at lambda 0 unless another is given.
+    """
+    job = as_job(job)
+    control = as_job(control) if control else override_job(job, {"fairness.lambda": 0})
+    folder = output_folder(out, f"{job.name}-study")
+    with launcher_for(folder.path, local=local) as launcher:
+        comparison = run_study(Runner(launcher, listener or Listener()), job, control, folder)
+    return comparison | {"report": str(folder.report_file)}
+
+
+def demo(
+    out: str | Path | None = None, *, local: bool = False, listener: Listener | None = None
+) -> dict[str, Any]:
+    """A study on built-in, simulated data, with nothing to download."""
+    return study(DEMO_JOB, out, local=local, listener=listener)
+
+
+def evaluate(
+    model: str | Path,
+    job: JobSource,
+    out: str | Path | None = None,
+    *,
+    all_rows: bool = False,
+    listener: Listener | None = None,
+) -> RunFolder:
+    """Score a job's data with a model as it is: a run or model folder, `hf-hub:ID`, or `NAME:TAG`.
+
+    A model that fairray exported keeps its threshold if the job has its prompts and fixes no other.
+    With `all_rows`, every row is a test row, as for data from another site.
+    """
+    job = override_job(as_job(job), {"model": _model_settings(str(model)), "train.epochs": 0})
+    usage = read_usage(job.model)
+    if job.evaluation.threshold is None and (usage.get("prompts"), usage.get("positive")) == (
+        job.data.prompts,
+        job.data.positive,
+    ):
+        job = override_job(job, {"evaluation.threshold": usage["threshold"]})
+    runner = Runner(Launcher(), listener or Listener())
+    dataset = runner.dataset(job)
+    if all_rows:
+        if len(job.data.classes) == 2 and job.evaluation.threshold is None:
+            raise UserError(
+                "with --all-rows no threshold can be chosen on validation; set evaluation.threshold"
+            )
+        dataset = replace(dataset, splits=Groups(np.full(len(dataset), SPLITS.index("test")), SPLITS))
+    identity = hashlib.sha256(f"{dump_job(job)} {dataset.fingerprint()}".encode()).hexdigest()[:8]
+    return runner.train(job, output_folder(out, f"{job.name}-evaluation-{identity}"), dataset=dataset)
+
+
+def as_job(job: JobSource) -> Job:
+    return job if isinstance(job, Job) else load_job(job)
+
+
+def output_folder(out: str | Path | None, name: str) -> RunFolder:
+    return RunFolder(Path(out or Path("runs", re.sub(r"[^\w-]+", "-", name))).expanduser().absolute())
+
+
+def _model_settings(model: str) -> dict[str, str]:
+    if Path(model).is_dir():
+        exported = RunFolder(Path(model)).model_folder
+        return {"name": f"local-dir:{exported if exported.is_dir() else model}"}
+    if model.startswith(("hf-hub:", "local-dir:")):
+        return {"name": model}
+    name, _, tag = model.partition(":")
+    if not tag:
+        raise UserError(
+            f"{model} is not a folder; give a run or model folder, hf-hub:ID, or NAME:TAG as in ViT-B-32:openai"
+        )
+    return {"name": name, "pretrained": tag}

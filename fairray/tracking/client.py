@@ -1,0 +1,54 @@
+"""Finds and opens the tracking store."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+SQLITE = "sqlite:///"
+# MLflow's own retries block for minutes; the mirror tries again by itself.
+SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_DISABLE_AGENT_HINT": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+}
+
+
+def resolve_uri(uri: str | None, earlier: str | None = None) -> str:
+    """`uri`, else MLFLOW_TRACKING_URI, else where the run was recorded `earlier`, else SQLite under ./runs."""
+    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or earlier or f"{SQLITE}runs/mlflow.db"
+    return f"{SQLITE}{path}" if (path := database_file(uri)) else uri
+
+
+def database_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix(SQLITE)).absolute() if uri.startswith(SQLITE) else None
+
+
+def artifact_root(uri: str) -> str | None:
+    """Beside a SQLite file, where MLflow would use ./mlruns. A server decides for itself."""
+    return (path.parent / "mlflow-artifacts").as_uri() if (path := database_file(uri)) else None
+
+
+def import_mlflow() -> Any:
+    for name, value in SETTINGS.items():
+        os.environ.setdefault(name, value)
+    import mlflow
+
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    return mlflow
+
+
+def open_client(uri: str) -> Any:
+    mlflow = import_mlflow()
+    if path := database_file(uri):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Processes that create the schema at the same time crash.
+        with FileLock(path.with_name(f".{path.name}.lock")):
+            return mlflow.MlflowClient(uri)
+    return mlflow.MlflowClient(uri)

@@ -1,0 +1,74 @@
+"""The names and values that MLflow gets. docs/records.md lists them."""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fairray.config import Job, flatten, without_password
+from fairray.config.schema import FREE_KEYS
+
+SPELLED_OUT = {"<": " under ", ">": " over ", "+": " plus ", "&": " and "}
+PLAIN_LENGTH = 60
+VALUE_LENGTH = 6000
+# Keys whose children are named by the user, or that only group figures.
+CONTAINERS = ("attributes", "groups", "by_class")
+EPOCH_FIGURES = (
+    *("auc", "accuracy", "balanced_accuracy", "threshold", "recall"),
+    *("es_auc", "worst_auc", "dpd", "eodds", "recall_gap"),
+)
+
+
+def safe_name(name: str) -> str:
+    """A plain name as it is; any other as a readable stem, a dot and its hash, so that none collide."""
+    spelled = "".join(SPELLED_OUT.get(character, character) for character in name)
+    stem = " ".join(re.findall(r"[A-Za-z0-9_-]+", spelled))[:PLAIN_LENGTH].strip()
+    return name if stem == name else f"{stem or 'group'}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def figures(record: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+    """Every number in an audit or a comparison. What could not be estimated is left out, never logged as 0."""
+    for key, value in record.items():
+        if key in CONTAINERS and isinstance(value, Mapping):
+            for name, inner in value.items():
+                yield from figures(inner, f"{prefix}/{safe_name(name)}")
+        elif isinstance(value, Mapping) and key != "labels":
+            yield from figures(value, f"{prefix}/{safe_name(key)}")
+        elif key.endswith("interval") and isinstance(value, list):
+            stem = key.removesuffix("interval")
+            yield from figures({f"{stem}low": value[0], f"{stem}high": value[1]}, prefix)
+        elif isinstance(value, int | float) and math.isfinite(value):
+            yield f"{prefix}/{safe_name(key)}", float(value)
+
+
+def history_figures(record: Mapping[str, Any]) -> Iterator[tuple[str, float, int]]:
+    """A history record as names, values and MLflow steps: a step's number, or an epoch's."""
+    if record["kind"] == "epoch":
+        for key, value in figures(record["validation"], "epoch"):
+            if key.rpartition("/")[2] in EPOCH_FIGURES:
+                yield key, value, record["epoch"]
+    else:
+        for key, value in (*figures(record["metrics"], "train"), *figures(record["distances"], "distance")):
+            yield key, value, record["step"]
+
+
+def settings(job: Job) -> tuple[dict[str, str], dict[str, str]]:
+    """The job as parameters, and as tags for the keys that a resumed run may change: parameters cannot."""
+    parameters: dict[str, str] = {}
+    tags: dict[str, str] = {}
+    for section, content in job.model_dump(exclude={"tracking", "format_version", "name"}).items():
+        for key, value in (content or {}).items():
+            name, text = f"{section}.{key}", without_password(str(value))[:VALUE_LENGTH]
+            (tags if name.startswith(FREE_KEYS) else parameters)[name] = text
+    return parameters, tags
+
+
+def summary_tags(summary: Mapping[str, Any]) -> dict[str, str]:
+    named = ("id", "kind", "status", "fingerprint", "role", "verdict", "winner")
+    tags = {f"fairray.{key}": str(summary[key]) for key in named if summary.get(key) is not None}
+    tags |= flatten(summary.get("versions", {}), "version.")
+    description = [summary.get("description"), *summary.get("warnings", [])]
+    # MLflow renders the note as Markdown, in which a group's name is to stay text.
+    note = "\n\n".join(re.sub(r"([\\`*_\[\]<>#|~$])", r"\\\1", line) for line in description if line)
+    return tags | {"mlflow.runName": summary["name"], "mlflow.note.content": note[:5000]}

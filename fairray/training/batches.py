@@ -1,0 +1,72 @@
+"""A step's global batch, and this worker's shard of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from fairray import distributed
+from fairray.config import Job
+from fairray.data.dataset import Dataset
+from fairray.data.sampler import StratifiedSampler
+from fairray.training.inputs import Inputs, read_ahead
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Every worker knows the global batch's labels and groups, so only embeddings need be gathered."""
+
+    step: int
+    # This worker's shard. Each distinct text is there once; the indices say which is whose.
+    images: Tensor
+    texts: Tensor
+    text_index: np.ndarray
+    prompt_index: np.ndarray
+    # The global batch.
+    text_ids: np.ndarray
+    labels: np.ndarray
+    groups: dict[str, np.ndarray]
+    strata: np.ndarray
+    weights: np.ndarray
+
+
+class Batches:
+    def __init__(self, job: Job, dataset: Dataset, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._rows = dataset.rows_of("train")
+        self._labels = dataset.labels.codes if dataset.labels else np.full(len(dataset), -1)
+        self._groups = {name: dataset.attributes[name].codes for name in job.fairness.attributes}
+        balanced = job.train.sampling == "balanced"
+        columns = list(self._groups.values())
+        if balanced or job.fairness.given_label or job.train.group_dro:
+            columns.append(self._labels)
+        self._strata = np.unique(np.stack(columns, axis=1)[self._rows], axis=0, return_inverse=True)[1]
+        self._sampler = StratifiedSampler(
+            self._strata, job.train.batch_size, job.train.seed, balanced=balanced
+        )
+        self.stratum_count = int(self._strata.max()) + 1
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+        self.steps = self.steps_per_epoch * job.train.epochs
+
+    def starting_at(self, step: int) -> Iterator[Batch]:
+        return read_ahead(self.at, range(step, self.steps), self._inputs.images)
+
+    def at(self, step: int) -> Batch:
+        draw = self._sampler.draw(step)
+        rows = self._rows[draw.rows]
+        shard = rows[distributed.own_shard(len(rows))]
+        wanted_texts = np.concatenate([self._inputs.text_ids[shard], self._inputs.prompt_ids])
+        distinct_texts, index = np.unique(wanted_texts, return_inverse=True)
+        return Batch(
+            step=step,
+            images=self._inputs.images(shard),
+            texts=self._inputs.texts(distinct_texts),
+            text_index=index[: len(shard)],
+            prompt_index=index[len(shard) :],
+            text_ids=self._inputs.text_ids[rows],
+            labels=self._labels[rows],
+            groups={name: codes[rows] for name, codes in self._groups.items()},
+            strata=self._strata[draw.rows],
+            weights=draw.weights,
+        )

@@ -1,0 +1,1 @@
+../fairray/data/demo.yaml

@@ -1,0 +1,20 @@
+name: odir
+data:
+  manifest: ../../shared/data/odir5k/manifest.csv
+  images: ../../shared/data/odir5k/images.tar
+  text: note
+  label: abnormal
+  subject: patient
+  attributes:
+    age: {column: age, bins: [50, 60, 70]}
+    sex: sex
+  prompts: {no: normal fundus, yes: abnormal fundus}
+model:
+  image_tower: resnet18.a1_in1k
+  text_tower: sentence-transformers/all-MiniLM-L6-v2
+  train_image: projection
+  train_text: projection
+  dropout: 0.2
+fairness: {attributes: [age], lambda: 1, epsilon: 0.01, score: pair}
+train: {epochs: 30, batch_size: 1024, learning_rate: 2e-3}
+cluster: {workers: 2, device: cpu}
