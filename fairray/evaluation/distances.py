@@ -42,14 +42,9 @@ def _measure(values: np.ndarray, codes: np.ndarray) -> tuple[dict[int, float], s
     for column in values.reshape(len(values), -1).T:
         if is_flat(column):
             continue
-        # Standardised here too: the penalty's guard against a zero spread would shrink tiny scores.
-        scaled = column / np.abs(column).max()
-        with torch.no_grad():
-            result = penalty.measure(
-                torch.tensor((scaled - scaled.mean()) / scaled.std()), torch.tensor(codes)
-            )
+        result = penalty.measure(torch.tensor(column), torch.tensor(codes))
         if not (result.converged and np.isfinite(list(result.by_group.values())).all()):
             return {}, "the Sinkhorn solver did not converge"
         for code, distance in result.by_group.items():
-            distances[code] = max(distances.get(code, 0.0), float(distance))
+            distances[int(code)] = max(distances.get(int(code), 0.0), distance)
     return distances, "not estimable: fewer than two rows"

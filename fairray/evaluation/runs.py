@@ -176,6 +176,7 @@ def _caveats(controls: list[_Run], candidates: list[_Run], split: str) -> list[s
             )
     if 1 < len(candidates) < (planned := candidates[0].job.comparison.seeds):
         caveats.append(f"The job planned {planned} seeds, and {len(candidates)} are compared.")
-    if controls[0].job.data.text != candidates[0].job.data.text:
+    control, candidate = controls[0].job, candidates[0].job
+    if control.comparison.gap == "recall_gap" and control.data.text != candidate.data.text:
         caveats.append("The arms have different texts (data.text), so their recall measures different tasks.")
     return caveats

@@ -36,7 +36,8 @@ class Estimate:
         if self.mean is None or (~known).mean() > TAIL:
             return None
         draws, runs = self.draws[:, known], len(self.values)
-        means = draws.mean(axis=0)
+        # Noise widens a gap, and resampling adds noise again: keep the draws' shape but not their shift.
+        means = draws.mean(axis=0) - draws.mean() + self.mean
         if runs == 1:
             return percentile_interval(means)
         random = np.random.default_rng([seed, 2])
@@ -51,5 +52,5 @@ class Estimate:
             return {name: None, f"{name}_reason": "not estimable: too few rows, or rows of one class only"}
         if (interval := self.interval(seed)) is None:
             return {name: self.mean, f"{name}_interval": None, f"{name}_interval_reason": TOO_FEW}
-        low, high = min(interval[0], self.mean), max(interval[1], self.mean)
+        low, high = interval
         return {name: self.mean, f"{name}_interval": [max(lowest, low), min(1.0, high)]}

@@ -1,0 +1,95 @@
+"""Figures of estimates and their intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fairray.evaluation.wording import name_of
+from fairray.report.drawing import BLUE, GREY, INK, PALE, Look, legend, name_rows, panels, svg
+from fairray.report.page import sentence
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Record = dict[str, Any]
+FLOOR_LABEL = "Noise floor: what equal groups show 19 times in 20"
+
+
+def _estimate(axes: Axes, row: float, record: Record, name: str, look: Look) -> bool:
+    """Draw one dot and its interval, in points. False if there is none."""
+    if record.get(name) is None:
+        return False
+    if interval := record.get(f"{name}_interval"):
+        axes.plot([100 * end for end in interval], [row, row], color=look.colour, solid_capstyle="butt")
+    fill = look.colour if interval else "white"
+    axes.plot(100 * record[name], row, look.marker, color=look.colour, markerfacecolor=fill, markersize=5)
+    return True
+
+
+def _unknown(axes: Axes, row: float) -> None:
+    place = axes.get_yaxis_transform()
+    axes.text(0.03, row, "not estimable", transform=place, va="center", color=GREY, style="italic")
+
+
+@svg
+def group_intervals(figure: Figure, arms: Sequence[tuple[Look, dict[str, Record]]], names: list[str]) -> None:
+    """A panel for each figure, a row for each group, and in it a dot for each arm."""
+    groups = list(arms[0][1])
+    height = len(groups) * (0.2 + 0.1 * len(arms)) + 0.2 * len(arms)
+    for axes, name in zip(panels(figure, len(names), len(names), height, sharey=True), names, strict=True):
+        for row, group in enumerate(groups):
+            drawn = [
+                _estimate(axes, row + 0.3 * (place - (len(arms) - 1) / 2), records[group], name, look)
+                for place, (look, records) in enumerate(arms)
+            ]
+            if not any(drawn):
+                _unknown(axes, row)
+        name_rows(axes, groups)
+        # A narrow axis would make a difference of a point look large.
+        low, high = axes.get_xlim()
+        room = max(0, 20 - (high - low)) / 2
+        axes.set_xlim(max(-3, low - room), min(103, high + room))
+        axes.set_title(sentence(name_of(name)))
+        axes.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+        axes.grid(axis="x")
+    if len(arms) > 1:
+        legend(figure, [look.handle(line=False) for look, _ in arms])
+
+
+@svg
+def gaps_and_floors(figure: Figure, rows: Sequence[tuple[str, Look, Record, str]]) -> None:
+    """For each (label, look, record, key), the gap over a band that reaches to its noise floor."""
+    from matplotlib.patches import Patch
+
+    (axes,) = panels(figure, 1, 1, 0.32 * len(rows) + 0.35)
+    for row, (_, look, record, name) in enumerate(rows):
+        if floor := record.get(f"{name}_floor"):
+            axes.barh(row, 100 * floor["p95"], height=0.7, color=PALE)
+        if not _estimate(axes, row, record, name, look):
+            _unknown(axes, row)
+        elif len(seeds := record.get(f"{name}_by_seed", [])) > 1:
+            axes.plot([100 * size for size in seeds], [row + 0.22] * len(seeds), "|", color=INK, markersize=5)
+    name_rows(axes, [row[0] for row in rows])
+    axes.set_xlim(0, max(10, axes.get_xlim()[1]))
+    axes.set_xlabel("Gap between groups, in points (0 is equal)")
+    axes.grid(axis="x")
+    legend(figure, [Patch(color=PALE, label=FLOOR_LABEL)])
+
+
+@svg
+def changes(figure: Figure, rows: Sequence[tuple[str, Record, str]], margin: float) -> None:
+    """For each (label, record, key), the change from control to candidate, against zero and the margin."""
+    (axes,) = panels(figure, 1, 1, 0.3 * len(rows) + 0.35)
+    for row, (_, record, name) in enumerate(rows):
+        if not _estimate(axes, row, record, name, Look("Change", BLUE, "D")):
+            _unknown(axes, row)
+    zero = axes.axvline(0, color=INK, linewidth=0.8, label="No change", zorder=1)
+    limit = axes.axvline(-100 * margin, color=INK, linestyle=":", label="Largest acceptable loss", zorder=1)
+    name_rows(axes, [row[0] for row in rows])
+    reach = 1.05 * max(map(abs, axes.get_xlim()))
+    axes.set_xlim(-reach, reach)
+    axes.set_xlabel("← candidate is worse          Change in points          candidate is better →")
+    axes.grid(axis="x")
+    legend(figure, [zero, limit])

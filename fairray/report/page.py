@@ -1,0 +1,52 @@
+"""Renders a template into one file. A new kind of report extends base.html and calls `write_page`."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fairray import __version__
+from fairray.config import Job, dump_job, without_password
+from fairray.evaluation import wording
+from fairray.files import write_text
+
+
+def write_page(template: str, path: Path, **context: Any) -> Path:
+    write_text(path, _environment().get_template(template).render(**context))
+    return path
+
+
+def job_text(job: Job) -> str:
+    """The job as YAML. Any of its URIs may hold a password."""
+    job = job.model_copy(deep=True)
+    job.data.manifest = without_password(job.data.manifest)
+    job.data.images = job.data.images and without_password(job.data.images)
+    return dump_job(job)
+
+
+def sentence(text: str) -> str:
+    """Jinja's own `capitalize` would turn AUC into Auc."""
+    return text[:1].upper() + text[1:]
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("fairray.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["version"] = __version__
+    environment.filters |= {
+        "points": wording.points,
+        "span": wording.span,
+        "listing": wording.listing,
+        "name_of": wording.name_of,
+        "thousands": "{:,}".format,
+        "sentence": sentence,
+        "job_text": job_text,
+    }
+    return environment
