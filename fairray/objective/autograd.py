@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd.function import once_differentiable
 
 from fairray.objective.problem import Floats
 
@@ -22,8 +21,9 @@ class _KnownGradient(torch.autograd.Function):
         return both[-1].clone()
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        if torch.is_grad_enabled():  # The saved gradient would pass for a constant.
+            raise RuntimeError("fairray's distances have no second derivative; leave out create_graph=True")
         return upstream * context.saved_tensors[0], None, None
 
 

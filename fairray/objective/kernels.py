@@ -11,7 +11,7 @@ from fairray.objective.problem import Floats, Problem, Solution
 # The share of the first density mixed into the second, which keeps KL finite where the second has no mass.
 KL_FLOOR = 1e-6
 # Lattice sites per standard deviation, and standard deviations after which a Gaussian counts as zero.
-KL_SITES, MMD_SITES, REACH = 4.0, 1.25, 8.0
+KL_SITES, MMD_SITES, REACH = 4.0, 2.0, 8.0
 
 # Takes two densities on the lattice; gives a value, and its derivative in each of them.
 Comparison = Callable[[Floats, Floats], tuple[float, Floats, Floats]]

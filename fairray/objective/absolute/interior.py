@@ -32,8 +32,8 @@ def solve_flows(chain: Chain) -> Flows:
     open_gaps, signs = 1.0 * is_free[0], chain.signs * is_free[1]
     bends, lengths = turns(chain) * open_gaps, 2 * chain.gaps * open_gaps
     couplings = -open_gaps[:-1] * open_gaps[1:]
-    neighbour = np.minimum(chain.masses, np.append(chain.masses[1:], 1.0))
-    scales = np.stack([neighbour, chain.masses, chain.masses]) * is_free
+    # Equal for every entry of a pair: scaled by mass instead, light nodes would block each step.
+    scales = np.repeat(1 / chain.sizes, chain.sizes) * is_free
     total_scale = scales.sum()
     prices = FIRST_BARRIER * scales / amounts
 
@@ -59,7 +59,7 @@ def solve_flows(chain: Chain) -> Flows:
             break
         primal, dual = 1 / max(1.0, -ratios.min()), 1 / max(1.0, 1 + ratios.max())
         reached = (products * (1 + primal * ratios) * (1 - dual - dual * ratios)).sum() / total_scale
-        target = max(barrier * min(reached / barrier, 1.0) ** 3, LAST_BARRIER)
+        target = max(barrier * min((reached / barrier) ** 3, 0.5), LAST_BARRIER)
         pushes = (target * scales + primal * dual * products * ratios * (1 + ratios)) * inverses
 
         force = pushes[0] + _onto_gaps(signs * (pushes[1] - pushes[2])) - slope

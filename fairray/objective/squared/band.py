@@ -9,6 +9,8 @@ from fairray.objective.problem import Floats
 TILE_ROWS = 64
 # Below this many entries, finding the band costs more than it saves.
 DENSE_ENTRIES = 12_000
+# Cumulative masses that differ by less than this are equal.
+ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,13 @@ def find_crossings(x: Floats, p: Floats, y: Floats, q: Floats) -> Floats:
     x_levels, y_levels = p.cumsum(), q.cumsum()[:-1]
     shared = x_levels[:-1].searchsorted(y_levels)
     beyond = x_levels[shared] - y_levels
-    left = np.minimum(np.maximum((p[shared] - beyond) / q[:-1], 1e-14), 1.0)
-    right = np.minimum(np.maximum(beyond / q[1:], 1e-14), 1.0)
+    before = p[shared] - beyond
+    left = np.minimum(np.maximum(before, ROUNDING) / q[:-1], 1.0)
+    right = np.minimum(np.maximum(beyond, ROUNDING) / q[1:], 1.0)
     midpoints = np.concatenate([x[:1], (x[1:] + x[:-1]) / 2, x[-1:]])
     moved = x[shared] + np.log(left / right) / np.maximum(y[1:] - y[:-1], 1e-100)
+    # Where no point is shared, the place is midway between two.
+    moved[before < ROUNDING], moved[beyond < ROUNDING] = -np.inf, np.inf
     return np.maximum.accumulate(np.minimum(np.maximum(moved, midpoints[shared]), midpoints[shared + 1]))
 
 

@@ -10,7 +10,7 @@ from fairray.objective.squared.term import Side
 
 # Where the other measure has a gap D, the plan switches sides over a length of 1 / D.
 # A cell may be this many such lengths wide: as first cut, and before a solve sends it back.
-PLANNED_SHARPNESS, MAX_SHARPNESS = 1.5, 2.0
+PLANNED_SHARPNESS, MAX_SHARPNESS = 1.1, 1.5
 # Cuts around such a switch, in steps of each halving of the cell width.
 LADDER = np.arange(-3.0, 5.0)
 MAX_HALVINGS = 40
