@@ -9,14 +9,14 @@ import numpy as np
 from fairray.errors import UserError
 from fairray.evaluation.auditing import left_out
 from fairray.evaluation.bootstrap import gap_interval, resample, subject_counts
+from fairray.evaluation.caveats import caveats_of
 from fairray.evaluation.decisions import collapse_reason, collapses
 from fairray.evaluation.floors import noise_floors
 from fairray.evaluation.gaps import GAP_PARTS, across_groups
 from fairray.evaluation.predictions import MISSING, Predictions
 from fairray.evaluation.seeds import Estimate
 from fairray.evaluation.tally import Figures, Tally, join
-from fairray.evaluation.verdict import below, judge
-from fairray.evaluation.wording import groups_named, name_of
+from fairray.evaluation.verdict import judge
 
 Record = dict[str, Any]
 # (group or None for the whole split, figure) -> its estimate
@@ -93,7 +93,7 @@ def compare(
         "candidate": candidate_record,
         "change": change,
     }
-    return judge(comparison) | {"caveats": _caveats(comparison)} | comparison
+    return judge(comparison) | {"caveats": caveats_of(comparison)} | comparison
 
 
 def difference(first: Predictions, second: Predictions, attribute: str) -> str | None:
@@ -209,37 +209,3 @@ def _settle_gap_change(change: Record, sizes: Estimate, control: Record, candida
         shift = control["gap_floor"]["mean"] - candidate["gap_floor"]["mean"]
         low, high = change["gap_interval"]
         change["gap_interval"] = [max(-1.0, low + min(shift, 0)), min(1.0, high + max(shift, 0))]
-
-
-def _caveats(comparison: Record) -> list[str]:
-    control, candidate, caveats = comparison["control"], comparison["candidate"], []
-    if candidate["runs"] == 1:
-        caveats.append(
-            "Each arm has one seed, so the verdict is about these two models only: training again with "
-            "another seed can give another answer. Compare several seeds to judge the method."
-        )
-    elif control["runs"] == 1:
-        caveats.append(
-            "The control is a single model, so only the candidate's variation over seeds is counted."
-        )
-    if comparison["left_out"] and comparison["change"]["gap"] is not None:
-        caveats.append(
-            f"The gap cannot be estimated in full for {groups_named(comparison['left_out'])} (too few "
-            "rows, or a class is missing), so the true gap may be larger."
-        )
-    if control.get("gap_floor") and control["gap"] <= control["gap_floor"]["p95"]:
-        caveats.append(
-            "The control's gap is within its noise floor, so these rows leave little room to show a fall."
-        )
-    if candidate.get("gap_floor") and candidate["gap"] > candidate["gap_floor"]["p95"]:
-        caveats.append(
-            "The candidate's gap is above its noise floor: the groups are still not served equally."
-        )
-    for name in ("sensitivity", "specificity"):
-        if fallen := [group for group, of in comparison["change"]["groups"].items() if below(of, name, 0)]:
-            caveats.append(f"At the chosen threshold, {name_of(name)} fell for {groups_named(fallen)}.")
-    if missing := comparison["missing"]:
-        caveats.append(f"Rows with no {comparison['attribute']} count overall but in no group: {missing:,}.")
-    if missing := comparison["missing_labels"]:
-        caveats.append(f"Rows with no label are left out of the figures that need one: {missing:,}.")
-    return caveats

@@ -112,7 +112,9 @@ class Tally:
             return {}
         totals = self._matrix @ weights
         sums = {
-            name: totals[start : start + self.group_count * of].reshape(-1, of, weights.shape[1])
+            name: totals[start : start + self.group_count * of].reshape(
+                self.group_count, of, weights.shape[1]
+            )
             for name, (start, of) in self._blocks.items()
         }
         figures = self._classification(sums, weights) if "labels" in sums else {}

@@ -38,7 +38,7 @@ def judge(comparison: Record) -> Record:
     ]
     verdict, reason = _after_collapse(comparison) or _from_intervals(comparison, overall, per_group, harmed)
     if verdict == "improved" and unsure:
-        reason += f", though a loss of more than that margin cannot be ruled out for {groups_named(unsure)}"
+        reason += f", though a loss beyond the margin cannot be ruled out for {groups_named(unsure)}"
     reason = f"{reason[0].upper()}{reason[1:]}."
     return {"verdict": verdict, "reason": reason, "harmed": harmed, "harm_not_excluded": unsure}
 
@@ -82,9 +82,10 @@ def _from_intervals(
             "inconclusive",
             f"{gap}, but a loss beyond {allowed} in {listing(doubtful)} cannot be ruled out",
         )
-    if "auc" in overall and not above(comparison["candidate"], "auc", 0.5):
+    chance = {"auc": 0.5, "balanced_accuracy": 1 / len(comparison["classes"])} if "auc" in overall else {}
+    if not all(above(comparison["candidate"], name, level) for name, level in chance.items()):
         return "inconclusive", f"{gap}, but the candidate is not clearly better than guessing"
-    kept = f"overall {listing(map(name_of, overall))} lost less than {allowed}, if anything"
+    kept = f"overall {listing(map(name_of, overall))} held within {allowed}"
     return "improved", f"{gap}; {kept}; and no group's {measure} clearly fell"
 
 

@@ -42,6 +42,8 @@ STYLE: dict[str, Any] = {
     "axes.formatter.useoffset": False,
     "xtick.color": INK,
     "ytick.color": INK,
+    "figure.constrained_layout.wspace": 0.06,
+    "figure.constrained_layout.hspace": 0.06,
     "grid.color": "#eceef1",
     "legend.frameon": False,
     "lines.linewidth": 1.4,

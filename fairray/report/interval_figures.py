@@ -90,6 +90,6 @@ def changes(figure: Figure, rows: Sequence[tuple[str, Record, str]], margin: flo
     name_rows(axes, [row[0] for row in rows])
     reach = 1.05 * max(map(abs, axes.get_xlim()))
     axes.set_xlim(-reach, reach)
-    axes.set_xlabel("← candidate is worse          Change in points          candidate is better →")
+    axes.set_xlabel("Change in points (left: the candidate is worse; right: it is better)")
     axes.grid(axis="x")
     legend(figure, [zero, limit])

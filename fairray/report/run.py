@@ -7,7 +7,7 @@ from fairray.evaluation import read_predictions
 from fairray.folder import RunFolder
 from fairray.report.drawing import AFTER, BEFORE
 from fairray.report.interval_figures import gaps_and_floors, group_intervals
-from fairray.report.page import sentence, write_page
+from fairray.report.page import write_page
 from fairray.report.score_figures import MOST_GROUPS, Arm, roc_curves, score_distributions
 from fairray.report.training_figures import training_curves
 
@@ -43,7 +43,7 @@ def write_run_report(folder: RunFolder) -> Path:
         labelled=labelled,
         standing=standing,
         most_groups=MOST_GROUPS,
-        gap_figure=gaps_and_floors([(sentence(name), AFTER, of, gap) for name, of in attributes.items()]),
+        gap_figure=gaps_and_floors([(name, AFTER, of, gap) for name, of in attributes.items()]),
         group_figures={
             name: group_intervals([(AFTER, of["groups"])], plotted)
             for name, of in attributes.items()

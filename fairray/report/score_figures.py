@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # More would not fit on a page. The tables hold every group.
 MOST_GROUPS = 16
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
-BINS = 30
+BINS = 24
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def roc_curves(figure: Figure, arms: Sequence[Arm], attribute: str) -> None:
             if (curve := mean_roc(arm.runs, rows)) is None:
                 axes.text(50, 50, "not estimable", ha="center", color=GREY, style="italic")
                 break
-            style = {"color": arm.look.colour, "clip_on": False}
+            style: dict[str, Any] = {"color": arm.look.colour, "clip_on": False}
             axes.plot([0, *100 * FALSE_POSITIVE_RATES], [0, *100 * curve], arm.look.line, **style)
             if (point := operating_point(arm, rows)) is not None:
                 axes.plot(
@@ -135,7 +135,10 @@ def _histograms(axes: Axes, row: int, parts: list[np.ndarray], edges: np.ndarray
     """The first part filled and the second in outline, with equal areas."""
     shares = [np.histogram(part, edges)[0] / max(len(part), 1) for part in parts]
     base, tallest = row + 0.42, float(np.max(shares)) or 1.0
-    styles = [{"fill": True, "color": BLUE, "alpha": 0.45}, {"color": INK, "linewidth": 0.8}]
+    styles: list[dict[str, Any]] = [
+        {"fill": True, "color": BLUE, "alpha": 0.45},
+        {"color": INK, "linewidth": 0.8},
+    ]
     for share, style in zip(shares, styles, strict=False):
         if share.any():
             axes.stairs(base - 0.8 * share / tallest, edges, baseline=base, **style)

@@ -1,0 +1,106 @@
+"""How often verdicts, intervals and noise floors are right where the truth is known.
+
+OMP_NUM_THREADS=1 python -m tests.evaluation.calibration
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fairray.evaluation import audit
+from tests.evaluation.simulation import SEVEN_GROUPS, Cohort, Method
+
+SIMULATIONS = 200
+SEVEN = {"shares": SEVEN_GROUPS}
+RECALL = {"labelled": False, "gap": "recall_gap"}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    control: Method
+    candidate: Method
+    cohort: dict = field(default_factory=dict)
+    options: dict = field(default_factory=dict)
+
+    def run(self, count=SIMULATIONS):
+        # Other seeds than those on which the interval was developed.
+        cohorts = (Cohort(10_000 + seed, **self.cohort) for seed in range(count))
+        return [cohort.compare(self.control, self.candidate, **self.options) for cohort in cohorts]
+
+    def verdicts(self, count=SIMULATIONS):
+        return Counter(comparison["verdict"] for comparison in self.run(count))
+
+
+UNEQUAL, ERRATIC = Method(bias=1), Method(bias=1, seed_noise=0.25)
+SCENARIOS = {
+    "no change": Scenario(UNEQUAL, UNEQUAL),
+    "no change, no gap, 7 groups": Scenario(Method(), Method(), SEVEN),
+    "no change, erratic seeds": Scenario(ERRATIC, ERRATIC),
+    "no change, two seeds": Scenario(ERRATIC, ERRATIC, options={"seeds": 2}),
+    "no change, one seed": Scenario(UNEQUAL, UNEQUAL, options={"seeds": 1}),
+    "no change, one erratic seed": Scenario(ERRATIC, ERRATIC, options={"seeds": 1}),
+    "no change, groups of 9 and 6 subjects": Scenario(
+        Method(), Method(), {"shares": (0.6, 0.38, 0.012, 0.008)}
+    ),
+    "no change, three classes": Scenario(UNEQUAL, UNEQUAL, {"classes": 3}),
+    "no change, no label": Scenario(UNEQUAL, UNEQUAL, options=RECALL),
+    "no gap, a more accurate candidate": Scenario(Method(seed_noise=0), Method(3.5, seed_noise=0), SEVEN),
+    "same gap, five of 7 groups move to the middle": Scenario(
+        Method(bias=0.6, positions=(0, 0, 0, 1, 1, 1, 1), seed_noise=0),
+        Method(bias=0.6, positions=(0, 0.5, 0.5, 0.5, 0.5, 0.5, 1), seed_noise=0),
+        SEVEN,
+    ),
+    "gap removed": Scenario(UNEQUAL, Method()),
+    "gap removed, 7 groups": Scenario(UNEQUAL, Method(), SEVEN),
+    "gap halved": Scenario(UNEQUAL, Method(bias=0.5)),
+    "gap halved, 7 groups": Scenario(UNEQUAL, Method(bias=0.5), SEVEN),
+    "gap removed, three classes": Scenario(Method(bias=1.5), Method(), {"classes": 3}),
+    "gap removed, no label": Scenario(UNEQUAL, Method(), options=RECALL),
+    "gap narrowed, one group harmed": Scenario(UNEQUAL, Method(harm=0.3)),
+}
+
+
+def coverage(method, count=SIMULATIONS):
+    """How many intervals hold the value of a million subjects, and how many gaps exceed their floor."""
+
+    def figures(seed, subjects, resamples):
+        result = audit(Cohort(seed, subjects).train(method), 0.5, resamples=resamples)
+        age = result["attributes"]["age"]
+        smallest = {f"group_{key}": value for key, value in age["groups"]["group 3"].items()}
+        return result | age | smallest
+
+    truth, counts = figures(0, 1_000_000, 0), Counter()
+    for seed in range(1, count + 1):
+        found = figures(seed, 750, 300)
+        for name in (
+            "auc",
+            "group_auc",
+            "group_sensitivity",
+            "worst_auc",
+            "es_auc",
+            "eodds",
+            "dpd",
+            "auc_gap",
+        ):
+            low, high = found[f"{name}_interval"]
+            # A million subjects still show a gap of a few tenths of a point between equal groups.
+            true = 0 if f"{name}_floor" in found and method.bias == 0 else truth[name]
+            counts[name] += low <= true <= high
+        for gap in ("eodds", "dpd", "auc_gap"):
+            counts[f"{gap} above floor"] += found[gap] > found[f"{gap}_floor"]["p95"]
+    return counts
+
+
+def main():
+    for name, scenario in SCENARIOS.items():
+        results = scenario.run()
+        gaps = [100 * np.mean([result[arm]["gap"] for result in results]) for arm in ("control", "candidate")]
+        verdicts = dict(Counter(result["verdict"] for result in results))
+        print(f"{name}: mean gap {gaps[0]:.0f} to {gaps[1]:.0f}; {verdicts}", flush=True)
+    for name, bias in ("equal groups", 0), ("unequal groups", 1):
+        print(f"{name}: {dict(coverage(Method(bias=bias, seed_noise=0)))}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

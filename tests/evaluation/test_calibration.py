@@ -1,0 +1,22 @@
+import pytest
+
+from tests.evaluation.calibration import SCENARIOS, coverage
+from tests.evaluation.simulation import Method
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", ["no change, erratic seeds", "no gap, a more accurate candidate"])
+def test_improved_in_at_most_16_of_200_without_a_true_change(name):
+    assert SCENARIOS[name].verdicts(200)["improved"] <= 16
+
+
+def test_improved_in_most_with_a_large_true_change():
+    assert SCENARIOS["gap removed, 7 groups"].verdicts(60)["improved"] > 30
+
+
+def test_equal_groups_are_covered_by_the_intervals_and_seldom_exceed_the_floor():
+    counts = coverage(Method(seed_noise=0))
+    # Three standard errors from the nominal 190 and 10 of 200.
+    for name, count in counts.items():
+        assert 1 <= count <= 19 if name.endswith("floor") else count >= 181, counts

@@ -1,0 +1,137 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from fairlearn.metrics import equalized_odds_difference
+from sklearn.metrics import roc_auc_score
+
+from fairray.errors import UserError
+from fairray.evaluation import compare
+from tests.evaluation.simulation import Cohort, Method, compare_at_half
+
+BIASED, FAIR = Method(bias=1.5, seed_noise=0.02), Method(seed_noise=0.02)
+
+
+@pytest.fixture
+def cohort():
+    return Cohort(0, subjects=1500)
+
+
+def arm(cohort, method, seeds=3):
+    return [cohort.train(method) for _ in range(seeds)]
+
+
+def test_changes_are_means_over_seeds_of_the_reference_figures(cohort):
+    control, candidate = arm(cohort, BIASED), arm(cohort, FAIR)
+    result, rows = compare_at_half(control, candidate), cohort.codes == 2
+
+    def change(measure):
+        return np.mean(
+            [measure(b.scores) - measure(a.scores) for a, b in zip(control, candidate, strict=True)]
+        )
+
+    gap = change(lambda s: equalized_odds_difference(cohort.labels, s > 0.5, sensitive_features=cohort.codes))
+    area = change(lambda s: roc_auc_score(cohort.labels[rows], s[rows]))
+    assert result["change"]["gap"] == pytest.approx(gap, abs=1e-9)
+    assert result["change"]["groups"]["group 2"]["auc"] == pytest.approx(area, abs=1e-9)
+    assert result["verdict"] == "improved"
+    json.dumps(result, allow_nan=False)
+
+
+def test_a_model_against_itself_changes_nothing_in_any_resample(cohort):
+    runs = arm(cohort, BIASED)
+    result = compare_at_half(runs, runs)
+    assert result["verdict"] == "inconclusive"
+    assert result["change"]["gap_interval"] == result["change"]["auc_interval"] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("control", "candidate", "verdict", "words"),
+    [
+        (BIASED, replace(FAIR, harm=0.3), "levelled down", 'AUC fell for group "group 0"'),
+        (BIASED, replace(FAIR, separation=0.5), "levelled down", "overall AUC fell"),
+        (FAIR, BIASED, "worse", "rose"),
+        (FAIR, replace(FAIR, separation=0.5), "worse", "overall AUC fell"),
+        (replace(BIASED, separation=0), replace(FAIR, separation=0), "inconclusive", "guessing"),
+    ],
+)
+def test_the_verdict_names_what_went_wrong(cohort, control, candidate, verdict, words):
+    result = cohort.compare(control, candidate, margin=0.03)
+    assert result["verdict"] == verdict and words in result["reason"]
+
+
+def test_a_loss_that_cannot_be_ruled_out_is_not_an_improvement(cohort):
+    candidate = cohort.train(FAIR)
+    # A shift per group opens a gap and leaves each group's AUC as it is.
+    control = replace(candidate, scores=candidate.scores + 0.04 * (cohort.codes - 1.5))
+    assert compare_at_half([control], [candidate], margin=0.05)["verdict"] == "improved"
+    result = compare_at_half([control], [candidate], margin=0.001)
+    assert result["verdict"] == "inconclusive" and "cannot be ruled out" in result["reason"]
+
+
+def test_one_lucky_seed_does_not_make_an_improvement(cohort):
+    result = compare_at_half(arm(cohort, BIASED), [cohort.train(FAIR), *arm(cohort, BIASED, 2)])
+    assert result["change"]["gap"] < -0.1 and result["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize("shrink", [0, 1e-8])
+def test_one_collapsed_seed_is_never_improved_whatever_the_margin(cohort, shrink):
+    candidate = arm(cohort, FAIR)
+    candidate[1] = replace(candidate[1], scores=0.5 + shrink * (candidate[1].scores - 0.5))
+    result = compare_at_half(arm(cohort, BIASED), candidate, margin=0.99)
+    assert result["verdict"] == "worse" and "collapsed in 1 of 3 runs" in result["reason"]
+    assert result["candidate"]["gap"] is None and result["change"]["gap"] is None
+    json.dumps(result, allow_nan=False)
+
+
+def test_a_collapsed_control_leaves_nothing_to_compare(cohort):
+    result = compare(
+        arm(cohort, BIASED, 1), arm(cohort, FAIR, 1), [1.0], [0.5], attribute="age", resamples=100
+    )
+    assert result["verdict"] == "inconclusive" and "control collapsed" in result["reason"]
+
+
+def test_moving_the_threshold_cannot_fake_a_win(cohort):
+    runs = arm(cohort, BIASED, 1)
+    result = compare(runs, runs, [0.5], [0.95], attribute="age", resamples=100)
+    assert result["change"]["gap"] < -0.2 and result["verdict"] == "levelled down"
+
+
+def test_a_group_without_positives_is_named_and_not_cleared_of_harm(cohort):
+    cohort.labels[cohort.codes == 1] = 0
+    result = cohort.compare(BIASED, FAIR, seeds=3)
+    assert result["left_out"] == ["group 1"] and "group 1" in result["harm_not_excluded"]
+    assert 'not estimable in full for group "group 1"' in result["reason"]
+
+
+@pytest.mark.parametrize("code", [0, -1])
+def test_fewer_than_two_groups_are_inconclusive(cohort, code):
+    cohort.codes[:] = code
+    result = cohort.compare(FAIR, FAIR, seeds=1)
+    assert result["verdict"] == "inconclusive" and "cannot be estimated" in result["reason"]
+
+
+def test_one_seed_and_one_control_carry_their_caveats(cohort):
+    control, candidate = arm(cohort, BIASED, 1), arm(cohort, FAIR)
+    assert "one seed" in compare_at_half(control, candidate[:1])["caveats"][0]
+    assert "single model" in compare_at_half(control, candidate)["caveats"][0]
+
+
+def test_three_classes_can_improve():
+    assert Cohort(0, 1500, classes=3).compare(replace(BIASED, bias=2), FAIR)["verdict"] == "improved"
+
+
+def test_without_a_label_each_groups_recall_is_guarded(cohort):
+    options = {"labelled": False, "gap": "recall_gap", "seeds": 3}
+    assert cohort.compare(BIASED, replace(FAIR, separation=2), **options)["verdict"] == "improved"
+    assert cohort.compare(BIASED, FAIR, **options)["verdict"] == "levelled down"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"attribute": "sex"}, "no attribute"), ({"gap": "size"}, "no gap"), ({"resamples": 0}, "resamples")],
+)
+def test_unknown_terms_are_refused(cohort, options, message):
+    with pytest.raises(UserError, match=message):
+        cohort.compare(FAIR, FAIR, seeds=1, **options)
