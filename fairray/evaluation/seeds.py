@@ -1,6 +1,7 @@
 """Intervals for a mean over training seeds, which varies with the subjects and with the seeds."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,12 +41,12 @@ class Estimate:
         means = draws.mean(axis=0) - draws.mean() + self.mean
         if runs == 1:
             return percentile_interval(means)
-        random = np.random.default_rng([seed, 2])
         means = np.tile(means, -(-SEED_DRAWS // len(means)))
-        scatter = self.values.var(ddof=1) * (runs - 1) / random.chisquare(runs - 1, len(means))
+        scales, normals = _student_parts(runs - 1, len(means), seed)
+        scatter = self.values.var(ddof=1) * scales
         from_subjects = (draws - draws.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).mean()
         error = np.sqrt(np.maximum(scatter - from_subjects, 0) / runs)
-        return percentile_interval(means + error * random.standard_normal(len(means)))
+        return percentile_interval(means + error * normals)
 
     def record(self, name: str, seed: int, lowest: float) -> dict[str, Any]:
         if self.mean is None:
@@ -54,3 +55,10 @@ class Estimate:
             return {name: self.mean, f"{name}_interval": None, f"{name}_interval_reason": TOO_FEW}
         low, high = interval
         return {name: self.mean, f"{name}_interval": [max(lowest, low), min(1.0, high)]}
+
+
+@lru_cache(maxsize=8)
+def _student_parts(degrees: int, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of the true variance over the observed one, and of a standard normal."""
+    random = np.random.default_rng([seed, 2])
+    return degrees / random.chisquare(degrees, count), random.standard_normal(count)

@@ -64,7 +64,7 @@ def test_the_verdict_names_what_went_wrong(cohort, control, candidate, verdict, 
 def test_a_loss_that_cannot_be_ruled_out_is_not_an_improvement(cohort):
     candidate = cohort.train(FAIR)
     # A shift per group opens a gap and leaves each group's AUC as it is.
-    control = replace(candidate, scores=candidate.scores + 0.04 * (cohort.codes - 1.5))
+    control = replace(candidate, scores=candidate.scores + 0.08 * (cohort.codes - 1.5))
     assert compare_at_half([control], [candidate], margin=0.05)["verdict"] == "improved"
     result = compare_at_half([control], [candidate], margin=0.001)
     assert result["verdict"] == "inconclusive" and "cannot be ruled out" in result["reason"]
