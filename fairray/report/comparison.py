@@ -58,6 +58,11 @@ def write_comparison_report(
         labelled=labelled,
         overall=overall,
         per_group=per_group,
+        unjudged=[
+            group
+            for group, record in change["groups"].items()
+            if not all(record.get(f"{name}_interval") for name in per_group)
+        ],
         by_group=by_group,
         above=above,
         below=below,

@@ -56,7 +56,14 @@ def write_run_report(folder: RunFolder) -> Path:
 
 
 def standing(record: dict[str, Any], gap: str) -> str:
-    """Where a gap stands against its noise floor: `above`, `within` or `unknown`."""
+    """What the noise floor and the interval say together.
+
+    `above` and `within`: they agree. `borderline`: above the floor, but the interval reaches zero.
+    `masked`: a small group lifts the floor above the gap, yet the interval shows that two groups differ.
+    """
     if record[gap] is None or not record.get(f"{gap}_floor"):
         return "unknown"
-    return "above" if record[gap] > record[f"{gap}_floor"]["p95"] else "within"
+    differ = record[f"{gap}_interval"][0] > 0
+    if record[gap] > record[f"{gap}_floor"]["p95"]:
+        return "above" if differ else "borderline"
+    return "masked" if differ else "within"

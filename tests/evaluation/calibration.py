@@ -56,7 +56,10 @@ SCENARIOS = {
     "gap halved": Scenario(UNEQUAL, Method(bias=0.5)),
     "gap halved, 7 groups": Scenario(UNEQUAL, Method(bias=0.5), SEVEN),
     "gap removed, three classes": Scenario(Method(bias=1.5), Method(), {"classes": 3}),
-    "gap removed, no label": Scenario(UNEQUAL, Method(), options=RECALL),
+    "gap removed by lowering the best groups, no label": Scenario(UNEQUAL, Method(), options=RECALL),
+    "gap removed by raising every group to the best, no label": Scenario(
+        UNEQUAL, Method(1.6), options=RECALL
+    ),
     "gap narrowed, one group harmed": Scenario(UNEQUAL, Method(harm=0.3)),
 }
 

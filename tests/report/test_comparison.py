@@ -33,4 +33,4 @@ def test_a_collapsed_candidate_has_no_gap_on_the_page(tmp_path):
         compare_runs(control, candidate), control, candidate, tmp_path / "page.html"
     )
     page = Page(path)
-    assert "Worse:" in page.text and "not estimable not estimable ? Not shown" in page.text
+    assert "Worse:" in page.text and "not estimable not estimable ? Not proven" in page.text

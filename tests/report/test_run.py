@@ -74,3 +74,14 @@ def test_an_attribute_without_groups_cannot_be_judged(tmp_path):
     predictions = Cohort(4, subjects=50).train(Method())
     nobody = {"age": Groups(np.full(len(predictions), -1), [])}
     assert "cannot be judged" in Page(run_report(tmp_path, replace(predictions, attributes=nobody))).text
+
+
+def test_a_tiny_group_does_not_hide_a_clear_difference_between_large_ones(tmp_path):
+    cohort = Cohort(5, subjects=1500, shares=(0.5, 0.5, 0))
+    cohort.codes[:4], cohort.labels[:4] = 2, [0, 0, 1, 1]
+    predictions = cohort.train(Method(bias=1.4, positions=(0, 1, 0.5)))
+    predictions.scores[:4] = [0.2, 0.8, 0.2, 0.8]
+    page = Page(run_report(tmp_path, predictions))
+    age = RunFolder(tmp_path).metrics()["test"]["attributes"]["age"]
+    assert age["eodds"] < age["eodds_floor"]["p95"]
+    assert "some groups do differ" in page.text[:200]
