@@ -128,5 +128,5 @@ def _split(
     present = keys[is_new]
     first_group = int(present.searchsorted(label_count))
     label_of_pair, group_of_pair = np.divmod(present[first_group:] - label_count, group_count)
-    batches = present.searchsorted(label_of_pair).tolist()
-    return samples, [(batch, first_group + index) for index, batch in enumerate(batches)], group_of_pair
+    batches = present.searchsorted(np.asarray(label_of_pair))
+    return samples, [(int(batch), first_group + index) for index, batch in enumerate(batches)], group_of_pair

@@ -108,5 +108,5 @@ def penalty(scores, groups, epsilon, cost="squared", debiased=True):
 
 def relative_error(found, expected):
     """In L2 norm, after forgiving an absolute 1e-12."""
-    excess = np.linalg.norm(np.subtract(found, expected)) - 1e-12
+    excess = np.linalg.norm(np.asarray(found) - np.asarray(expected)) - 1e-12
     return 0.0 if excess <= 0 else excess / np.linalg.norm(expected)

@@ -3,7 +3,11 @@
 import numpy as np
 import torch
 
+from tests.objective.reference import relative_error
+
 SHARES = (0.08, 0.15, 0.77)
+# The square root of epsilon, over the spread of the scores.
+BLURS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 
 SHAPES = {
     "normal": lambda random, groups: random.normal(size=len(groups)) + 0.3 * groups,
@@ -32,3 +36,9 @@ def differentiate(function, *inputs, **options):
     tensors = [torch.tensor(np.asarray(values, dtype=float), requires_grad=True) for values in inputs]
     value = function(*tensors, **options)
     return value.item(), torch.cat(torch.autograd.grad(value, tensors)).numpy()
+
+
+def assert_close(found, expected, tolerance=1e-3):
+    """Each is a value and a gradient."""
+    errors = list(map(relative_error, found, expected))
+    assert all(error <= tolerance for error in errors), f"errors of value and gradient: {errors}"
