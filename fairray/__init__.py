@@ -10,12 +10,22 @@ _MODULES = {
     "fairray.config": ("Job", "load_job", "override_job"),
     "fairray.errors": ("RunError", "UserError"),
     "fairray.folder": ("RunFolder",),
-    "fairray.objective": ("FairnessPenalty", "sinkhorn_distance"),
+    "fairray.objective": (
+        "ConvergenceWarning",
+        "FairnessPenalty",
+        "kl_distance",
+        "mmd_distance",
+        "sinkhorn",
+        "sinkhorn_distance",
+        "wasserstein_distance",
+    ),
     "fairray.run.audit": ("audit",),
     "fairray.run.checking": ("check",),
     "fairray.run.listener": ("Listener",),
     "fairray.run.study": ("compare",),
     "fairray.runtime.commands": ("demo", "evaluate", "study", "train"),
+    "fairray.runtime.tuning": ("tune",),
+    "fairray.search.conclusion": ("SearchResult",),
     "fairray.tracking.records": ("list_runs", "serve_ui", "show_run", "sync_run"),
 }
 _PUBLIC = {name: module for module, names in _MODULES.items() for name in names}

@@ -46,6 +46,14 @@ class RunFolder:
         return self.path / "comparison.json"
 
     @property
+    def best_job_file(self) -> Path:
+        return self.path / "best.yaml"
+
+    @property
+    def trials_file(self) -> Path:
+        return self.path / "trials.csv"
+
+    @property
     def tracking_file(self) -> Path:
         return self.path / "tracking.json"
 

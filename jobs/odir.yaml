@@ -8,7 +8,18 @@ data:
   attributes:
     age: {column: age, bins: [50, 60, 70]}
     sex: sex
-  prompts: {no: normal fundus, yes: abnormal fundus}
+  prompts:
+    no: normal fundus
+    yes: # The notes name diagnoses and never say "abnormal", so the prompts do the same.
+      - moderate non proliferative retinopathy
+      - mild nonproliferative retinopathy
+      - cataract
+      - glaucoma
+      - dry age-related macular degeneration
+      - pathological myopia
+      - hypertensive retinopathy
+      - macular epiretinal membrane
+      - drusen
 model:
   image_tower: resnet18.a1_in1k
   text_tower: sentence-transformers/all-MiniLM-L6-v2
@@ -16,5 +27,5 @@ model:
   train_text: projection
   dropout: 0.2
 fairness: {attributes: [age], lambda: 1, epsilon: 0.01, score: pair}
-train: {epochs: 30, batch_size: 1024, learning_rate: 2e-3}
+train: {epochs: 15, batch_size: 512, learning_rate: 2e-3}
 cluster: {workers: 2, device: cpu}

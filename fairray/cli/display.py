@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairray.cli.tables import console, estimate, points, printable, table
+from fairray.cli.tables import console, estimate, points, printable, table, trial_table
 from fairray.errors import UserError
 from fairray.files import to_json
 from fairray.spreadsheet import to_csv
@@ -13,6 +13,7 @@ from fairray.spreadsheet import to_csv
 if TYPE_CHECKING:
     from fairray.folder import RunFolder
     from fairray.run.listener import Listener
+    from fairray.search.conclusion import SearchResult
 
 Record = dict[str, Any]
 LABELS = {
@@ -136,6 +137,17 @@ def comparison(result: Record) -> None:
         *(f"Note: {text}" for text in result["caveats"]),
     )
     _lines("", f"Report: {result['report']}")
+
+
+def search(result: "SearchResult") -> None:
+    _lines("", "Trials, on the validation split, in points")
+    console().print(trial_table(result.trials))
+    _lines("", result.description)
+    if result.comparison:
+        comparison(result.comparison)
+    else:
+        _lines("", f"Report: {result.folder.report_file}")
+    _lines(f"Best job: {result.folder.best_job_file}", f"Trials: {result.folder.trials_file}")
 
 
 def runs(rows: list[Record], sort: str | None) -> None:

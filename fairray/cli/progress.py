@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fairray.cli.tables import console, points, printable, table
+from fairray.cli.tables import console, points, printable, trial_cells, trial_table
 from fairray.run.listener import Listener
 
 SECONDS_BETWEEN_LINES = 30
@@ -75,27 +75,5 @@ class _Terminal(Listener):
             if self._trial_states.get(trial["trial"]) != trial["status"]:
                 self._trial_states[trial["trial"]] = trial["status"]
                 self.say(
-                    ", ".join(f"{key} {cell}" for key, cell in _trial_cells(trial).items() if cell != "n/a")
+                    ", ".join(f"{key} {cell}" for key, cell in trial_cells(trial).items() if cell != "n/a")
                 )
-
-
-def trial_table(trials: list[dict[str, Any]]) -> Any:
-    rows = list(map(_trial_cells, trials))
-    return table(list(rows[0]) if rows else [], [list(row.values()) for row in rows], text_columns=2)
-
-
-def _trial_cells(trial: dict[str, Any]) -> dict[str, str]:
-    cells = {"trial": str(trial["trial"]), "status": trial["status"]}
-    for key, value in trial.items():
-        if "." in key:
-            cells[key.rpartition(".")[2]] = f"{value:.3g}" if isinstance(value, float) else str(value)
-    figures = [
-        key
-        for key in ("gap", "auc", "worst_auc", "balanced_accuracy", "recall", "worst_recall")
-        if key in trial
-    ]
-    return (
-        cells
-        | {"epochs": str(trial["epochs"])}
-        | {key.replace("_", " "): points(trial[key]) for key in figures}
-    )

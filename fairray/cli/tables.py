@@ -42,3 +42,20 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: in
     for row in rows:
         built.add_row(*map(printable, row))
     return built
+
+
+def trial_table(trials: list[dict[str, Any]]) -> Table:
+    rows = list(map(trial_cells, trials))
+    return table(list(rows[0]) if rows else [], [list(row.values()) for row in rows], text_columns=2)
+
+
+def trial_cells(trial: dict[str, Any]) -> dict[str, str]:
+    cells = {"trial": str(trial["trial"]), "status": trial["status"]}
+    for key, value in trial.items():
+        if "." in key:
+            cells[key.rpartition(".")[2]] = f"{value:.3g}" if isinstance(value, float) else str(value)
+    cells["epochs"] = str(trial["epochs"])
+    for key, value in trial.items():
+        if key not in (*cells, "selected_epoch", "outcome", "converged", "seconds") and "." not in key:
+            cells[key.replace("_", " ")] = points(value)
+    return cells | {"outcome": (trial["outcome"] or "") if trial["status"] in ("finished", "failed") else ""}

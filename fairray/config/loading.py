@@ -81,11 +81,15 @@ def _parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (equals and key.strip()):
         raise UserError(f"--set {text}: write key.path=value, as in --set fairness.lambda=0")
-    return key.strip(), parse_yaml(value, f"--set {key}")
+    key = key.strip()
+    # To YAML, a template that starts with a brace would be a mapping.
+    is_template = key in ("data.image", "data.text") and "{" in value and value[0] not in "'\""
+    return key, value if is_template else parse_yaml(value, f"--set {key}")
 
 
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    *parents, last = key.split(".")
+    # The keys of a search space are key paths themselves.
+    *parents, last = key.split(".", 2 if key.startswith("search.space.") else -1)
     for parent in parents:
         if tree.get(parent) is None:
             tree[parent] = {}

@@ -11,7 +11,8 @@ from fairray.data.dataset import Dataset
 from fairray.data.demo import demo_manifest
 from fairray.data.groups import intersect
 from fairray.data.images import ImageStore
-from fairray.data.splits import draw_splits, read_splits
+from fairray.data.lookalikes import lookalike_pairs, thumbnails
+from fairray.data.splits import clusters_of, draw_splits, read_splits
 from fairray.data.table import Table, read_table
 from fairray.data.templates import fill_template, template_columns
 from fairray.data.values import read_groups, read_subjects
@@ -35,6 +36,7 @@ def load_dataset(job: Job) -> Dataset:
     absent = [name not in store for name in images]
     table.refuse(data.image, absent, f"no such image in {store.location}; check data.images and data.image")
     digests = np.array([store.digest(name) for name in images], dtype=np.uint64)
+    miniatures = thumbnails(store, images, digests)
     if data.subject:
         subjects = read_subjects(table, data.subject)
     else:
@@ -42,7 +44,7 @@ def load_dataset(job: Job) -> Dataset:
     if data.split:
         splits = read_splits(table, data.split, subjects, digests)
     else:
-        splits = draw_splits(subjects, digests, data.split_seed)
+        splits = draw_splits(clusters_of(subjects, lookalike_pairs(miniatures)), digests, data.split_seed)
     return Dataset(
         store, np.arange(len(images)), images, digests, texts, subjects, splits, labels, attributes
     )

@@ -21,12 +21,11 @@ SPLITS = list(SPELLINGS)
 CUTS = (0.6, 0.8)
 
 
-def draw_splits(subjects: np.ndarray, digests: np.ndarray, seed: int) -> Groups:
-    """60/20/20 by rows, keeping each subject and each set of identical images together.
+def draw_splits(clusters: np.ndarray, digests: np.ndarray, seed: int) -> Groups:
+    """60/20/20 by rows, keeping each cluster together.
 
     The draw depends on the images' content and the seed; not on labels, file names or the order of rows.
     """
-    clusters = _linked(subjects, digests)
     smallest_digests = pd.Series(digests).groupby(clusters).min()
     order = np.argsort(
         [hashlib.sha256(f"{seed} {digest}".encode()).hexdigest() for digest in smallest_digests]
@@ -48,9 +47,9 @@ def read_splits(table: Table, column: str, subjects: np.ndarray, digests: np.nda
     return splits
 
 
-def _linked(subjects: np.ndarray, digests: np.ndarray) -> np.ndarray:
-    """A number for each set of rows that subjects and identical images tie together."""
-    rows = len(subjects)
-    subject_nodes, image_nodes = pd.factorize(subjects)[0], pd.factorize(digests)[0] + rows
-    graph = coo_array((np.ones(rows), (subject_nodes, image_nodes)), shape=(2 * rows, 2 * rows))
-    return pd.factorize(connected_components(graph, directed=False)[1][subject_nodes])[0]
+def clusters_of(subjects: np.ndarray, lookalikes: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """A number for each set of rows that subjects and copies of an image tie together."""
+    nodes, distinct = pd.factorize(subjects)
+    first, second = (nodes[rows] for rows in lookalikes)
+    graph = coo_array((np.ones(len(first)), (first, second)), shape=(len(distinct), len(distinct)))
+    return connected_components(graph, directed=False)[1][nodes]

@@ -75,9 +75,8 @@ class Parts:
             lengths = ((tokens != tower.config.pad_token_id) * torch.arange(1, tokens.shape[1] + 1)).amax(
                 dim=1
             )
-        elif isinstance(tower, TextTransformer):
-            if tower.attn_mask is not None and tower.cls_emb is None and tower.pool_type == "argmax":
-                lengths = tokens.argmax(dim=1) + 1
+        elif _ignores_what_follows_the_end(tower):
+            lengths = tokens.argmax(dim=1) + 1
         return tokens, lengths
 
     def _freeze_unused(self) -> None:
@@ -93,6 +92,11 @@ class Parts:
                 for parameter in tower.body.parameters():
                     parameter.requires_grad_(parameter.grad is not None)
                     parameter.grad = None
+
+
+def _ignores_what_follows_the_end(tower: Any) -> bool:
+    causal = isinstance(tower, TextTransformer) and tower.attn_mask is not None
+    return causal and tower.cls_emb is None and tower.pool_type == "argmax"
 
 
 def _unfreeze(tower: Any, trained: TrainedPart, key: str) -> None:
@@ -129,7 +133,8 @@ def _remove_projection(tower: nn.Module, paths: tuple[str, ...]) -> nn.Module:
             projection.weight = nn.Parameter(found.data.T)
             return projection
         if isinstance(found, nn.Linear):
-            setattr(owner, name, _identity_linear(found.in_features) if name == "c_proj" else nn.Identity())
+            stand_in = _identity_linear(found.in_features) if name == "c_proj" else nn.Identity()
+            setattr(owner, name, None if name == "text_projection" else stand_in)
             return found
     return nn.Identity()
 

@@ -7,11 +7,15 @@ import io
 import re
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from markupsafe import Markup
+
+from fairray.files import atomically
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,14 +79,8 @@ def svg(draw: Callable[Concatenate[Figure, Arguments], None]) -> Callable[Argume
 
     @functools.wraps(draw)
     def render(*arguments: Arguments.args, **options: Arguments.kwargs) -> Markup:
-        import matplotlib.style
-        from matplotlib.figure import Figure
-
         text = io.StringIO()
-        with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-            # Only the layout uses matplotlib's font.
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            figure = Figure(figsize=(WIDTH_INCHES, 3), layout="constrained")
+        with _styled_figure() as figure:
             draw(figure, *arguments, **options)
             figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         image = text.getvalue()
@@ -90,6 +88,23 @@ def svg(draw: Callable[Concatenate[Figure, Arguments], None]) -> Callable[Argume
         return Markup(re.sub(r'<g id="[\w.]+"', "<g", image[image.index("<svg") :]))
 
     return render
+
+
+def save_png(path: Path, draw: Callable[..., None], *arguments: Any) -> None:
+    with _styled_figure() as figure, atomically(path) as scratch:
+        draw(figure, *arguments)
+        figure.savefig(scratch, dpi=150)
+
+
+@contextmanager
+def _styled_figure() -> Iterator[Figure]:
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        # In a page, only the layout uses matplotlib's font.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield Figure(figsize=(WIDTH_INCHES, 3), layout="constrained")
 
 
 def panels(figure: Figure, count: int, columns: int, height_inches: float, **options: Any) -> list[Axes]:

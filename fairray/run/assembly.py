@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
@@ -13,6 +13,11 @@ from fairray.run.checking import check_dataset
 from fairray.run.launcher import Launcher
 from fairray.run.lifecycle import claimed, is_done
 from fairray.run.listener import Listener, following
+
+# What needs torch is imported late, so that a mistake in the job or the data is reported in a moment.
+if TYPE_CHECKING:
+    from fairray.model.towers import Parts
+    from fairray.training.inputs import Inputs
 
 
 @dataclass
@@ -51,21 +56,14 @@ class Runner:
             self.listener.say(f"{folder.path} holds this run, finished.")
             return folder
 
-        # Imported late, so that a mistake in the job or the data is reported in a moment.
-        from fairray.model.loading import load_clip
-        from fairray.model.towers import Parts
         from fairray.run.delivery import deliver
-        from fairray.run.preparation import prepare_inputs
         from fairray.run.worker import Plan
-        from fairray.training.batches import Batches
         from fairray.training.checkpoints import Checkpoints
 
         began = time.time()
         for warning in warnings:
             self.listener.say(f"Warning: {warning}")
-        parts = Parts(load_clip(job.model, job.train.seed), job.model)
-        inputs = prepare_inputs(job, dataset, parts, self.launcher.device(job), self.listener)
-        steps = Batches(job, dataset, inputs).steps if job.train.epochs else 0
+        parts, inputs, steps = self.prepare(job, dataset)
         plan = Plan(job, folder, dataset, inputs, parts.encoder, stop_after)
         plan = plan if job.evaluation.test else plan.without_test_split()
         with claimed(folder, job, dataset, "run", tracked=tracked, warnings=warnings, **details):
@@ -75,3 +73,14 @@ class Runner:
                 outcome = self.launcher.launch(plan)
             deliver(plan, parts, outcome, time.time() - began, brief=self.brief)
         return folder
+
+    def prepare(self, job: Job, dataset: Dataset) -> tuple["Parts", "Inputs", int]:
+        """Load the model, fill the cache, and count the steps."""
+        from fairray.model.loading import load_clip
+        from fairray.model.towers import Parts
+        from fairray.run.preparation import prepare_inputs
+        from fairray.training.batches import Batches
+
+        parts = Parts(load_clip(job.model, job.train.seed), job.model)
+        inputs = prepare_inputs(job, dataset, parts, self.launcher.device(job), self.listener)
+        return parts, inputs, Batches(job, dataset, inputs).steps if job.train.epochs else 0

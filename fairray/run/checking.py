@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from fairray.config import Job
-from fairray.data.cache import cached_array
 from fairray.data.dataset import Dataset
 from fairray.data.groups import MISSING, Groups
 from fairray.data.manifest import load_dataset
@@ -19,7 +18,6 @@ def check(job: Job) -> dict[str, Any]:
     """Validate a job's data without loading its model. Returns the counts and any warnings."""
     dataset = load_dataset(job)
     warnings = check_dataset(job, dataset)
-    decode_every_image(dataset)
     return {**dataset.counts(), "distinct_texts": len(set(dataset.texts)), "warnings": warnings}
 
 
@@ -47,15 +45,6 @@ def check_dataset(job: Job, dataset: Dataset) -> list[str]:
             "flatter it; use the split that it was trained with, or other data"
         )
     return [warning for name in dataset.attributes for warning in _group_warnings(dataset, name)]
-
-
-def decode_every_image(dataset: Dataset) -> None:
-    """Find a damaged image now and not in the middle of training; once for each set of images."""
-
-    def decode() -> np.ndarray:
-        return np.array([dataset.store.load(name).size for name in dataset.images])
-
-    cached_array("image-sizes", [dataset.digests.tobytes()], decode)
 
 
 def _chooses_threshold(job: Job) -> bool:

@@ -95,6 +95,8 @@ def _locked(folder: RunFolder) -> Iterator[None]:
 
 def _identity(job: Job) -> dict[str, Any]:
     keys = {key: value for key, value in flatten(job.model_dump()).items() if not key.startswith(FREE_KEYS)}
+    # Mappings compare equal in any order, but the order of the prompts numbers the classes.
+    keys["data.prompts"] = job.data.classes
     return keys | ({"cluster.workers": job.cluster.workers} if job.fairness.scope == "shard" else {})
 
 

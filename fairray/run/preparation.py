@@ -12,7 +12,6 @@ from fairray.config import Job
 from fairray.data.cache import cached_array
 from fairray.data.dataset import Dataset
 from fairray.model.towers import Parts
-from fairray.run.checking import decode_every_image
 from fairray.run.listener import Listener
 from fairray.training.embedding import in_chunks
 from fairray.training.inputs import CachedFeatures, Inputs, Pixels, Source, Tokens
@@ -39,8 +38,6 @@ def prepare_inputs(
             lambda: _encode(parts.image_body, images, first_rows, "images", device, listener),
         )
         images = CachedFeatures(path, positions)
-    else:
-        decode_every_image(dataset)
     if parts.encoder.text.body is None:
         every_text = np.arange(len(tokens.tokens))
         identity = _identity(parts, parts.text_body, tokens.tokens)

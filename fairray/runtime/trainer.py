@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import ray.train
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.train.v2.api.data_parallel_trainer import (
+    DataParallelTrainer,
+    DatasetsCallback,
+    PlacementGroupCleanerCallback,
+)
+from ray.util.placement_group import PlacementGroup
 
 from fairray.errors import RunError, UserError
 from fairray.runtime.local_cluster import restore_home
@@ -20,16 +25,16 @@ if TYPE_CHECKING:
     from fairray.run.worker import Outcome, Plan
 
 
-def fit(plan: "Plan", cores: int, on_gpus: bool) -> "Outcome":
+def fit(plan: "Plan", cores: int, on_gpus: bool, tag: int) -> "Outcome":
     """Train with `cores` cores for each worker. Checkpoints are fairray's own, in the run's folder."""
     with tempfile.TemporaryDirectory(prefix="fairray-train-", ignore_cleanup_errors=True) as scratch:
-        trainer = DataParallelTrainer(
+        trainer = _Trainer(
             partial(_work, plan, cores),
             backend_config=_ProcessGroupConfig(Path(scratch), on_gpus),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=plan.job.cluster.workers,
                 use_gpu=on_gpus,
-                resources_per_worker={"CPU": cores} | ({"GPU": 1} if on_gpus else {}),
+                resources_per_worker={"CPU": cores, "memory": _marker(tag)} | ({"GPU": 1} if on_gpus else {}),
             ),
             run_config=ray.train.RunConfig(name="run", storage_path=scratch),
         )
@@ -40,6 +45,29 @@ def fit(plan: "Plan", cores: int, on_gpus: bool) -> "Outcome":
                 if isinstance(cause := getattr(failure, "_base_exc", failure), UserError | RunError):
                     raise cause from None
             raise RunError(f"a worker failed; the same command resumes the run.\n{error}") from None
+
+
+def release_workers(tag: int) -> None:
+    """Free what a run reserved, after its driver has died: Ray would keep it until the cluster ends."""
+    for identity, group in ray.util.placement_group_table().items():
+        if any(
+            "CPU" in bundle and bundle.get("memory") == _marker(tag) for bundle in group["bundles"].values()
+        ):
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(identity)))
+
+
+def _marker(tag: int) -> int:
+    """Train's reservations have no name, so a few bytes of memory stand in for one."""
+    return tag + 1
+
+
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Each of these two starts a process for every run: for Ray Data, and for a dashboard that is off."""
+        unused = (DatasetsCallback, PlacementGroupCleanerCallback)
+        return [
+            callback for callback in super()._create_default_callbacks() if not isinstance(callback, unused)
+        ]
 
 
 def _off_the_main_thread(function: Any) -> Any:

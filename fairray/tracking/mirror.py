@@ -25,7 +25,7 @@ ARTIFACTS = (
     "run.json",
     "metrics.json",
     "comparison.json",
-    "report.html",
+    "*.html",
     "best.yaml",
     "trials.csv",
     "*.png",

@@ -1,0 +1,149 @@
+"""Runs a search's trials under Ray Tune. Each trial drives a Ray Train run."""
+
+import logging
+import tempfile
+import time
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from fairray.config import override_job
+from fairray.errors import RunError, UserError
+from fairray.run.assembly import Runner
+from fairray.run.listener import Listener
+from fairray.runtime.launcher import RayLauncher
+from fairray.runtime.local_cluster import restore_home
+from fairray.runtime.trainer import release_workers
+from fairray.search.conclusion import trial_name
+from fairray.search.proposals import propose
+from fairray.search.stopping import RUNGS, Gate, rung_result
+from fairray.search.trials import ENDED, Ledger, Trial
+
+# A trial's driver only waits. Were it to hold any CPU, its workers might never fit beside it.
+DRIVER_RESOURCES = [{"memory": 2**20}]
+logger = logging.getLogger(__name__)
+
+
+def run_trials(ledger: Ledger, concurrency: int) -> None:
+    """Run what the search still lacks. Tune's own state is thrown away: the ledger is what resumes."""
+    trainable = tune.with_parameters(_run_trial, ledger=ledger, share=1 / concurrency)
+    with tempfile.TemporaryDirectory(prefix="fairray-tune-", ignore_cleanup_errors=True) as scratch:
+        tune.Tuner(
+            tune.with_resources(trainable, tune.PlacementGroupFactory(DRIVER_RESOURCES)),
+            tune_config=tune.TuneConfig(
+                search_alg=_Proposer(ledger, concurrency),
+                scheduler=_GatedASHA(ledger) if ledger.search.early_stopping else None,
+                num_samples=-1,
+                # A driver then imports open_clip and reads the data once for all its trials.
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(name="search", storage_path=scratch, verbose=0),
+        ).fit()
+
+
+class _Proposer(Searcher):
+    def __init__(self, ledger: Ledger, concurrency: int) -> None:
+        super().__init__(metric="merit", mode="max")
+        self._ledger, self._concurrency = ledger, concurrency
+        self._running: dict[str, int] = {}
+        self._unfinished = [trial.number for trial in ledger.trials() if trial.status not in ENDED]
+        minutes = ledger.search.minutes
+        self._deadline = time.time() + 60 * minutes if minutes else None
+
+    def suggest(self, trial_id: str) -> Any:
+        # The others are judged against the control, so they wait for it.
+        if len(self._running) >= self._concurrency or 0 in self._running.values():
+            return None
+        trials = self._ledger.trials()
+        if trials and trials[0].error:
+            return Searcher.FINISHED
+        if self._unfinished:
+            number = self._unfinished.pop(0)
+        elif trials and (
+            len(trials) == self._ledger.search.trials or time.time() > (self._deadline or float("inf"))
+        ):
+            return Searcher.FINISHED
+        else:
+            number = self._ledger.add(propose(self._ledger)).number
+        self._running[trial_id] = number
+        return {"trial": number}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        trial = self._ledger.trials()[self._running.pop(trial_id)]
+        if error:
+            release_workers(trial.number)
+        if trial.status not in ENDED:
+            self._ledger.set_error(trial.number, (result or {}).get("failure") or "its process died")
+            trial.folder.close_abandoned("failed")
+
+
+class _GatedASHA(ASHAScheduler):
+    """Tells a trial to stop and lets it end, where Tune would kill its driver and leak its workers."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__("progress", "merit", "max", max_t=100, grace_period=RUNGS[0], reduction_factor=2)
+        self._ledger = ledger
+        # After a resume, earlier trials still set the bar.
+        for trial in ledger.trials()[1:]:
+            results = [rung_result(ledger, trial, record) for record in trial.epochs()]
+            for result in filter(None, results):
+                self._is_stopped(trial, result)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if "progress" in result:
+            ours = self._ledger.trials()[trial.config["trial"]]
+            gate = Gate(ours.folder, self._ledger.job_of(ours).train.epochs)
+            gate.decide(result["epoch"], stop=self._is_stopped(ours, result))
+        return TrialScheduler.CONTINUE
+
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
+        """Its results are all in already."""
+
+    def _is_stopped(self, trial: Trial, result: dict[str, Any]) -> bool:
+        # Known to ASHA by number, which outlasts a resume.
+        numbered = SimpleNamespace(trial_id=trial.number)
+        self.on_trial_add(None, numbered)
+        return super().on_trial_result(None, numbered, result) == TrialScheduler.STOP
+
+
+class _Reporter(Listener):
+    def __init__(self, ledger: Ledger, trial: Trial) -> None:
+        self._ledger, self._trial = ledger, trial
+
+    def validated(self, record: dict[str, Any]) -> None:
+        if result := rung_result(self._ledger, self._trial, record):
+            tune.report(result)
+
+
+@cache
+def _runner() -> Runner:
+    return Runner(RayLauncher(), brief=True)
+
+
+def _run_trial(config: dict[str, Any], ledger: Ledger, share: float) -> dict[str, Any]:
+    restore_home()
+    trial, runner = ledger.trials()[config["trial"]], _runner()
+    gated = ledger.search.early_stopping and trial.number > 0
+    runner.launcher = RayLauncher(share, trial.number)
+    runner.listener = _Reporter(ledger, trial) if gated else Listener()
+    try:
+        job = override_job(ledger.job_of(trial), {"evaluation.test": False})
+        runner.train(
+            job,
+            trial.folder,
+            stop_after=Gate(trial.folder, job.train.epochs) if gated else None,
+            tracked=False,
+            name=trial_name(ledger, trial),
+            role="trial" if trial.number else "control",
+        )
+    except Exception as error:
+        logger.exception("Trial %s failed", trial.number)
+        named = "" if isinstance(error, UserError | RunError) else f"{type(error).__name__}: "
+        return {"failure": named + str(error).partition("\n")[0][:300]}
+    return {"failure": None}

@@ -1,0 +1,88 @@
+"""`tune`: from a job to the best trade-off and its verdict."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from fairray.config import Job
+from fairray.errors import RunError, UserError
+from fairray.run.assembly import Runner
+from fairray.run.checking import check_dataset
+from fairray.run.lifecycle import claimed, is_done
+from fairray.run.listener import Listener
+from fairray.runtime.commands import JobSource, as_job, output_folder
+from fairray.runtime.launcher import PrivateRayLauncher
+from fairray.search.conclusion import SearchResult, conclude, read_result, select
+from fairray.search.judging import trial_rows
+from fairray.search.space import resolve_search
+from fairray.search.trials import Ledger
+
+REFRESH_SECONDS = 1
+
+
+def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | None = None) -> SearchResult:
+    """Search a job's settings on validation, then rerun the winner against the lambda 0 control.
+
+    The same call resumes an interrupted search.
+    """
+    job, listener = resolve_search(as_job(job)), listener or Listener()
+    folder = output_folder(out, f"{job.name}-search" if not job.name.endswith("search") else job.name)
+    ledger, cluster = Ledger(job, folder), ExitStack()
+    launcher = PrivateRayLauncher(cluster, folder.path / "ray.log")
+    runner = Runner(launcher, listener)
+    launcher.check(job)
+    _concurrency(job, launcher.capacity(job))
+    dataset = runner.dataset(job)
+    warnings = check_dataset(job, dataset)
+    if is_done(folder, job, dataset, "search"):
+        return read_result(ledger)
+    # Here a bad model is refused before Ray starts, and the cache fills once for all trials.
+    runner.prepare(job, dataset)
+    with claimed(folder, job, dataset, "search", warnings=warnings), cluster:
+        if "selection" not in folder.summary():
+            launcher.start()
+            _search(ledger, _concurrency(job, launcher.capacity(job)), listener)
+            select(ledger)
+        conclude(ledger, runner)
+    return read_result(ledger)
+
+
+def _search(ledger: Ledger, concurrency: int, listener: Listener) -> None:
+    from fairray.runtime.tuner import run_trials
+
+    if trials := ledger.trials():
+        listener.say(f"Resuming the search, with {len(trials)} of {ledger.search.trials} trials begun.")
+        ledger.set_error(0, None)
+    with _showing_trials(ledger, listener):
+        run_trials(ledger, concurrency)
+    if error := ledger.trials()[0].error:
+        raise RunError(f"the control failed, so no trial can be judged: {error}")
+
+
+def _concurrency(job: Job, capacity: int) -> int:
+    fits, asked = max(1, capacity // job.cluster.workers), job.search and job.search.concurrency
+    if asked and asked > fits:
+        raise UserError(
+            f"search.concurrency is {asked}, but this machine holds {capacity} workers and each trial "
+            f"needs {job.cluster.workers}; lower it to {fits}"
+        )
+    return asked or fits
+
+
+@contextmanager
+def _showing_trials(ledger: Ledger, listener: Listener) -> Iterator[None]:
+    over = threading.Event()
+
+    def refresh() -> None:
+        while not over.wait(REFRESH_SECONDS):
+            listener.searched(trial_rows(ledger))
+
+    thread = threading.Thread(target=refresh, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+    listener.searched(trial_rows(ledger))

@@ -1,0 +1,93 @@
+import pytest
+
+from fairray import UserError, load_job
+from fairray.config import dump_job
+from tests.support import ROOT
+
+JOB = """
+data:
+  manifest: data/rows.csv
+  label: ill
+  attributes: {sex: sex, age: {column: age, bins: [50, 60]}}
+  prompts: {no: healthy, yes: ill}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text=JOB, *overrides, encoding="utf-8"):
+        (tmp_path / "study.yaml").write_text(text, encoding=encoding)
+        return load_job(tmp_path / "study.yaml", overrides)
+
+    return load
+
+
+def test_everything_but_data_has_a_default(load):
+    job = load()
+    assert (job.name, job.model.name, job.model.pretrained) == ("study", "ViT-B-16-quickgelu", "openai")
+    assert job.fairness.attributes == {"sex": 1, "age": 1}
+    assert (job.comparison.attribute, job.comparison.gap, job.data.positive) == ("sex", "eodds", "yes")
+
+
+def test_unquoted_words_and_numbers_mean_what_their_key_expects(load):
+    job = load(JOB + "  positive: no\nname: 007\nfairness: {given_label: yes}\ntrain: {learning_rate: 1e-4}")
+    assert job.data.classes == ["yes", "no"]
+    assert (job.name, job.fairness.given_label, job.train.learning_rate) == ("007", True, 1e-4)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_is_the_same_job(load, encoding):
+    assert load(JOB.replace("\n", "\r\n"), encoding=encoding) == load()
+
+
+def test_paths_follow_the_file_and_overrides_the_working_directory(load, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    job = load(JOB + "model: {name: 'local-dir:clip'}", "data.images=scans", "tracking.uri=sqlite:///m.db")
+    assert job.data.manifest == str(tmp_path / "data/rows.csv")
+    assert job.model.name == f"local-dir:{tmp_path}/clip"
+    assert job.data.images == str(tmp_path / "elsewhere/scans")
+    assert job.tracking.uri == f"sqlite:///{tmp_path}/elsewhere/m.db"
+
+
+def test_a_resolved_job_reads_back_the_same_but_for_a_password(load):
+    job = load(JOB, "fairness.attributes={age&sex: 0.5}", "model.train_image=2")
+    assert load(dump_job(job)) == job
+    assert (job.reported_attributes, job.model.train_image) == (["sex", "age", "age & sex"], 2)
+    assert "secret" not in dump_job(load(JOB, "tracking.uri=postgresql://me:secret@localhost/mlflow"))
+
+
+@pytest.mark.parametrize(
+    ("addition", "message"),
+    [
+        ("fairness: {lamda: 1}", "unknown key fairness.lamda; did you mean lambda?"),
+        ("trian: {epochs: 1}", "did you mean train?"),
+        ("fairness: {epsilon: 0}", "fairness.epsilon is '0'; it should be greater than 0"),
+        ("fairness: {lambda: .nan}", "fairness.lambda"),
+        ("fairness: {attributes: [race]}", "names 'race'"),
+        ("model: {name: ViT-B-32}", "name needs pretrained"),
+        ("model: {train_image: some}", "choose all, projection, none"),
+        ("train: {batch_size: 2}\ncluster: {workers: 3}", "global batch"),
+        ("train: {seed: 1, seed: 2}", "line 7: seed is given twice"),
+        ("  positive: maybe", "choose one of"),
+        ("  image: {file}.jpg", "in quotes"),
+        ("format_version: 2", "newer fairray"),
+        ("name: !!python/object/apply:os.getcwd []", "name is"),
+        ("a: &a [*a]", "levels deep"),
+        pytest.param("#" * 300_000, "may hold 256 kB", id="huge"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_key(load, addition, message):
+    with pytest.raises(UserError, match=r"study\.yaml") as raised:
+        load(JOB + addition)
+    assert message in str(raised.value)
+
+
+def test_settings_that_need_a_label_are_refused_without_one(load):
+    with pytest.raises(UserError, match=r"fairness\.given_label needs data\.label"):
+        load(JOB, "data.label=null", "data.prompts={}", "fairness.given_label=true")
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda path: path.name)
+def test_shipped_jobs_are_valid(path):
+    assert load_job(path).name == path.stem

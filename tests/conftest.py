@@ -1,0 +1,57 @@
+import os
+
+import pytest
+import yaml
+from hypothesis import settings
+
+from fairray.config import load_job
+from fairray.data.demo import write_simulated_data
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_and_records(tmp_path_factory):
+    """Tests leave the user's cache and MLflow records alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FAIRRAY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path_factory.mktemp('records')}/mlflow.db")
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        yield os.environ["MLFLOW_TRACKING_URI"]
+
+
+@pytest.fixture(scope="session")
+def manifest(tmp_path_factory):
+    """400 simulated scans of 200 patients."""
+    return write_simulated_data(tmp_path_factory.mktemp("scans"), patients=200)
+
+
+@pytest.fixture(scope="session")
+def job_file(manifest):
+    """A job of 3 epochs of 4 steps, on a tiny model."""
+    job = {
+        "name": "small",
+        "data": {
+            "manifest": "manifest.csv",
+            "images": ".",
+            "text": "note",
+            "label": "disease",
+            "subject": "patient",
+            "attributes": ["clinic", "sex"],
+            "prompts": {"no": "a healthy scan", "yes": "a scan with a lesion"},
+        },
+        "model": {"name": "tiny", "pretrained": "random"},
+        "fairness": {"attributes": ["clinic"], "epsilon": 0.05},
+        "train": {"epochs": 3, "batch_size": 61, "learning_rate": 2e-3},
+        "evaluation": {"resamples": 100},
+        "cluster": {"device": "cpu"},
+    }
+    path = manifest.with_name("job.yaml")
+    path.write_text(yaml.safe_dump(job, sort_keys=False))
+    return path
+
+
+@pytest.fixture(scope="session")
+def make_job(job_file):
+    return lambda *overrides: load_job(job_file, overrides)

@@ -1,0 +1,139 @@
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from fairray import UserError, check, load_job
+from fairray.data.images import ImageStore
+from fairray.data.manifest import load_dataset
+from fairray.data.lookalikes import lookalike_pairs, thumbnails
+from fairray.data.splits import clusters_of, draw_splits
+from tests.support import ROOT, edited_manifest, require_real_data
+
+
+def test_parquet_a_tar_and_templates_give_the_same_data(make_job, manifest, tmp_path):
+    rows = pd.read_csv(manifest)
+    rows.assign(file=rows.image.str.removeprefix("scans/")).to_parquet(tmp_path / "rows.parquet")
+    with tarfile.open(tmp_path / "scans.tar", "w") as archive:
+        archive.add(manifest.parent / "scans", "./scans")
+    sources = (f"data.manifest={tmp_path}/rows.parquet", f"data.images={tmp_path}/scans.tar")
+    packed = load_dataset(make_job(*sources, "data.image=scans/{file}"))
+    assert packed.fingerprint() == load_dataset(make_job()).fingerprint()
+    assert load_dataset(make_job("data.text={note}, {sex}")).texts[0] == f"{rows.note[0]}, {rows.sex[0]}"
+
+
+def test_splits_follow_the_split_seed_alone(make_job, manifest, tmp_path):
+    def splits(*overrides):
+        dataset = load_dataset(make_job(*overrides))
+        return dict(zip(dataset.images, dataset.splits.values(), strict=True))
+
+    reversed_rows = edited_manifest(
+        manifest, tmp_path / "rows.csv", lambda rows: rows[::-1].assign(disease="no")
+    )
+    assert splits() == splits("train.seed=5") == splits(reversed_rows) != splits("data.split_seed=1")
+    assert load_dataset(make_job()).splits.counts() == {"train": 240, "validation": 80, "test": 80}
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 30), st.integers(0, 60)), min_size=1, max_size=60), st.integers(0, 9)
+)
+def test_no_subject_or_image_is_in_two_splits(rows, seed):
+    subjects, digests = np.array(rows, dtype=np.uint64).T
+    clusters = clusters_of(subjects, lookalike_pairs(digests[:, None].astype(float)))
+    codes = pd.Series(draw_splits(clusters, digests, seed).codes)
+    assert codes.groupby(subjects).nunique().max() == codes.groupby(digests).nunique().max() == 1
+
+
+@pytest.mark.parametrize(
+    ("edit", "override", "message"),
+    [
+        (lambda rows: rows.drop(columns="sex"), None, "no column 'sex'"),
+        (
+            lambda rows: rows.replace("scans/1-left.png", "gone.png"),
+            None,
+            r"row 4 \('gone.png'\): no such image",
+        ),
+        (
+            lambda rows: rows.replace("scans/1-left.png", "manifest.csv"),
+            None,
+            "manifest.csv is not a readable",
+        ),
+        (lambda rows: rows.replace("no finding", ""), None, "the text is blank"),
+        (lambda rows: rows.replace("yes", "maybe"), None, r"\('maybe'\).*not among \['no', 'yes'\]"),
+        (lambda rows: rows.assign(disease="no"), None, "only the classes"),
+        (lambda rows: rows.assign(note="same"), None, "every training text is the same"),
+        (lambda rows: rows.assign(patient=""), None, "subject is missing"),
+        (
+            lambda rows: rows.assign(use=["train", "test"] * 200),
+            "data.split=use",
+            "same subject is in two splits",
+        ),
+        (
+            lambda rows: rows.assign(use=["Training"] * 300 + ["val"] * 100),
+            "data.split=use",
+            "test split has no rows",
+        ),
+    ],
+)
+def test_bad_data_is_refused_with_its_place(make_job, manifest, tmp_path, edit, override, message):
+    job = make_job(edited_manifest(manifest, tmp_path / "rows.csv", edit), *filter(None, [override]))
+    with pytest.raises(UserError, match=message):
+        check(job)
+
+
+def test_counts_add_up_with_missing_values_and_intersections(make_job, manifest, tmp_path):
+    blanks = edited_manifest(
+        manifest, tmp_path / "rows.csv", lambda rows: rows.assign(sex=rows.sex.mask(rows.index < 7, ""))
+    )
+    found = check(make_job(blanks, "fairness.attributes=[clinic & sex]"))
+    assert (
+        len(found["attributes"]["clinic & sex"]) == 5
+        and found["attributes"]["clinic & sex"]["(missing)"] == 7
+    )
+    for part in (found, *found["splits"].values()):
+        assert {sum(counts.values()) for counts in (part["labels"], *part["attributes"].values())} == {
+            part["rows"]
+        }
+
+
+def test_sixteen_bits_are_scaled_and_a_truncated_image_is_named(tmp_path):
+    Image.fromarray(np.array([[0, 257 * 100, 65535]], dtype=np.uint16)).save(tmp_path / "deep.png")
+    assert np.asarray(ImageStore(tmp_path).load("deep.png"))[0, :, 0].tolist() == [0, 100, 255]
+    Image.effect_noise((64, 64), 50).save(tmp_path / "cut.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-500])
+    with pytest.raises(UserError, match=r"cut\.jpg is damaged"):
+        ImageStore(tmp_path).load("cut.jpg")
+
+
+def test_a_copy_saved_as_jpeg_is_a_lookalike_and_other_scans_are_not(make_job, tmp_path):
+    dataset = load_dataset(make_job())
+    for row, name in enumerate(dataset.images[:100]):
+        dataset.store.load(name).resize((256, 256)).save(tmp_path / f"{row}.png")
+    Image.open(tmp_path / "7.png").save(tmp_path / "copy.jpg", quality=98, subsampling=0)
+    names, store = np.array([*(f"{row}.png" for row in range(100)), "copy.jpg"]), ImageStore(tmp_path)
+    pairs = lookalike_pairs(
+        thumbnails(store, names, np.array(list(map(store.digest, names)), dtype=np.uint64))
+    )
+    assert {(first, second) for first, second in zip(*pairs, strict=True) if first < second} == {(7, 100)}
+
+
+def test_odir_has_its_published_counts_and_its_twin_patients_share_a_split():
+    require_real_data()
+    dataset = load_dataset(load_job(ROOT / "jobs/odir.yaml"))
+    counts = dataset.counts()
+    assert (counts["rows"], counts["subjects"], counts["labels"]["no"]) == (5117, 2686, 2331)
+    assert list(counts["attributes"]["age"].values()) == [1070, 1633, 1672, 742]
+    assert len(set(dataset.splits.codes[np.isin(dataset.subjects, ["2487", "3185"])])) == 1
+
+
+def test_fairface_ages_merge_into_two_classes():
+    require_real_data()
+    counts = load_dataset(load_job(ROOT / "jobs/fairface.yaml")).counts()
+    assert counts["labels"] == {
+        "under 30": 131 + 756 + 729 + 1830,
+        "30 or older": 1429 + 776 + 486 + 204 + 60,
+    }

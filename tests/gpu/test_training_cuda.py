@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+import fairray
+from tests.support import FROZEN, predictions, train_briefly
+
+pytestmark = pytest.mark.gpu
+EVERY_TERM = (
+    "fairness.score=decision",
+    "fairness.given_label=true",
+    "train.label_loss=3",
+    "train.group_dro=0.1",
+)
+
+
+@pytest.mark.parametrize("settings", [(), EVERY_TERM, (*FROZEN, "model.dropout=0.2")])
+def test_a_gpu_trains_to_the_cpus_result(make_job, tmp_path, settings, monkeypatch):
+    monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
+    runs = []
+    for device in ("cpu", "cuda"):
+        monkeypatch.setenv("FAIRRAY_CACHE", str(tmp_path / f"cache-{device}"))
+        job = make_job(*settings, "evaluation.select=last", f"cluster.device={device}")
+        runs.append(predictions(train_briefly(job, tmp_path / device)).score)
+    np.testing.assert_allclose(*runs, atol=1e-3)
+
+
+def test_bfloat16_learns_and_its_export_scores_alike_on_a_cpu(make_job, tmp_path):
+    job = make_job("cluster.device=cuda", "train.precision=bfloat16", "train.label_loss=3", "train.epochs=8")
+    run = fairray.train(job, tmp_path / "run", local=True)
+    on_cpu = fairray.evaluate(run.path, make_job(), tmp_path / "cpu")
+    assert run.metrics()["test"]["auc"] > 0.85
+    np.testing.assert_allclose(predictions(on_cpu).score, predictions(run).score, atol=0.05)
+
+
+def test_a_gpu_run_resumes(make_job, tmp_path):
+    job = make_job("cluster.device=cuda", "evaluation.select=last")
+
+    def interrupt(epoch):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_briefly(job, tmp_path / "cut", stop_after=interrupt)
+    resumed, whole = (predictions(train_briefly(job, tmp_path / name)).score for name in ("cut", "whole"))
+    np.testing.assert_allclose(resumed, whole, atol=1e-4)
