@@ -11,6 +11,7 @@ from fairray.evaluation.bootstrap import (
     gap_interval,
     rate_interval,
     resample,
+    scaled_interval,
     subject_counts,
     two_way_interval,
 )
@@ -156,6 +157,12 @@ class _Partition:
                     name, value, gap_interval(name, self.observed, self.draws, self.subjects)
                 )
                 record[f"{name}_floor"] = floors[name]
+            elif draws and name.startswith("es_"):
+                source = SOURCES[name]
+                differences = self.observed[source] - overall.observed[source]
+                resampled = self.draws[source] - overall.draws[source]
+                interval = scaled_interval(differences, resampled, overall.draws[source], draws[name])
+                record |= _with_interval(name, value, interval)
             elif draws:
                 record |= _with_interval(name, value, two_way_interval(value, draws[name]))
             else:

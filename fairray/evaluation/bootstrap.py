@@ -75,12 +75,27 @@ def rate_interval(value: float, draws: np.ndarray, subjects: int) -> list[float]
 def two_way_interval(value: float, draws: np.ndarray) -> list[float] | None:
     """The percentile interval joined with its mirror image about the estimate.
 
-    A minimum, or a sum of absolute differences, is biased, and resampling adds the bias a second time.
+    A minimum, or a calibration error, is biased, and resampling adds the bias a second time.
     """
     if (interval := percentile_interval(draws)) is None:
         return None
     reach = max(value - interval[0], interval[1] - value)
     return [max(0.0, value - reach), min(1.0, value + reach)]
+
+
+def scaled_interval(
+    differences: np.ndarray, resampled: np.ndarray, overall: np.ndarray, scaled: np.ndarray
+) -> list[float] | None:
+    """For an equity-scaled figure, from each group's difference to the overall one, observed and resampled.
+
+    Noise alone makes groups differ, so percentiles lie too low. The upper end allows that the sum of the
+    differences is smaller by as much as noise can add to it (the triangle inequality).
+    """
+    low, high = percentile_interval(scaled), percentile_interval(overall)
+    if low is None or high is None:
+        return None
+    noise = np.quantile(np.nansum(np.abs(resampled - differences), axis=0), 1 - 2 * TAIL)
+    return [low[0], high[1] / (1 + max(0.0, float(np.nansum(np.abs(differences)) - noise)))]
 
 
 def gap_interval(gap: str, observed: Figures, resampled: Figures, counts: Figures) -> list[float]:
