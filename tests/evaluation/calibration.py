@@ -37,7 +37,7 @@ SCENARIOS = {
     "no change": Scenario(UNEQUAL, UNEQUAL),
     "no change, no gap, 7 groups": Scenario(Method(), Method(), SEVEN),
     "no change, erratic seeds": Scenario(ERRATIC, ERRATIC),
-    "no change, two seeds": Scenario(ERRATIC, ERRATIC, options={"seeds": 2}),
+    "no change, two erratic seeds": Scenario(ERRATIC, ERRATIC, options={"seeds": 2}),
     "no change, one seed": Scenario(UNEQUAL, UNEQUAL, options={"seeds": 1}),
     "no change, one erratic seed": Scenario(ERRATIC, ERRATIC, options={"seeds": 1}),
     "no change, groups of 9 and 6 subjects": Scenario(
