@@ -54,6 +54,10 @@ class RunFolder:
         return self.path / "trials.csv"
 
     @property
+    def ray_log(self) -> Path:
+        return self.path / "ray.log"
+
+    @property
     def tracking_file(self) -> Path:
         return self.path / "tracking.json"
 

@@ -21,9 +21,7 @@ for commands in (training.app, judging.app, records.app):
 
 
 def main() -> None:
-    logger = logging.getLogger("fairray")
-    logger.addHandler(_WarningHandler())
-    logger.propagate = False
+    logging.getLogger("fairray").handlers = [_WarningHandler()]
     # A scheduler's SIGTERM gets the same clean stop as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -138,6 +138,7 @@ class Model(Section):
 class Fairness(Section):
     attributes: dict[Text, NonNegative] = {}
     lambda_: NonNegative = Field(1.0, alias="lambda")
+    warmup_fraction: Annotated[float, Field(ge=0, le=1)] = 0.0
     epsilon: Positive = 0.01
     score: Literal["pair", "decision"] = "pair"
     given_label: bool = False

@@ -30,7 +30,7 @@ def train(
     """Train a job into `out` (default: runs/NAME), or resume it there. `local`: in this process, without Ray."""
     job = as_job(job)
     folder = output_folder(out, job.name)
-    with launcher_for(folder.path, local=local) as launcher:
+    with launcher_for(folder.ray_log, local=local) as launcher:
         return Runner(launcher, listener or Listener()).train(job, folder)
 
 
@@ -49,7 +49,7 @@ def study(
     job = as_job(job)
     control = as_job(control) if control else override_job(job, {"fairness.lambda": 0})
     folder = output_folder(out, f"{job.name}-study")
-    with launcher_for(folder.path, local=local) as launcher:
+    with launcher_for(folder.ray_log, local=local) as launcher:
         comparison = run_study(Runner(launcher, listener or Listener()), job, control, folder)
     return comparison | {"report": str(folder.report_file)}
 

@@ -88,9 +88,9 @@ class PrivateRayLauncher(RayLauncher):
 
 
 @contextmanager
-def launcher_for(out: Path, *, local: bool) -> Iterator[Launcher]:
+def launcher_for(log_file: Path, *, local: bool) -> Iterator[Launcher]:
     with ExitStack() as cleanup:
-        yield Launcher() if local else PrivateRayLauncher(cleanup, out / "ray.log")
+        yield Launcher() if local else PrivateRayLauncher(cleanup, log_file)
 
 
 def _usable_cores() -> int:

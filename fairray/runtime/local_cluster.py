@@ -27,9 +27,8 @@ SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    # Tune would take over Ctrl-C, write files that nobody reads, and insist on a metric in every result.
+    # Tune would take over Ctrl-C, and insist on a metric in every result.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     # A trial's driver reserves no GPU, but must see whether there are any.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import time
+from contextlib import redirect_stdout
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -31,7 +32,11 @@ logger = logging.getLogger(__name__)
 def run_trials(ledger: Ledger, concurrency: int) -> None:
     """Run what the search still lacks. Tune's own state is thrown away: the ledger is what resumes."""
     trainable = tune.with_parameters(_run_trial, ledger=ledger, share=1 / concurrency)
-    with tempfile.TemporaryDirectory(prefix="fairray-tune-", ignore_cleanup_errors=True) as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="fairray-tune-", ignore_cleanup_errors=True) as scratch,
+        ledger.folder.ray_log.open("a", encoding="utf-8") as log,
+        redirect_stdout(log),
+    ):
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory(DRIVER_RESOURCES)),
             tune_config=tune.TuneConfig(
@@ -81,6 +86,9 @@ class _Proposer(Searcher):
         if trial.status not in ENDED:
             self._ledger.set_error(trial.number, (result or {}).get("failure") or "its process died")
             trial.folder.close_abandoned("failed")
+
+    def save(self, checkpoint_path: str) -> None:
+        """The ledger is on disk already."""
 
 
 class _GatedASHA(ASHAScheduler):

@@ -29,7 +29,7 @@ def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | 
     job, listener = resolve_search(as_job(job)), listener or Listener()
     folder = output_folder(out, f"{job.name}-search" if not job.name.endswith("search") else job.name)
     ledger, cluster = Ledger(job, folder), ExitStack()
-    launcher = PrivateRayLauncher(cluster, folder.path / "ray.log")
+    launcher = PrivateRayLauncher(cluster, folder.ray_log)
     runner = Runner(launcher, listener)
     launcher.check(job)
     _concurrency(job, launcher.capacity(job))

@@ -18,6 +18,8 @@ class Batch:
     """Every worker knows the global batch's labels and groups, so only embeddings need be gathered."""
 
     step: int
+    # The share of the run that this step completes.
+    progress: float
     # This worker's shard. Each distinct text is there once; the indices say which is whose.
     images: Tensor
     texts: Tensor
@@ -60,6 +62,7 @@ class Batches:
         distinct_texts, index = np.unique(wanted_texts, return_inverse=True)
         return Batch(
             step=step,
+            progress=(step + 1) / self.steps,
             images=self._inputs.images(shard),
             texts=self._inputs.texts(distinct_texts),
             text_index=index[: len(shard)],

@@ -30,6 +30,7 @@ class Objective(nn.Module):
         self.fairness = FairnessTerm(job)
         self.group_dro = GroupDRO(stratum_count, job.train.group_dro) if job.train.group_dro else None
         self.lambda_, self.label_weight = job.fairness.lambda_, job.train.label_loss
+        self.lambda_warmup = job.fairness.warmup_fraction
         self.initial_log_scale = embedder.encoder.log_scale.item()
 
     def forward(self, batch: Batch) -> Loss:
@@ -52,4 +53,5 @@ class Objective(nn.Module):
         with torch.set_grad_enabled(self.lambda_ > 0):
             penalty = self.fairness(images, texts, classes, batch)
         terms["penalty"] = penalty.total
-        return Loss(total + self.lambda_ * penalty.total, terms, penalty)
+        ramp = min(1, batch.progress / self.lambda_warmup) if self.lambda_warmup else 1
+        return Loss(total + ramp * self.lambda_ * penalty.total, terms, penalty)

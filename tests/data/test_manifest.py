@@ -9,8 +9,8 @@ from PIL import Image
 
 from fairray import UserError, check, load_job
 from fairray.data.images import ImageStore
-from fairray.data.manifest import load_dataset
 from fairray.data.lookalikes import lookalike_pairs, thumbnails
+from fairray.data.manifest import load_dataset
 from fairray.data.splits import clusters_of, draw_splits
 from tests.support import ROOT, edited_manifest, require_real_data
 

@@ -1,0 +1,145 @@
+import ipaddress
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from fairray import RunFolder, load_job, show_run
+from tests.support import (
+    FAIRRAY,
+    FROZEN,
+    ROOT,
+    fairray,
+    in_background,
+    living_in_session,
+    predictions,
+    require,
+    require_real_data,
+    require_tool,
+    sets,
+    train_briefly,
+    wait_until,
+)
+
+RAISE_LOOPBACK_AND_RUN = """
+import fcntl, os, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+
+
+def traced_addresses(command, folder):
+    """Every (call, address, port) of a command and its children, in a namespace that has loopback alone."""
+    isolate = [require_tool("unshare"), "--net", "--map-root-user"]
+    require(subprocess.run([*isolate, "true"]).returncode == 0, "network namespaces are not allowed here")
+    calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
+    trace = [
+        require_tool("strace"),
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-s",
+        "0",
+        "-e",
+        calls,
+        "-o",
+        folder / "trace",
+    ]
+    subprocess.run(
+        [*isolate, sys.executable, "-c", RAISE_LOOPBACK_AND_RUN, *trace, *command], cwd=folder, check=True
+    )
+    pattern = r'(\w+)\(.*?sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]*)"'
+    return {
+        (call, address, int(port))
+        for call, port, address in re.findall(pattern, (folder / "trace").read_text())
+    }
+
+
+def outside(calls):
+    def is_loopback(text):
+        address = ipaddress.ip_address(text)
+        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+    # A name lookup leaves the machine even when the resolver listens on loopback.
+    return {(call, address, port) for call, address, port in calls if not is_loopback(address) or port == 53}
+
+
+@pytest.mark.slow
+def test_the_trace_notices_an_outside_address(tmp_path):
+    # 192.0.2.1 is reserved for documentation, and the namespace has no route to it.
+    leak = "import socket; socket.socket().connect_ex(('192.0.2.1', 9)); socket.socket().bind(('0.0.0.0', 9))"
+    found = outside(traced_addresses([sys.executable, "-c", leak], tmp_path))
+    assert found == {("connect", "192.0.2.1", 9), ("bind", "0.0.0.0", 9)}
+
+
+@pytest.mark.slow
+def test_a_search_and_its_runs_contact_nothing_outside_and_listen_on_loopback_only(
+    job_file, tmp_path, monkeypatch
+):
+    """`tune` takes in all that `train` does: Ray's head, Train, two workers under DDP, and MLflow."""
+    for name in (
+        "MLFLOW_DISABLE_TELEMETRY",
+        "MLFLOW_TRACKING_URI",
+        "PYTEST_CURRENT_TEST",
+        "CI",
+        "HF_HUB_OFFLINE",
+    ):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    settings = sets(*FROZEN, "cluster.workers=2", "train.epochs=1", "search.trials=2", "comparison.seeds=1")
+    calls = traced_addresses([*FAIRRAY, "tune", job_file, *settings], tmp_path)
+    assert {call for call, _, _ in calls} >= {"connect", "bind"}
+    assert outside(calls) == set()
+    assert not list((tmp_path / "home").glob("*ray*")) and (tmp_path / "runs/mlflow.db").exists()
+
+
+def test_ctrl_c_leaves_no_process_and_the_same_command_resumes_to_the_one_process_result(
+    job_file, make_job, tmp_path
+):
+    settings = (*FROZEN, "model.dropout=0.2", "train.epochs=40", "cluster.workers=2")
+    command, folder = ["train", job_file, *sets(*settings)], RunFolder(tmp_path / "runs/small")
+    with in_background([*FAIRRAY, *command], tmp_path / "log") as process:
+        wait_until(lambda: len(folder.history()) > 6, process)
+        assert len(living_in_session(process)) > 5
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(120) == 130
+        assert living_in_session(process) == []
+    assert "Traceback" not in (tmp_path / "log").read_text()
+    assert folder.summary()["status"] == show_run(str(folder.path))["status"] == "interrupted"
+
+    done = fairray(*command, cwd=tmp_path)
+    assert "Resuming at step" in done.stderr and "Epoch 40: validation AUC" in done.stderr
+    assert "rural" in done.stdout and str(folder.model_folder) in done.stdout
+    assert "ray" not in done.stderr.lower() and folder.ray_log.stat().st_size > 0
+    alone = train_briefly(make_job(*settings), tmp_path / "alone")
+    np.testing.assert_allclose(predictions(folder).score, predictions(alone).score, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_workers_error_reaches_the_user_as_one_message(job_file, tmp_path):
+    settings = sets(*FROZEN, "train.learning_rate=1e38", "cluster.workers=2")
+    done = fairray("train", job_file, *settings, cwd=tmp_path, status=1)
+    assert re.fullmatch(r"Error: stopped after step \d+: .* not finite\..*", done.stderr.splitlines()[-1])
+    assert show_run(str(tmp_path / "runs/small"))["status"] == "failed"
+
+
+@pytest.mark.slow
+def test_the_demo_shows_a_gap_falling_on_data_that_it_calls_simulated(tmp_path):
+    done = fairray("demo", cwd=tmp_path)
+    assert "Verdict: improved" in done.stdout and "simulated" in done.stdout
+    assert "Simulated data" in (tmp_path / "runs/demo-study/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_odir_learns_and_gives_the_same_predictions_on_two_workers_as_in_one_process(tmp_path):
+    require_real_data()
+    settings = ("evaluation.test=false", "model.image_size=128")
+    fairray("train", ROOT / "jobs/odir.yaml", "--out", "two", *sets(*settings), cwd=tmp_path)
+    alone = train_briefly(load_job(ROOT / "jobs/odir.yaml", settings), tmp_path / "one")
+    np.testing.assert_allclose(predictions(tmp_path / "two").score, predictions(alone).score, atol=1e-3)
+    assert alone.metrics()["validation"]["auc"] >= 0.65

@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+
+from fairray import RunFolder, UserError
+from fairray.config import override_job
+from fairray.files import write_json
+from fairray.search.conclusion import select
+from fairray.search.judging import Judge, trial_rows
+from fairray.search.proposals import propose
+from fairray.search.space import resolve_search
+from fairray.search.trials import Ledger
+from tests.support import FROZEN, edited_manifest, train_briefly
+
+
+def audit(eodds, auc=0.8, worst_auc=0.75, balanced_accuracy=0.7, collapsed=False):
+    overall = {"auc": auc, "balanced_accuracy": balanced_accuracy, "collapsed": collapsed}
+    return overall | {"attributes": {"clinic": {"eodds": eodds, "worst_auc": worst_auc}}}
+
+
+def finish(trial, figures, status="finished", unconverged_steps=0):
+    trial.folder.update_summary(status=status, unconverged_steps=unconverged_steps)
+    write_json(trial.folder.metrics_file, {"validation": figures})
+
+
+@pytest.fixture
+def new_ledger(make_job, tmp_path_factory):
+    return lambda *settings: Ledger(
+        resolve_search(make_job(*settings)), RunFolder(tmp_path_factory.mktemp("search"))
+    )
+
+
+def proposals(ledger):
+    """Plays a search in which the gap is smallest at lambda 3."""
+    for _ in range(ledger.search.trials):
+        trial = ledger.add(propose(ledger))
+        finish(trial, audit(0.1 + 0.05 * abs(np.log((trial.settings.get("fairness.lambda") or 1e-3) / 3))))
+    return [trial.settings for trial in ledger.trials()]
+
+
+@pytest.mark.parametrize("algorithm", ["optuna", "random"])
+def test_the_same_seed_proposes_the_same_trials_after_a_control(new_ledger, algorithm):
+    first, again, other = (
+        proposals(new_ledger(f"search.algorithm={algorithm}", f"search.seed={seed}")) for seed in (0, 0, 1)
+    )
+    assert first == again != other and first[0] == {"fairness.lambda": 0} and len(first) == 12
+    assert all(
+        0.1 <= trial["fairness.lambda"] <= 100 and 1e-3 <= trial["fairness.epsilon"] <= 1
+        for trial in first[1:]
+    )
+
+
+def test_optuna_closes_in_on_the_best_lambda(new_ledger):
+    errors = [
+        abs(np.log(trial["fairness.lambda"] / 3)) for trial in proposals(new_ledger("search.trials=25"))[1:]
+    ]
+    assert np.median(errors[12:]) < np.median(errors[:6]) / 2
+
+
+def test_any_key_can_be_searched_with_its_own_type(new_ledger):
+    space = (
+        "{train.epochs: {uniform: [2, 9]}, fairness.given_label: [yes, no], data.prompts.yes: [[a, b], c]}"
+    )
+    for settings in proposals(new_ledger(f"search.space={space}"))[1:]:
+        assert settings["train.epochs"] in range(2, 10) and isinstance(settings["fairness.given_label"], bool)
+        assert settings["data.prompts.yes"] in (["a", "b"], ["c"])
+
+
+def test_a_grid_tries_every_combination_once(new_ledger):
+    ledger = new_ledger(
+        "search.algorithm=grid", "search.space={fairness.lambda: [1, 2], train.epochs: [3, 4, 5]}"
+    )
+    assert [tuple(trial.values()) for trial in proposals(ledger)[1:]] == [
+        (a, b) for a in (1, 2) for b in (3, 4, 5)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("figures", "state", "outcome"),
+    [
+        (audit(0.05, auc=0.77), {}, "its AUC fell by 3.0"),
+        (audit(0.05, worst_auc=0.72), {}, "its worst group's AUC fell by 3.0"),
+        (audit(0.05, balanced_accuracy=0.6), {}, "its balanced accuracy fell by 10.0"),
+        (audit(0.05, worst_auc=None), {}, "its worst group's AUC cannot be estimated"),
+        (audit(0.0, collapsed=True), {}, "collapsed"),
+        (audit(None), {}, "its error-rate gap cannot be estimated"),
+        (audit(0.05), {"unconverged_steps": 1}, "the distance did not converge"),
+        (audit(0.05), {"status": "stopped"}, "stopped early"),
+        (audit(0.3), {}, "its error-rate gap is no better than the control's"),
+    ],
+)
+def test_a_trial_that_only_looks_fair_cannot_win(new_ledger, figures, state, outcome):
+    ledger = new_ledger()
+    finish(ledger.add({"fairness.lambda": 0}), audit(0.3))
+    finish(ledger.add({"fairness.lambda": 1}), figures, **state)
+    assert trial_rows(ledger)[1]["outcome"] == outcome and Judge(ledger.job).winner(ledger.trials()) is None
+
+
+@pytest.mark.parametrize(("metric", "winner"), [("null", 2), ("worst_auc", 1)])
+def test_the_winner_has_the_smallest_gap_or_the_best_named_metric(new_ledger, metric, winner):
+    ledger = new_ledger(f"search.metric={metric}")
+    for figures in (audit(0.3), audit(0.2, worst_auc=0.78), audit(0.1, auc=0.785), audit(0.15)):
+        finish(ledger.add({"fairness.lambda": 1}), figures)
+    assert Judge(ledger.job).winner(ledger.trials()).number == winner
+
+
+def test_shuffled_test_labels_change_no_proposal_and_no_winner(new_ledger, make_job, manifest, tmp_path):
+    from fairray.data.manifest import load_dataset
+
+    test_rows = load_dataset(make_job()).rows_of("test")
+
+    def shuffle(rows):
+        rows.loc[test_rows, "disease"] = np.random.default_rng(0).permutation(rows.disease[test_rows])
+        return rows
+
+    def search(*settings):
+        ledger = new_ledger(
+            *FROZEN, "train.label_loss=3", "train.learning_rate=2e-2", "search.trials=9", *settings
+        )
+        for _ in range(9):
+            trial = ledger.add(propose(ledger))
+            train_briefly(override_job(ledger.job_of(trial), ["evaluation.test=false"]), trial.folder.path)
+        select(ledger)
+        return [row | {"seconds": 0} for row in trial_rows(ledger, ledger.folder.summary()["winner"])]
+
+    assert search() == search(edited_manifest(manifest, tmp_path / "rows.csv", shuffle))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["search.space={fairness.lamda: [1]}"], "did you mean lambda"),
+        (["search.space={fairness.lambda: {log_uniform: [0, 1]}}"], "starts above 0"),
+        (["search.space={fairness.epsilon: {uniform: [0, 1]}}"], "cannot take 0"),
+        (["search.space={fairness.lambda: {uniform: [2, 1]}}"], "lower end first"),
+        (["search.space={fairness.score: [pair, pear]}"], "cannot take 'pear'"),
+        (["search.space={data.split_seed: [1, 2]}"], "cannot be searched"),
+        (["search.space={fairness.lambda: {uniform: [1, 2]}}", "search.algorithm=grid"], "a grid needs"),
+        (["cluster.workers=60", "search.trials=2"], "room for"),
+        (["search.concurrency=5000"], "search.concurrency is 5000"),
+    ],
+)
+def test_a_bad_search_is_refused_before_ray_starts(make_job, tmp_path, monkeypatch, settings, message):
+    import fairray
+
+    monkeypatch.setattr("fairray.runtime.launcher.local_cluster", lambda log: pytest.fail("Ray was started"))
+    monkeypatch.setattr("fairray.runtime.launcher._usable_cores", lambda: 2)
+    with pytest.raises(UserError, match=message):
+        fairray.tune(make_job(*settings), tmp_path / "search")
+    assert not (tmp_path / "search").exists()

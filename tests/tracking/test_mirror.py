@@ -1,0 +1,218 @@
+import csv
+import io
+import socket
+import sys
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fairray
+from fairray import RunFolder, UserError
+from fairray.run.assembly import Runner
+from fairray.run.launcher import Launcher
+from fairray.spreadsheet import to_csv
+from fairray.tracking.client import open_client
+from fairray.tracking.keys import safe_name
+from fairray.tracking.mirror import recorded_at
+from tests.support import FROZEN, edited_manifest, in_background, wait_until
+
+NAMES = ["65+", "<40", "Asian (other)", "हिन्दी", "=1+1"]
+
+
+def train(job, path, **options):
+    return Runner(Launcher(), brief=True).train(job, RunFolder(path), **options)
+
+
+def logged(folder, key):
+    where = recorded_at(folder)
+    return [
+        (m.step, m.value)
+        for m in sorted(
+            open_client(where["uri"]).get_metric_history(where["run_id"], key), key=lambda m: m.step
+        )
+    ]
+
+
+def losses(folder):
+    return [
+        (record["step"], record["metrics"]["loss"]) for record in folder.history() if record["kind"] == "step"
+    ]
+
+
+@pytest.fixture(scope="module")
+def run(make_job, manifest, tmp_path_factory):
+    place = tmp_path_factory.mktemp("tracked")
+    odd_groups = edited_manifest(manifest, place / "rows.csv", lambda rows: rows.assign(clinic=NAMES * 80))
+    job = make_job(
+        odd_groups, "name=odd", "train.label_loss=3", "train.epochs=6", "tracking.experiment=mirror"
+    )
+    return fairray.train(job, place / "run", local=True)
+
+
+def test_mlflow_has_the_settings_versions_data_and_the_chosen_checkpoints_metrics(run):
+    record = fairray.show_run(str(run.path))
+    assert (record["name"], record["status"], record["fairness.lambda"]) == ("odd", "finished", "1.0")
+    assert record["version.torch"] == run.summary()["versions"]["torch"]
+    assert (record["validation/auc"], record["test/auc"]) == tuple(
+        run.metrics()[s]["auc"] for s in ("validation", "test")
+    )
+    assert set(record["artifacts"]) == {"job.yaml", "run.json", "metrics.json", "report.html"}
+    stored = open_client(recorded_at(run)["uri"]).get_run(record["id"])
+    assert stored.info.status == "FINISHED"
+    assert stored.inputs.dataset_inputs[0].dataset.digest == run.summary()["fingerprint"]
+    assert logged(run, "train/loss") == losses(run)
+    assert [epoch for epoch, _ in logged(run, "epoch/auc")] == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_any_group_name_is_logged(run, name):
+    assert logged(run, f"distance/clinic/{safe_name(name)}")[0] == (
+        1,
+        run.history()[0]["distances"]["clinic"][name],
+    )
+
+
+@given(
+    st.lists(
+        st.text(min_size=1, max_size=300) | st.sampled_from([*NAMES, "65 plus", "a/b", "a//b", ".."]),
+        unique=True,
+    )
+)
+def test_names_are_valid_in_mlflow_and_never_collide(names):
+    from mlflow.utils.validation import _validate_metric_name
+
+    for name in names:
+        _validate_metric_name(f"test/{safe_name(name)}/{safe_name(name)}/auc")
+    assert len(set(map(safe_name, names))) == len(names)
+
+
+def test_no_note_or_image_name_reaches_mlflow(run):
+    database = recorded_at(run)["uri"].removeprefix("sqlite:///")
+    from pathlib import Path
+
+    files = [path for path in Path(database).parent.rglob("*") if path.is_file()]
+    assert any(path.name == "report.html" for path in files)
+    assert not [
+        path for path in files if b"-left.png" in path.read_bytes() or b"no finding" in path.read_bytes()
+    ]
+
+
+def test_steps_that_a_resumed_run_repeats_are_logged_once(make_job, tmp_path):
+    job, folder = make_job(*FROZEN), RunFolder(tmp_path)
+
+    def lose_the_last_checkpoint(epoch):
+        if epoch == 2:
+            max(folder.checkpoint_folder.glob("step-*")).unlink()
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(job, tmp_path, stop_after=lose_the_last_checkpoint)
+    first = recorded_at(folder)
+    assert open_client(first["uri"]).get_run(first["run_id"]).info.status == "KILLED"
+    assert len(logged(folder, "train/loss")) == 8
+    train(job, tmp_path)
+    assert recorded_at(folder)["run_id"] == first["run_id"] and logged(folder, "train/loss") == losses(folder)
+
+
+def test_sync_closes_a_run_whose_process_was_killed(make_job, tmp_path):
+    folder = train(make_job(*FROZEN), tmp_path, tracked=False)
+    folder.update_summary(status="running")
+    assert fairray.show_run(fairray.sync_run(tmp_path))["status"] == "interrupted"
+
+
+def test_runs_are_filtered_and_sorted_by_number(run, make_job, tmp_path):
+    for strength in (10, 2):
+        train(
+            make_job(*FROZEN, f"fairness.lambda={strength}", "tracking.experiment=mirror"),
+            tmp_path / str(strength),
+        )
+    table = fairray.list_runs(experiment="mirror", sort="fairness.lambda", descending=True)
+    assert table["fairness.lambda"].tolist() == ["10.0", "2.0", "1.0"]
+    assert fairray.list_runs(experiment="mirror", where="attributes.run_name = 'odd'").id.tolist() == [
+        recorded_at(run)["run_id"]
+    ]
+    with pytest.raises(UserError, match="MLflow"):
+        fairray.list_runs(where="nonsense")
+    with pytest.raises(UserError, match="no records"):
+        fairray.list_runs(f"sqlite:///{tmp_path}/none.db")
+
+
+def test_exported_text_cannot_become_a_formula():
+    cells = ["=1+1", "+1+1", "-1+1", "@A1", "\t=1", " =1", "a;=1"]
+    header, *rows = csv.reader(io.StringIO(to_csv([{"=name": cell, "number": -0.5} for cell in cells])))
+    assert header[0] == "'=name" and [row[0] for row in rows] == [
+        *(f"'{cell}" for cell in cells[:-1]),
+        "a;=1",
+    ]
+    assert pd.read_csv(io.StringIO(to_csv([{"number": -0.5, "text": "-1.5"}]))).iloc[0].tolist() == [
+        -0.5,
+        -1.5,
+    ]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        return listening.getsockname()[1]
+
+
+@contextmanager
+def mlflow_server(folder, port):
+    def answers():
+        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
+            return True
+
+    command = [
+        sys.executable,
+        "-m",
+        "fairray",
+        "ui",
+        "--uri",
+        f"sqlite:///{folder}/mlflow.db",
+        "--port",
+        port,
+    ]
+    open_client(f"sqlite:///{folder}/mlflow.db")
+    with in_background(command, folder / "server.log") as process:
+        wait_until(answers, process)
+        yield
+
+
+@pytest.mark.slow
+def test_a_server_that_goes_down_loses_nothing(make_job, tmp_path, caplog):
+    from contextlib import ExitStack
+
+    port, server, folder = free_port(), ExitStack(), RunFolder(tmp_path / "run")
+    job = make_job(*FROZEN, "train.epochs=4", f"tracking.uri=http://127.0.0.1:{port}")
+
+    def stop_and_restart(epoch):
+        if epoch == 1:
+            wait_until(lambda: recorded_at(folder).get("sent") == [4, True])
+            server.close()
+        elif epoch == 3:
+            wait_until(lambda: "Cannot write to MLflow" in caplog.text)
+            server.enter_context(mlflow_server(tmp_path, port))
+
+    with server:
+        server.enter_context(mlflow_server(tmp_path, port))
+        train(job, folder.path, stop_after=stop_and_restart)
+        assert logged(folder, "train/loss") == losses(folder) and len(losses(folder)) == 16
+        record = fairray.show_run(str(folder.path))
+        assert record["status"] == "finished" and "metrics.json" in record["artifacts"]
+
+
+def test_a_server_that_never_answers_stalls_no_training_and_sync_sends_the_records_later(
+    make_job, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("fairray.tracking.background.LAST_WAIT_SECONDS", 0.1)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        folder = train(
+            make_job(*FROZEN, f"tracking.uri=http://127.0.0.1:{silent.getsockname()[1]}"), tmp_path / "run"
+        )
+    assert folder.finished and "fairray runs sync" in caplog.text
+    fairray.sync_run(folder.path, f"sqlite:///{tmp_path}/later.db")
+    assert logged(folder, "train/loss") == losses(folder)
