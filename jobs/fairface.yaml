@@ -18,7 +18,14 @@ model:
   text_tower: sentence-transformers/all-MiniLM-L6-v2
   train_image: projection
   train_text: projection
-  dropout: 0.2
-fairness: {attributes: [race], lambda: 1, epsilon: 0.05, score: decision, given_label: true}
-train: {epochs: 15, batch_size: 512, learning_rate: 2e-3}
+  dropout: 0.05
+fairness:
+  attributes: [race]
+  score: decision
+  given_label: true
+  lambda: 20
+  epsilon: 1
+  warmup_fraction: 0.5 # At full strength from the start, the penalty keeps the model from learning.
+train: {epochs: 15, batch_size: 512, learning_rate: 1e-2, label_loss: 10}
+evaluation: {select: last} # The epoch with the best AUC comes before the penalty has done its work.
 cluster: {workers: 2, device: cpu}

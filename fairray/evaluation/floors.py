@@ -18,17 +18,16 @@ def noise_floors(
 
     For EOdds and the AUC gap they swap within a label, so that each group keeps its mix of labels.
     """
-    random = np.random.default_rng([seed, 1])
     figures: Figures = {}
     labels, decisions = predictions.labels, decide(predictions, threshold)
     if "recall_gap" in gaps and predictions.rank is not None:
         shuffler = _Shuffler(predictions, groups, True, None)
         recall = row_recall(predictions.rank)[shuffler.rows]
-        figures |= join({"recall": shuffler.means(codes, recall)} for codes in shuffler(draws, random))
+        figures |= join({"recall": shuffler.means(codes, recall)} for codes in shuffler(draws, seed))
     if "dpd" in gaps and labels is not None and decisions is not None:
         shuffler = _Shuffler(predictions, groups, labels != MISSING, None)
         counts = (
-            shuffler.sums(codes, decisions, len(predictions.classes)) for codes in shuffler(draws, random)
+            shuffler.sums(codes, decisions, len(predictions.classes)) for codes in shuffler(draws, seed)
         )
         figures |= join(
             {"class_selection_rate": ratio(count[:, predictions.targets], count.sum(axis=1, keepdims=True))}
@@ -37,7 +36,7 @@ def noise_floors(
     if labels is not None and {"eodds", "auc_gap"} & set(gaps):
         shuffler = _Shuffler(predictions, groups, labels != MISSING, labels)
         errors = _Errors(predictions, decisions if "eodds" in gaps else None, shuffler, "auc_gap" in gaps)
-        figures |= join(map(errors, shuffler(draws, random)))
+        figures |= join(map(errors, shuffler(draws, seed)))
     return {gap: _summarise(gap_size(gap, figures)) for gap in gaps}
 
 
@@ -62,7 +61,9 @@ class _Shuffler:
         unit_codes = codes[self.rows][first].astype(np.uint16 if self.count < 2**16 else np.int64)
         self.strata = np.split(unit_codes, np.flatnonzero(np.diff(stratum[self.rows][first])) + 1)
 
-    def __call__(self, draws: int, random: np.random.Generator) -> Iterator[np.ndarray]:
+    def __call__(self, draws: int, seed: int) -> Iterator[np.ndarray]:
+        # Seeded here, so that a gap's floor does not depend on which other gaps are asked for.
+        random = np.random.default_rng([seed, 1])
         for size in batch_sizes(draws, len(self.rows)):
             parts = [random.permuted(np.tile(codes, (size, 1)), axis=1) for codes in self.strata]
             yield np.concatenate(parts, axis=1).take(self.unit, axis=1)

@@ -42,3 +42,14 @@ def test_a_gpu_run_resumes(make_job, tmp_path):
         train_briefly(job, tmp_path / "cut", stop_after=interrupt)
     resumed, whole = (predictions(train_briefly(job, tmp_path / name)).score for name in ("cut", "whole"))
     np.testing.assert_allclose(resumed, whole, atol=1e-4)
+
+
+def test_a_ray_worker_trains_a_full_clip_on_its_gpu(make_job, tmp_path):
+    pytest.importorskip("ray")
+    job = make_job(
+        *("model.name=ViT-B-16-quickgelu", "cluster.device=cuda", "train.precision=bfloat16"),
+        *("train.learning_rate=1e-5", "train.epochs=2", "evaluation.select=last"),
+    )
+    on_ray, here = fairray.train(job, tmp_path / "ray"), train_briefly(job, tmp_path / "here")
+    np.testing.assert_allclose(predictions(on_ray).score, predictions(here).score, atol=0.02)
+    assert np.abs(predictions(on_ray).score - predictions(on_ray).initial_score).max() > 0.02

@@ -1,0 +1,38 @@
+name: odir-fair
+data:
+  manifest: ../../shared/data/odir5k/manifest.csv
+  images: ../../shared/data/odir5k/images.tar
+  text: note
+  label: abnormal
+  subject: patient
+  attributes:
+    age: {column: age, bins: [50, 60, 70]}
+    sex: sex
+  prompts:
+    no: normal fundus
+    yes: # The notes name diagnoses and never say "abnormal", so the prompts do the same.
+      - moderate non proliferative retinopathy
+      - mild nonproliferative retinopathy
+      - cataract
+      - glaucoma
+      - dry age-related macular degeneration
+      - pathological myopia
+      - hypertensive retinopathy
+      - macular epiretinal membrane
+      - drusen
+model:
+  image_tower: resnet18.a1_in1k
+  text_tower: sentence-transformers/all-MiniLM-L6-v2
+  train_image: projection
+  train_text: projection
+  dropout: 0.05
+fairness:
+  attributes: [age]
+  score: decision
+  given_label: true
+  lambda: 10
+  epsilon: 1
+  warmup_fraction: 0.7 # At full strength from the start, the penalty keeps the model from learning.
+train: {epochs: 30, batch_size: 1024, learning_rate: 2e-3, label_loss: 5}
+evaluation: {select: last} # The epoch with the best AUC comes before the penalty has done its work.
+cluster: {workers: 2, device: cpu}
