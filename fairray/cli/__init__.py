@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from fairray.cli import judging, records, training
+from fairray.cli import data, judging, records, training
 from fairray.errors import RunError, UserError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (training.app, judging.app, records.app):
+for commands in (data.app, training.app, judging.app, records.app):
     app.add_typer(commands)
 
 

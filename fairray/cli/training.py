@@ -22,13 +22,6 @@ def demo(out: Out = None, local: Local = False) -> None:
 
 
 @app.command()
-def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
-    """Validate a job and its data, and count the rows. Loads no model."""
-    loaded = fairray.load_job(job, settings or [])
-    (display.json if as_json else display.counts)(fairray.check(loaded))
-
-
-@app.command()
 def train(job: JobFile, out: Out = None, local: Local = False, settings: Settings = None) -> None:
     """Train one run. The same command resumes it."""
     loaded = fairray.load_job(job, settings or [])

@@ -1,5 +1,6 @@
 """The job's schema and its loading."""
 
+from fairray.config.fields import INTERSECTION
 from fairray.config.loading import (
     BUILT_IN_DATA,
     Overrides,
@@ -9,7 +10,7 @@ from fairray.config.loading import (
     override_job,
     without_password,
 )
-from fairray.config.schema import FORMAT_VERSION, INTERSECTION, Job
+from fairray.config.schema import FORMAT_VERSION, Job
 
 __all__ = [
     "BUILT_IN_DATA",

@@ -1,14 +1,16 @@
-"""What a job file may say. docs/job.md describes each key."""
+"""A whole job: its sections, and the rules between them. docs/job.md describes each key."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, model_validator
+
+from fairray.config.data import Data
+from fairray.config.fields import INTERSECTION, Section
+from fairray.config.judging import Comparison, Evaluation, Search
+from fairray.config.platform import Cluster, Tracking
+from fairray.config.training import Fairness, Model, Train
 
 FORMAT_VERSION = 1
-INTERSECTION = " & "
-# Columns of predictions.parquet that an attribute would overwrite.
-RESERVED_NAMES = ("row", "image", "subject", "split", "label", "similarity", "rank")
-RESERVED_PREFIXES = ("score_", "initial_score", "probe_score")
 # Keys that may change between the commands that work on one folder. The data has a fingerprint instead.
 FREE_KEYS = (
     "cluster.",
@@ -21,228 +23,6 @@ FREE_KEYS = (
     "search.concurrency",
     "search.minutes",
 )
-
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(ge=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[
-    list[Text], Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
-]
-GapName = Literal["eodds", "dpd", "auc_gap", "recall_gap"]
-TrainedPart = Literal["all", "projection", "none"] | Count
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
-    )
-
-
-class Column(Section):
-    """A manifest column, optionally cut into bins or merged into named groups."""
-
-    column: Text
-    bins: Annotated[list[float], Field(min_length=1)] | None = None
-    map: dict[Text, Texts] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return {"column": value} if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.bins and self.map:
-            raise ValueError("give bins or map, not both")
-        if self.bins and self.bins != sorted(set(self.bins)):
-            raise ValueError("bins must increase, as in [50, 60, 70]")
-        mapped = [value.casefold() for values in (self.map or {}).values() for value in set(values)]
-        if twice := sorted({value for value in mapped if mapped.count(value) > 1}):
-            raise ValueError(f"map puts {twice[0]!r} in two groups; keep one")
-        return self
-
-
-class Data(Section):
-    manifest: Text
-    images: Text | None = None
-    image: Text = "image"
-    text: Text = "text"
-    label: Column | None = None
-    subject: Text | None = None
-    split: Text | None = None
-    split_seed: Seed = 0
-    attributes: Annotated[dict[Text, Column], Field(min_length=1)]
-    prompts: dict[Text, Texts] = {}
-    positive: Text | None = None
-
-    @field_validator("attributes", mode="before")
-    @classmethod
-    def _from_names(cls, value: Any) -> Any:
-        return {str(name): name for name in value} if isinstance(value, list) else value
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for name in self.attributes:
-            if name in (*RESERVED_NAMES, "score") or name.startswith(RESERVED_PREFIXES) or "&" in name:
-                raise ValueError(f"an attribute cannot be called {name!r}; give it another name")
-        if self.label and len(self.prompts) < 2:
-            raise ValueError("label needs prompts for each class, as in prompts: {no: healthy, yes: ill}")
-        if self.prompts and not self.label:
-            raise ValueError("prompts need a label column; set label, or remove prompts")
-        if len(self.prompts) == 2:
-            self.positive = self.positive or list(self.prompts)[-1]
-            if self.positive not in self.prompts:
-                raise ValueError(f"positive is {self.positive!r}; choose one of {list(self.prompts)}")
-        elif self.positive:
-            raise ValueError("positive applies to a label with two classes only; remove it")
-        return self
-
-    @property
-    def classes(self) -> list[str]:
-        """The classes in the order of their codes: of two, the positive one is 1."""
-        return sorted(self.prompts, key=lambda name: name == self.positive)
-
-
-class Model(Section):
-    name: Text | None = None
-    pretrained: Text | None = None
-    image_tower: Text | None = None
-    text_tower: Text | None = None
-    embedding_size: Count = 256
-    image_size: Count | None = None
-    train_image: TrainedPart = "all"
-    train_text: TrainedPart = "all"
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    temperature: Annotated[float, Field(ge=0.01, le=1)] | None = None
-    train_temperature: bool = True
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.image_tower or self.text_tower:
-            if not (self.image_tower and self.text_tower) or self.name or self.pretrained:
-                raise ValueError("give name and pretrained, or image_tower and text_tower")
-        elif self.name is None:
-            self.name, self.pretrained = "ViT-B-16-quickgelu", self.pretrained or "openai"
-        elif self.name.startswith(("hf-hub:", "local-dir:")):
-            if self.pretrained:
-                raise ValueError(f"{self.name} brings its own weights; remove pretrained")
-        elif not self.pretrained:
-            raise ValueError("name needs pretrained: a tag such as openai, a weights file, or random")
-        if self.train_image == self.train_text == "none":
-            raise ValueError("nothing is left to train; for the untouched model set train.epochs: 0")
-        return self
-
-
-class Fairness(Section):
-    attributes: dict[Text, NonNegative] = {}
-    lambda_: NonNegative = Field(1.0, alias="lambda")
-    warmup_fraction: Annotated[float, Field(ge=0, le=1)] = 0.0
-    epsilon: Positive = 0.01
-    score: Literal["pair", "decision"] = "pair"
-    given_label: bool = False
-    standardize: bool = True
-    distance: Literal["sinkhorn", "wasserstein", "kl", "mmd_gaussian", "mmd_laplacian"] = "sinkhorn"
-    cost: Literal["squared", "absolute"] = "squared"
-    debiased: bool = True
-    solver: Literal["fast", "pot"] = "fast"
-    bandwidth: Positive = 0.5
-    scope: Literal["global", "shard"] = "global"
-
-    @field_validator("attributes", mode="before")
-    @classmethod
-    def _from_names(cls, value: Any) -> Any:
-        names = [value] if isinstance(value, str) else value
-        weights = dict.fromkeys(map(str, names), 1.0) if isinstance(names, list) else names
-        return {tidy_attribute(k): v for k, v in weights.items()} if isinstance(weights, dict) else weights
-
-
-class Train(Section):
-    epochs: Annotated[int, Field(ge=0)] = 10
-    batch_size: Annotated[int, Field(ge=2)] = 256
-    learning_rate: Positive = 1e-5
-    tower_learning_rate: Positive | None = None
-    weight_decay: NonNegative = 0.1
-    warmup_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    max_gradient_norm: Positive = 1.0
-    label_loss: NonNegative = 0.0
-    sampling: Literal["proportional", "balanced"] = "proportional"
-    group_dro: NonNegative = 0.0
-    precision: Literal["float32", "bfloat16"] = "float32"
-    checkpoint_seconds: NonNegative = 600
-    seed: Seed = 0
-
-
-class Evaluation(Section):
-    select: Literal["auc", "es_auc", "worst_auc", "recall", "last"] | None = None
-    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    test: bool = True
-    probe: bool = False
-    resamples: Annotated[int, Field(ge=100, le=100_000)] = 1000
-
-
-class Comparison(Section):
-    attribute: Annotated[Text, BeforeValidator(lambda name: tidy_attribute(name))] | None = None
-    gap: GapName | None = None
-    margin: Annotated[float, Field(gt=0, lt=1)] = 0.02
-    seeds: Count = 5
-
-
-class Range(Section):
-    """The values that a search tries for one key."""
-
-    choice: Annotated[list[Any], Field(min_length=1)] | None = None
-    uniform: tuple[float, float] | None = None
-    log_uniform: tuple[float, float] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_choices(cls, value: Any) -> Any:
-        return {"choice": value} if isinstance(value, list) else value
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if [self.choice, self.uniform, self.log_uniform].count(None) != 2:
-            raise ValueError("give one of choice, uniform and log_uniform")
-        if (bounds := self.uniform or self.log_uniform) and bounds[0] >= bounds[1]:
-            raise ValueError("write the lower end first, as in [0.1, 10]")
-        if self.log_uniform and self.log_uniform[0] <= 0:
-            raise ValueError("a log range starts above 0; lambda 0 is always tried, as the control")
-        return self
-
-
-class Search(Section):
-    space: dict[Text, Range] = {}
-    algorithm: Literal["optuna", "random", "grid"] = "optuna"
-    trials: Annotated[int, Field(ge=2, le=10_000)] | None = None
-    minutes: Positive | None = None
-    concurrency: Count | None = None
-    early_stopping: bool = True
-    metric: (
-        Literal[
-            GapName,
-            "auc",
-            "balanced_accuracy",
-            "worst_auc",
-            "es_auc",
-            "es_accuracy",
-            "recall",
-            "worst_recall",
-        ]
-        | None
-    ) = None
-    seed: Seed = 0
-
-
-class Cluster(Section):
-    workers: Count = 1
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-
-
-class Tracking(Section):
-    uri: Text | None = None
-    experiment: Text = "fairray"
 
 
 class Job(Section):
@@ -298,8 +78,3 @@ class Job(Section):
         """Every attribute, then the intersections that the job penalises or compares."""
         named = [*self.data.attributes, *self.fairness.attributes, self.comparison.attribute]
         return [name for name in dict.fromkeys(named) if name]
-
-
-def tidy_attribute(name: Any) -> Any:
-    """`age&sex` and `age & sex` name the same intersection."""
-    return INTERSECTION.join(part.strip() for part in name.split("&")) if isinstance(name, str) else name

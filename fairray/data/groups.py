@@ -6,16 +6,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairray.config import INTERSECTION
+from fairray.errors import UserError
 
 MISSING = "(missing)"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Groups:
     """A code for each row, which indexes `names`; -1 where the value is missing."""
 
     codes: np.ndarray
     names: list[str]
+
+    def __post_init__(self) -> None:
+        codes, names = np.asarray(self.codes), [str(name) for name in self.names]
+        if len(set(names)) < len(names):
+            raise UserError(f"each group or class needs a name of its own; found {names}")
+        if not np.isin(codes, np.arange(-1, len(names))).all():
+            raise UserError(f"codes must be whole numbers from -1 (missing) to {len(names) - 1}")
+        object.__setattr__(self, "codes", codes.astype(np.int64))
+        object.__setattr__(self, "names", names)
 
     def take(self, rows: np.ndarray) -> "Groups":
         return Groups(self.codes[rows], self.names)

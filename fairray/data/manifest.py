@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairray.config import BUILT_IN_DATA, INTERSECTION, Job
-from fairray.config.schema import Data
+from fairray.config.data import Data
 from fairray.data.dataset import Dataset
 from fairray.data.demo import demo_manifest
 from fairray.data.groups import intersect

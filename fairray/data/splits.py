@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fairray.config.schema import Column
+from fairray.config.data import Column
 from fairray.data.groups import Groups
 from fairray.data.table import Table
 from fairray.data.values import read_groups

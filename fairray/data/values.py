@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fairray.config.schema import Column
+from fairray.config.data import Column
 from fairray.data.groups import MISSING, Groups
 from fairray.data.table import Table, fold
 from fairray.errors import UserError

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairray.data.groups import Groups
 from fairray.errors import UserError
 
 if TYPE_CHECKING:
@@ -17,18 +18,6 @@ if TYPE_CHECKING:
     from fairray.folder import RunFolder
 
 MISSING = -1
-
-
-@dataclass(frozen=True, eq=False)
-class Groups:
-    """Each row's group, as a position in `names`; -1 where the value is missing."""
-
-    codes: np.ndarray
-    names: list[str]
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "names", [str(name) for name in self.names])
-        object.__setattr__(self, "codes", _checked_codes(self.codes, self.names, "group"))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,7 +50,7 @@ class Predictions:
         if self.labels is not None:
             if len(self.classes) < 2:
                 raise UserError(f"a label needs two classes or more; found {self.classes}")
-            object.__setattr__(self, "labels", _checked_codes(self.labels, self.classes, "label"))
+            object.__setattr__(self, "labels", Groups(self.labels, self.classes).codes)
             _check_shape("labels", self.labels, (len(self),))
         for name, groups in self.attributes.items():
             _check_shape(f"attribute {name!r}", groups.codes, (len(self),))
@@ -173,15 +162,6 @@ def _encode(frame: pd.DataFrame, column: str, names: Sequence[str]) -> np.ndarra
     if unknown := [str(value) for value in found if str(value) not in positions]:
         raise UserError(f"column {column!r} holds {unknown[0]!r}, which is not among {list(names)}")
     return np.array([*(positions[str(value)] for value in found), MISSING])[codes]
-
-
-def _checked_codes(values: Any, names: list[str], kind: str) -> np.ndarray:
-    codes = np.asarray(values)
-    if len(set(names)) < len(names):
-        raise UserError(f"each {kind} needs a name of its own; found {names}")
-    if not np.isin(codes, np.arange(MISSING, len(names))).all():
-        raise UserError(f"{kind} codes must be whole numbers from -1 (missing) to {len(names) - 1}")
-    return codes.astype(np.int64)
 
 
 def _check_shape(name: str, values: np.ndarray, shape: tuple[int, ...]) -> None:

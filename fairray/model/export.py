@@ -7,7 +7,7 @@ import numpy as np
 from safetensors.torch import save_file
 
 from fairray.config import FORMAT_VERSION
-from fairray.config.schema import Model
+from fairray.config.training import Model
 from fairray.files import atomically, write_json
 from fairray.model.towers import Parts
 from fairray.model.usage import SEEN_IMAGES_FILE, USAGE_FILE, seen_images

@@ -17,7 +17,7 @@ from open_clip.tokenizer import HFTokenizer
 from open_clip.transform import PreprocessCfg, image_transform_v2
 from PIL.Image import Image
 
-from fairray.config.schema import Model
+from fairray.config.training import Model
 from fairray.errors import UserError
 
 RANDOM_WEIGHTS = "random"

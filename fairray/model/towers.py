@@ -10,7 +10,7 @@ from open_clip.hf_model import HFTextEncoder
 from open_clip.transformer import TextTransformer
 from torch import Tensor, nn
 
-from fairray.config.schema import Model, TrainedPart
+from fairray.config.training import Model, TrainedPart
 from fairray.errors import UserError
 from fairray.model.encoder import DualEncoder, Tower
 from fairray.model.loading import Clip

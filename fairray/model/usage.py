@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fairray.config import FORMAT_VERSION
-from fairray.config.schema import Model
+from fairray.config.training import Model
 from fairray.errors import UserError
 from fairray.files import read_json
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fairray.config import INTERSECTION
-from fairray.config.schema import Column, tidy_attribute
+from fairray.config.data import Column
+from fairray.config.fields import tidy_attribute
 from fairray.data.groups import Groups, intersect
 from fairray.data.table import Table, read_table
 from fairray.data.values import canonical, read_groups, read_subjects

@@ -8,7 +8,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from fairray.config import Job, override_job
-from fairray.config.schema import Range
+from fairray.config.judging import Range
 from fairray.search.judging import WORST_MERIT, Judge
 from fairray.search.space import takes_whole_numbers, value_at
 from fairray.search.trials import CONTROL, ENDED, Ledger, Trial

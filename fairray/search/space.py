@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from fairray.config import Job, override_job
-from fairray.config.schema import Fairness, Range, Search
+from fairray.config.judging import Range, Search
+from fairray.config.training import Fairness
 from fairray.errors import UserError
 
 DEFAULT_TRIALS = 12

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fairray.config import Job, override_job
-from fairray.config.schema import Search
+from fairray.config.judging import Search
 from fairray.files import read_json, write_json
 from fairray.folder import RunFolder
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fairray.config import without_password
-from fairray.config.schema import Tracking
+from fairray.config.platform import Tracking
 from fairray.folder import RunFolder
 from fairray.tracking.client import import_mlflow, resolve_uri
 from fairray.tracking.mirror import Mirror, recorded_at

@@ -10,7 +10,8 @@ from fairray import distributed
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.data.sampler import StratifiedSampler
-from fairray.training.inputs import Inputs, read_ahead
+from fairray.training.inputs import Inputs
+from fairray.training.prefetch import read_ahead
 
 
 @dataclass(frozen=True)

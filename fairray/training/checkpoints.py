@@ -35,7 +35,7 @@ class Checkpoints:
     folder: Path
 
     def save(self, progress: Progress, objective: Objective, optimizer: torch.optim.Optimizer) -> None:
-        tensors = dict(_trained_state(objective))
+        tensors = dict(objective.trained_state())
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer.{index}.{name}": value for name, value in state.items()}
         _write(self.folder / f"step-{progress.step:09}.safetensors", tensors, asdict(progress))
@@ -57,7 +57,7 @@ class Checkpoints:
         """Load the newest checkpoint that is whole, if there is one."""
         for path, progress in self._whole():
             tensors = load_file(path)
-            for name, tensor in _trained_state(objective).items():
+            for name, tensor in objective.trained_state().items():
                 tensor.data.copy_(tensors.pop(name))
             state: dict[int, dict[str, Tensor]] = {}
             for key, tensor in tensors.items():
@@ -82,11 +82,6 @@ class Checkpoints:
 
     def _epoch_file(self, epoch: int) -> Path:
         return self.folder / f"epoch-{epoch:04}.safetensors"
-
-
-def _trained_state(objective: Objective) -> dict[str, Tensor]:
-    state: dict[str, Tensor] = dict(objective.embedder.encoder.trainable())
-    return state | ({"group_dro": objective.group_dro.log_weights} if objective.group_dro else {})
 
 
 def _write(path: Path, tensors: dict[str, Tensor], details: dict[str, Any]) -> None:

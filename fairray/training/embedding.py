@@ -12,7 +12,8 @@ from fairray.config import Job
 from fairray.model.encoder import DualEncoder, Tower
 from fairray.objective.zero_shot import class_embeddings
 from fairray.training.batches import Batch
-from fairray.training.inputs import Inputs, Pixels, Source, read_ahead
+from fairray.training.inputs import Inputs, Pixels, Source
+from fairray.training.prefetch import read_ahead
 
 PIXEL_ROWS, OTHER_ROWS = 32, 512
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fairray import distributed
-from fairray.config.schema import Train
+from fairray.config.training import Train
 from fairray.training.batches import Batches
 from fairray.training.loss import Loss, Objective
 from fairray.training.optimizer import schedule

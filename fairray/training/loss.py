@@ -33,6 +33,11 @@ class Objective(nn.Module):
         self.lambda_warmup = job.fairness.warmup_fraction
         self.initial_log_scale = embedder.encoder.log_scale.item()
 
+    def trained_state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds beside the optimizer's state. Restoring one writes into these tensors."""
+        state: dict[str, Tensor] = dict(self.embedder.encoder.trainable())
+        return state | ({"group_dro": self.group_dro.log_weights} if self.group_dro else {})
+
     def forward(self, batch: Batch) -> Loss:
         images, texts, classes = self.embedder(batch)
         scale = self.embedder.encoder.log_scale.exp()

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from fairray.config.schema import Train
+from fairray.config.training import Train
 from fairray.model.encoder import DualEncoder
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from fairray import UserError
-from fairray.config.schema import Column
+from fairray.config.data import Column
 from fairray.data.table import read_table
 from fairray.data.values import read_groups, read_subjects
 

@@ -8,7 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from fairray import UserError
-from fairray.config.schema import Model
+from fairray.config.training import Model
 from fairray.model.export import export_model
 from fairray.model.loading import load_clip
 from fairray.model.towers import Parts

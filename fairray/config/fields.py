@@ -1,0 +1,28 @@
+"""The kinds of value that the sections of a job share."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+INTERSECTION = " & "
+
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[
+    list[Text], Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
+]
+GapName = Literal["eodds", "dpd", "auc_gap", "recall_gap"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
+    )
+
+
+def tidy_attribute(name: Any) -> Any:
+    """`age&sex` and `age & sex` name the same intersection."""
+    return INTERSECTION.join(part.strip() for part in name.split("&")) if isinstance(name, str) else name
