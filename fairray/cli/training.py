@@ -32,7 +32,7 @@ def train(job: JobFile, out: Out = None, local: Local = False, settings: Setting
 
 @app.command()
 def tune(job: JobFile, out: Out = None, settings: Settings = None) -> None:
-    """Search lambda and epsilon, or any other keys, and give the winner's verdict. The same command resumes."""
+    """Search lambda and epsilon, or other keys, and give the winner's verdict. The same command resumes."""
     loaded = fairray.load_job(job, settings or [])
     with display.progress() as listener:
         result = fairray.tune(loaded, out, listener=listener)

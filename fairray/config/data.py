@@ -45,7 +45,7 @@ class Data(Section):
     split: Text | None = None
     split_seed: Seed = 0
     attributes: Annotated[dict[Text, Column], Field(min_length=1)]
-    prompts: dict[Text, Texts] = {}
+    prompts: dict[Text, Texts] = Field(default_factory=dict)
     positive: Text | None = None
 
     @field_validator("attributes", mode="before")

@@ -54,7 +54,7 @@ class Range(Section):
 
 
 class Search(Section):
-    space: dict[Text, Range] = {}
+    space: dict[Text, Range] = Field(default_factory=dict)
     algorithm: Literal["optuna", "random", "grid"] = "optuna"
     trials: Annotated[int, Field(ge=2, le=10_000)] | None = None
     minutes: Positive | None = None

@@ -48,7 +48,7 @@ class Model(Section):
 
 
 class Fairness(Section):
-    attributes: dict[Text, NonNegative] = {}
+    attributes: dict[Text, NonNegative] = Field(default_factory=dict)
     lambda_: NonNegative = Field(1.0, alias="lambda")
     warmup_fraction: Annotated[float, Field(ge=0, le=1)] = 0.0
     epsilon: Positive = 0.01

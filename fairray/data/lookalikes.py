@@ -14,7 +14,7 @@ NEIGHBOURS = 4
 
 
 def thumbnails(store: ImageStore, names: np.ndarray, digests: np.ndarray) -> np.ndarray:
-    """A standardised thumbnail for each row. Making them decodes every image, which finds the damaged ones."""
+    """A standardised thumbnail for each row. Making them decodes every image, which finds damaged ones."""
     distinct, first_rows, positions = np.unique(digests, return_index=True, return_inverse=True)
     path = cached_array(
         "thumbnails",

@@ -16,7 +16,7 @@ from fairray.model.usage import SEEN_IMAGES_FILE, USAGE_FILE, seen_images
 def export_model(
     parts: Parts, folder: Path, usage: dict[str, Any], seen_digests: np.ndarray, origin: Model
 ) -> None:
-    """`usage` holds the prompts and the threshold; `seen_digests` identify the images that shaped the model."""
+    """`usage` holds the prompts and threshold; `seen_digests` identify the images that shaped the model."""
     clip = parts.clip
     # Loading moved the native text tower under `text.`; it goes back to where open_clip keeps it.
     prefix = "text." if _has_inline_text_tower(clip.config) else ""

@@ -80,7 +80,7 @@ class Parts:
         return tokens, lengths
 
     def _freeze_unused(self) -> None:
-        """DDP waits for a gradient from every trainable weight, and some towers hold weights they never use."""
+        """DDP waits for a gradient from every trainable weight, and some towers hold unused ones."""
         size = open_clip.utils.to_2tuple(self.clip.preprocessing["size"])
         examples = (
             (self.encoder.image, torch.zeros(1, 3, *size)),

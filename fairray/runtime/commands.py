@@ -27,7 +27,7 @@ DEMO_JOB = Path(__file__).parents[1] / "data" / "demo.yaml"
 def train(
     job: JobSource, out: str | Path | None = None, *, local: bool = False, listener: Listener | None = None
 ) -> RunFolder:
-    """Train a job into `out` (default: runs/NAME), or resume it there. `local`: in this process, without Ray."""
+    """Train a job into `out` (default: runs/NAME), or resume it there. `local` does without Ray."""
     job = as_job(job)
     folder = output_folder(out, job.name)
     with launcher_for(folder.ray_log, local=local) as launcher:
@@ -110,6 +110,7 @@ def _model_settings(model: str) -> dict[str, str]:
     name, _, tag = model.partition(":")
     if not tag:
         raise UserError(
-            f"{model} is not a folder; give a run or model folder, hf-hub:ID, or NAME:TAG as in ViT-B-32:openai"
+            f"{model} is not a folder; give a run or model folder, hf-hub:ID, "
+            "or NAME:TAG as in ViT-B-32:openai"
         )
     return {"name": name, "pretrained": tag}

@@ -116,7 +116,7 @@ class _ProcessGroupConfig(BackendConfig):
 
 
 class _ProcessGroup(Backend):
-    """Workers meet through a file. Train's own backend uses torch's TCPStore, which listens on every address."""
+    """Workers meet through a file. Train's own backend uses torch's TCPStore, which listens everywhere."""
 
     share_cuda_visible_devices = True
 

@@ -73,8 +73,8 @@ def _selection(ledger: Ledger, winner: Trial | None) -> str:
     judge, margin = Judge(ledger.job), points(ledger.job.comparison.margin)
     if winner is None:
         return (
-            f"No trial had a better {name_of(judge.metric)} than the control while staying within {margin} points "
-            "of its accuracy. best.yaml is the control, and the test split stays shut."
+            f"No trial had a better {name_of(judge.metric)} than the control while staying within "
+            f"{margin} points of its accuracy. best.yaml is the control, and the test split stays shut."
         )
     settings = ", ".join(f"{key} {value}" for key, value in winner.settings.items())
     after, before = (

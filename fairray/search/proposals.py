@@ -1,4 +1,4 @@
-"""The next trial's settings: a function of the seed and of the trials so far, so that a resume changes nothing."""
+"""The next trial's settings: a function of the seed and the trials so far, which a resume leaves as is."""
 
 from itertools import islice, product
 from typing import Any

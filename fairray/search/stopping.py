@@ -1,4 +1,4 @@
-"""Where a trial pauses to hear whether it goes on. It ends by itself, so it leaves true records and frees its workers."""
+"""Where a trial pauses to hear whether it goes on. It ends by itself, and so frees its workers."""
 
 import math
 import time

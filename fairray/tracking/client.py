@@ -21,7 +21,7 @@ SETTINGS = {
 
 
 def resolve_uri(uri: str | None, earlier: str | None = None) -> str:
-    """`uri`, else MLFLOW_TRACKING_URI, else where the run was recorded `earlier`, else SQLite under ./runs."""
+    """`uri`, else MLFLOW_TRACKING_URI, else where the run was recorded `earlier`, else SQLite in ./runs."""
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or earlier or f"{SQLITE}runs/mlflow.db"
     return f"{SQLITE}{path}" if (path := database_file(uri)) else uri
 

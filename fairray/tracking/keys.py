@@ -28,7 +28,7 @@ def safe_name(name: str) -> str:
 
 
 def figures(record: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
-    """Every number in an audit or a comparison. What could not be estimated is left out, never logged as 0."""
+    """Every number in an audit or a comparison. What is not estimable is left out, never logged as 0."""
     for key, value in record.items():
         if key in CONTAINERS and isinstance(value, Mapping):
             for name, inner in value.items():
