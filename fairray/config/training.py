@@ -14,7 +14,7 @@ from fairray.config.fields import (
     tidy_attribute,
 )
 
-TrainedPart = Literal["all", "projection", "none"] | Count
+TrainedPart = Literal["all", "lora", "projection", "none"] | Count
 
 
 class Model(Section):
@@ -26,6 +26,7 @@ class Model(Section):
     image_size: Count | None = None
     train_image: TrainedPart = "all"
     train_text: TrainedPart = "all"
+    lora_rank: Count = 16
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     temperature: Annotated[float, Field(ge=0.01, le=1)] | None = None
     train_temperature: bool = True
@@ -81,6 +82,9 @@ class Train(Section):
     label_loss: NonNegative = 0.0
     sampling: Literal["proportional", "balanced"] = "proportional"
     group_dro: NonNegative = 0.0
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
+    micro_batch_size: Count | None = None
+    activation_checkpointing: bool = False
+    compile: bool = False
     checkpoint_seconds: NonNegative = 600
     seed: Seed = 0

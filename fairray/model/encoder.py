@@ -2,16 +2,20 @@
 
 import copy
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+if TYPE_CHECKING:
+    from fairray.model.bodies import Body
+
 
 class Tower(nn.Module):
     """A frozen body is left out: the tower's inputs are then its cached features."""
 
-    def __init__(self, body: nn.Module | None, projection: nn.Module) -> None:
+    def __init__(self, body: "Body | None", projection: nn.Module) -> None:
         super().__init__()
         self.body = body
         self.projection = projection

@@ -18,6 +18,7 @@ def export_model(
 ) -> None:
     """`usage` holds the prompts and threshold; `seen_digests` identify the images that shaped the model."""
     clip = parts.clip
+    parts.merge_adapters()
     # Loading moved the native text tower under `text.`; it goes back to where open_clip keeps it.
     prefix = "text." if _has_inline_text_tower(clip.config) else ""
     weights = {name.removeprefix(prefix): tensor.contiguous().clone() for name, tensor in parts.state.items()}

@@ -7,13 +7,14 @@ from typing import Any
 import open_clip
 import torch
 from open_clip.hf_model import HFTextEncoder
-from open_clip.transformer import TextTransformer
 from torch import Tensor, nn
 
 from fairray.config.training import Model, TrainedPart
 from fairray.errors import UserError
+from fairray.model.bodies import Body, body_of, ignores_what_follows_the_end
 from fairray.model.encoder import DualEncoder, Tower
 from fairray.model.loading import Clip
+from fairray.model.lora import add_adapters, merge_adapters
 
 # Where each kind of tower keeps its last linear map.
 PROJECTIONS = {
@@ -30,20 +31,6 @@ PROJECTIONS = {
 }
 
 
-class Body(nn.Module):
-    """An open_clip tower without its projection."""
-
-    def __init__(self, tower: nn.Module) -> None:
-        super().__init__()
-        self.tower = tower
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        output = self.tower(inputs)
-        if isinstance(output, dict):
-            return output["pooled"]
-        return output[0] if isinstance(output, tuple) else output
-
-
 class Parts:
     """`clip` in pieces that share their memory with its whole `state`, so that training them trains it."""
 
@@ -51,11 +38,9 @@ class Parts:
         self.clip = clip
         self.state: dict[str, Tensor] = clip.module.state_dict()
         clip.module.requires_grad_(False)
-        _unfreeze(clip.module.visual, settings.train_image, "model.train_image")
-        _unfreeze(clip.module.text, settings.train_text, "model.train_text")
-        self.image_body, self.text_body = Body(clip.module.visual).eval(), Body(clip.module.text).eval()
-        image = _tower(self.image_body, PROJECTIONS["visual"], settings.train_image)
-        text = _tower(self.text_body, PROJECTIONS["text"], settings.train_text)
+        self._adapted: list[nn.Module] = []
+        self.image_body, image = self._split("visual", settings.train_image, "model.train_image", settings)
+        self.text_body, text = self._split("text", settings.train_text, "model.train_text", settings)
         log_scale = clip.module.logit_scale.requires_grad_(settings.train_temperature)
         if settings.temperature:
             log_scale.data.fill_(-math.log(settings.temperature))
@@ -75,9 +60,24 @@ class Parts:
             lengths = ((tokens != tower.config.pad_token_id) * torch.arange(1, tokens.shape[1] + 1)).amax(
                 dim=1
             )
-        elif _ignores_what_follows_the_end(tower):
+        elif ignores_what_follows_the_end(tower):
             lengths = tokens.argmax(dim=1) + 1
         return tokens, lengths
+
+    def merge_adapters(self) -> None:
+        """Bring what LoRA has learnt into `state`, for export."""
+        for tower in self._adapted:
+            merge_adapters(tower)
+
+    def _split(self, name: str, trained: TrainedPart, key: str, settings: Model) -> tuple[Body, Tower]:
+        tower = getattr(self.clip.module, name)
+        _unfreeze(tower, trained, key)
+        projection = _remove_projection(tower, PROJECTIONS[name]).requires_grad_(trained != "none")
+        if trained == "lora":
+            add_adapters(tower, settings.lora_rank, key)
+            self._adapted.append(tower)
+        body = body_of(tower).eval()
+        return body, Tower(None if trained in ("projection", "none") else body, projection)
 
     def _freeze_unused(self) -> None:
         """DDP waits for a gradient from every trainable weight, and some towers hold unused ones."""
@@ -92,11 +92,6 @@ class Parts:
                 for parameter in tower.body.parameters():
                     parameter.requires_grad_(parameter.grad is not None)
                     parameter.grad = None
-
-
-def _ignores_what_follows_the_end(tower: Any) -> bool:
-    causal = isinstance(tower, TextTransformer) and tower.attn_mask is not None
-    return causal and tower.cls_emb is None and tower.pool_type == "argmax"
 
 
 def _unfreeze(tower: Any, trained: TrainedPart, key: str) -> None:
@@ -115,11 +110,6 @@ def _unfreeze(tower: Any, trained: TrainedPart, key: str) -> None:
             if remaining == 0:
                 return
         raise UserError(f"{key} is {trained}, more blocks than the tower has; write `all`")
-
-
-def _tower(body: Body, paths: tuple[str, ...], trained: TrainedPart) -> Tower:
-    projection = _remove_projection(body.tower, paths).requires_grad_(trained != "none")
-    return Tower(None if trained in ("projection", "none") else body, projection)
 
 
 def _remove_projection(tower: nn.Module, paths: tuple[str, ...]) -> nn.Module:

@@ -22,6 +22,16 @@ class PenaltyResult:
     converged: bool
 
 
+@dataclass(frozen=True)
+class SolvedPenalty:
+    """The penalty and its gradient in the scores, on the host and outside any graph."""
+
+    value: float
+    gradient: Floats
+    by_group: dict[int | str, float]
+    converged: bool
+
+
 class FairnessPenalty(nn.Module):
     """The sum over groups `a` of `d(batch, group a)`, as in FairCLIP (Luo et al., arXiv 2403.19949).
 
@@ -79,14 +89,21 @@ class FairnessPenalty(nn.Module):
         tensor = as_tensor(scores, "scores")
         if tensor.ndim == 0 or tensor.shape[1:] not in ((), (1,)):
             raise ValueError(f"scores must have shape (rows,), not {tuple(tensor.shape)}")
-        points = to_host(tensor, "scores").ravel()
+        solved = self.solve(to_host(tensor, "scores").ravel(), groups, labels, weights)
+        total = with_gradient(tensor, solved.value, solved.gradient)
+        return PenaltyResult(total, solved.by_group, solved.converged)
+
+    def solve(
+        self, points: Floats, groups: Values, labels: Values | None = None, weights: Values | None = None
+    ) -> SolvedPenalty:
+        """The host's part of `measure`, for finite float64 scores."""
         count = len(points)
         group_codes, names = as_codes(groups, count, "groups")
         label_codes = np.zeros(count, np.intp) if labels is None else as_codes(labels, count, "labels")[0]
         masses = as_weights(weights, count, "weights")
         masses = masses / masses.sum()
         if not ((group_codes >= 0) & (label_codes >= 0) & (masses > 0)).any():
-            return PenaltyResult(with_gradient(tensor, 0.0, np.zeros(count)), {}, converged=True)
+            return SolvedPenalty(0.0, np.zeros(count), {}, converged=True)
 
         if self.standardize:
             points, spread = _standardized(points, masses)
@@ -99,7 +116,7 @@ class FairnessPenalty(nn.Module):
 
         shares = np.bincount(group_of_pair, solution.values) / label_count
         by_group = {names[code]: float(shares[code]) for code in sorted(set(group_of_pair.tolist()))}
-        return PenaltyResult(with_gradient(tensor, shares.sum(), gradient), by_group, solution.converged)
+        return SolvedPenalty(float(shares.sum()), gradient, by_group, solution.converged)
 
 
 def _standardized(scores: Floats, masses: Floats) -> tuple[Floats, float]:

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 
 
-def class_embeddings(prompts: Tensor, prompt_classes: Tensor) -> Tensor:
+def class_embeddings(prompts: Tensor, prompt_classes: Tensor, class_count: int) -> Tensor:
     """The normalised mean of each class's prompts."""
-    return nn.functional.normalize(nn.functional.one_hot(prompt_classes).T.to(prompts) @ prompts, dim=-1)
+    members = nn.functional.one_hot(prompt_classes, class_count).T.to(prompts)
+    return nn.functional.normalize(members @ prompts, dim=-1)
 
 
 def decision_margins(similarities: Tensor) -> Tensor:

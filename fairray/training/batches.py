@@ -1,17 +1,19 @@
 """A step's global batch, and this worker's shard of it."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fairray import distributed
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.data.sampler import StratifiedSampler
-from fairray.training.inputs import Inputs
-from fairray.training.prefetch import read_ahead
+from fairray.training.inputs import CachedFeatures, Inputs, Source
+from fairray.training.prefetch import parallel_reader, read_ahead
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,15 @@ class Batches:
         self.steps_per_epoch = self._sampler.steps_per_epoch
         self.steps = self.steps_per_epoch * job.train.epochs
 
-    def starting_at(self, step: int) -> Iterator[Batch]:
-        return read_ahead(self.at, range(step, self.steps), self._inputs.images)
+    def starting_at(self, step: int, device: torch.device) -> Generator[Batch, None, None]:
+        steps = range(step, self.steps)
+        if isinstance(self._inputs.images, CachedFeatures):  # Too quick to be worth a thread.
+            yield from map(self.at, steps)
+            return
+        with parallel_reader(self._inputs.images, device) as images:
+            yield from read_ahead(partial(self.at, images=images), steps, threads=1)
 
-    def at(self, step: int) -> Batch:
+    def at(self, step: int, images: Source | None = None) -> Batch:
         draw = self._sampler.draw(step)
         rows = self._rows[draw.rows]
         shard = rows[distributed.own_shard(len(rows))]
@@ -64,7 +71,7 @@ class Batches:
         return Batch(
             step=step,
             progress=(step + 1) / self.steps,
-            images=self._inputs.images(shard),
+            images=(images or self._inputs.images)(shard),
             texts=self._inputs.texts(distinct_texts),
             text_index=index[: len(shard)],
             prompt_index=index[len(shard) :],

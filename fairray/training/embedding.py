@@ -6,16 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from fairray import distributed
 from fairray.config import Job
 from fairray.model.encoder import DualEncoder, Tower
 from fairray.objective.zero_shot import class_embeddings
 from fairray.training.batches import Batch
-from fairray.training.inputs import Inputs, Pixels, Source
-from fairray.training.prefetch import read_ahead
+from fairray.training.inputs import CachedFeatures, Inputs, Source, Tokens
+from fairray.training.prefetch import read_ahead, reading_threads
+from fairray.training.speed import Stopwatch
+from fairray.training.transfer import send
 
 PIXEL_ROWS, OTHER_ROWS = 32, 512
+HALF_PRECISIONS = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 class Embeddings(NamedTuple):
@@ -32,19 +36,28 @@ class Embedder(nn.Module):
         self.encoder = encoder
         self._inputs = inputs
         self._seed, self._dropout = job.train.seed, job.model.dropout
-        self._bfloat16 = job.train.precision == "bfloat16"
+        self._half = HALF_PRECISIONS.get(job.train.precision)
+        self._micro_batch_size = job.train.micro_batch_size
+        self._device = encoder.log_scale.device
+        self.stopwatch = Stopwatch(self._device)
+        for body in filter(None, (encoder.image.body, encoder.text.body)):
+            body.configure(compiles=job.train.compile, recomputes=job.train.activation_checkpointing)
 
     def forward(self, batch: Batch) -> Embeddings:
         """The global batch's embeddings, with gradients that reach this worker's shard."""
-        size = len(batch.text_ids)
-        image_features = self._features(self.encoder.image, batch.images)
-        text_features = self._features(self.encoder.text, batch.texts)
+        size, image_tower, text_tower = len(batch.text_ids), self.encoder.image, self.encoder.text
+        # Images last, so that a GPU's backward pass starts with large kernels after the penalty's pause.
+        distinct_texts = self._in_micro_batches(text_tower, batch.texts)
+        text_features, prompt_features = (
+            nn.functional.embedding(send(index, self._device), distinct_texts)
+            for index in (batch.text_index, batch.prompt_index)
+        )
+        classes = self._classes(text_tower.project(prompt_features))
+        image_features = self._in_micro_batches(image_tower, batch.images)
         random = np.random.default_rng([self._seed, batch.step, 0, 1])
-        images = self.encoder.image.project(self._drop(image_features, size, random))
-        texts = self.encoder.text.project(self._drop(text_features[batch.text_index], size, random))
-        pairs = distributed.gather(torch.stack([images, texts], dim=1), _sizes(size))
-        classes = self._classes(self.encoder.text.project(text_features[batch.prompt_index]))
-        return _finite(Embeddings(pairs[:, 0], pairs[:, 1], classes))
+        images = image_tower.project(self._drop(image_features, size, random))
+        texts = text_tower.project(self._drop(text_features, size, random))
+        return Embeddings(*self._gather(torch.stack([images, texts], dim=1), size).unbind(dim=1), classes)
 
     @torch.no_grad()
     def embed_rows(self, rows: np.ndarray, text_ids: np.ndarray) -> Embeddings:
@@ -55,6 +68,27 @@ class Embedder(nn.Module):
         texts = self._embed_all(self.encoder.text, self._inputs.texts, wanted_texts)
         self.train()
         return _finite(Embeddings(images, texts[: len(text_ids)], self._classes(texts[len(text_ids) :])))
+
+    def _in_micro_batches(self, tower: Tower, inputs: Tensor) -> Tensor:
+        """Gradient caching (Gao et al., 2021), as checkpoints: only one micro-batch keeps activations.
+
+        The backward pass computes each of the others again, with the same random numbers, once the loss
+        has given its gradient. All of that is one graph, so DDP averages the gradients once.
+        """
+        inputs = send(inputs, self._device)
+        if tower.body is None or len(inputs) <= (self._micro_batch_size or len(inputs)):
+            return self._features(tower, inputs)
+        kept, *others = inputs.split(self._micro_batch_size)
+        features = [checkpoint(self._features, tower, part, use_reentrant=False) for part in others]
+        return torch.cat([self._features(tower, kept), *features])
+
+    def _gather(self, shard: Tensor, size: int) -> Tensor:
+        self.stopwatch.lap("towers")
+        whole = distributed.gather(shard, _sizes(size))
+        self.stopwatch.lap("gather")
+        self.stopwatch.lap_on_gradient(whole, "loss")
+        self.stopwatch.lap_on_gradient(shard, "gather")
+        return whole
 
     def _embed_all(self, tower: Tower, source: Source, keys: np.ndarray) -> Tensor:
         # A worker whose shard is empty still needs the embeddings' width.
@@ -69,8 +103,8 @@ class Embedder(nn.Module):
     def _features(self, tower: Tower, inputs: Tensor) -> Tensor:
         """Only the body runs in reduced precision: projections and the loss never do."""
         like = self.encoder.log_scale
-        inputs = inputs.to(like.device, like.dtype if inputs.is_floating_point() else None)
-        with torch.autocast(like.device.type, torch.bfloat16, enabled=self._bfloat16):
+        inputs = send(inputs, like.device).to(like.dtype if inputs.is_floating_point() else inputs.dtype)
+        with torch.autocast(like.device.type, self._half, enabled=self._half is not None):
             return tower.features(inputs).to(like.dtype)
 
     def _drop(self, features: Tensor, batch_size: int, random: np.random.Generator) -> Tensor:
@@ -78,13 +112,14 @@ class Embedder(nn.Module):
         if not self._dropout:
             return features
         draws = random.random((batch_size, features.shape[1]), dtype=np.float32)
-        kept = torch.from_numpy(draws[distributed.own_shard(batch_size)] >= self._dropout)
-        return features * kept.to(features.device) / (1 - self._dropout)
+        kept = send(draws[distributed.own_shard(batch_size)] >= self._dropout, features.device)
+        return features * kept / (1 - self._dropout)
 
     def _classes(self, prompts: Tensor) -> Tensor:
-        return (
-            class_embeddings(prompts, torch.tensor(self._inputs.prompt_classes)) if len(prompts) else prompts
-        )
+        if not len(prompts):
+            return prompts
+        codes = self._inputs.prompt_classes
+        return class_embeddings(prompts, send(codes, prompts.device), int(codes.max()) + 1)
 
 
 def in_chunks(
@@ -93,9 +128,11 @@ def in_chunks(
     keys: np.ndarray,
     on_rows: Callable[[int], None] | None = None,
 ) -> Tensor:
-    size = PIXEL_ROWS if isinstance(source, Pixels) else OTHER_ROWS
-    outputs = []
-    for inputs in read_ahead(source, np.split(keys, range(size, len(keys), size)), source):
+    size, threads = (
+        (OTHER_ROWS, 0) if isinstance(source, CachedFeatures | Tokens) else (PIXEL_ROWS, reading_threads())
+    )
+    chunks, outputs = np.split(keys, range(size, len(keys), size)), []
+    for inputs in read_ahead(source, chunks, threads) if threads else map(source, chunks):
         outputs.append(function(inputs))
         if on_rows:
             on_rows(len(inputs))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from fairray.config import Job
@@ -11,24 +10,30 @@ from fairray.objective.robust import GroupDRO
 from fairray.objective.zero_shot import label_losses
 from fairray.training.batches import Batch
 from fairray.training.embedding import Embedder
-from fairray.training.fairness import BatchPenalty, FairnessTerm
+from fairray.training.fairness import FairnessTerm, PendingPenalty
+from fairray.training.transfer import send
+from fairray.training.update import LossScale
 
 
 @dataclass(frozen=True)
 class Loss:
+    """`total` has the whole objective's gradient. Its value lacks `strength` times the pending penalty."""
+
     total: Tensor
     terms: dict[str, Tensor]
-    penalty: BatchPenalty
+    strength: float
+    penalty: PendingPenalty
 
 
 class Objective(nn.Module):
-    """Every worker computes the whole loss; DDP wraps this module."""
+    """Every worker ends up with the whole loss; DDP wraps this module."""
 
     def __init__(self, job: Job, embedder: Embedder, stratum_count: int) -> None:
         super().__init__()
         self.embedder = embedder
-        self.fairness = FairnessTerm(job)
+        self.fairness = FairnessTerm(job, embedder.stopwatch)
         self.group_dro = GroupDRO(stratum_count, job.train.group_dro) if job.train.group_dro else None
+        self.loss_scale = LossScale() if job.train.precision == "float16" else None
         self.lambda_, self.label_weight = job.fairness.lambda_, job.train.label_loss
         self.lambda_warmup = job.fairness.warmup_fraction
         self.initial_log_scale = embedder.encoder.log_scale.item()
@@ -36,27 +41,26 @@ class Objective(nn.Module):
     def trained_state(self) -> dict[str, Tensor]:
         """What a checkpoint holds beside the optimizer's state. Restoring one writes into these tensors."""
         state: dict[str, Tensor] = dict(self.embedder.encoder.trainable())
-        return state | ({"group_dro": self.group_dro.log_weights} if self.group_dro else {})
+        state |= {"group_dro": self.group_dro.log_weights} if self.group_dro else {}
+        return state | ({"loss_scale": self.loss_scale.state} if self.loss_scale else {})
 
     def forward(self, batch: Batch) -> Loss:
         images, texts, classes = self.embedder(batch)
-        scale = self.embedder.encoder.log_scale.exp()
-        text_ids, labels, strata = (
-            torch.as_tensor(column, device=images.device)
-            for column in (batch.text_ids, batch.labels, batch.strata)
-        )
+        scale, device = self.embedder.encoder.log_scale.exp(), images.device
+        # First, so that a GPU has the other terms and their gradients to compute while the host solves.
+        # A control measures the distances too, so that its curves can be laid beside a fair run's.
+        penalty = self.fairness(images, texts, classes, batch)
+        ramp = min(1, batch.progress / self.lambda_warmup) if self.lambda_warmup else 1
+        strength = ramp * self.lambda_
+        fairness = strength * penalty.gradient_only() if strength else 0
 
-        row_losses = contrastive_losses(images, texts, scale, text_ids)
+        row_losses = contrastive_losses(images, texts, scale, send(batch.text_ids, device))
         terms = {"contrastive": row_losses.mean()}
         if self.label_weight:
-            cross_entropies = label_losses(scale * images @ classes.T, labels)
+            cross_entropies = label_losses(scale * images @ classes.T, send(batch.labels, device))
             terms["label_loss"] = cross_entropies.mean()
             row_losses = row_losses + self.label_weight * cross_entropies
-        total = self.group_dro(row_losses, strata) if self.group_dro else row_losses.mean()
-
-        # A control measures the distances too, so that its curves can be laid beside a fair run's.
-        with torch.set_grad_enabled(self.lambda_ > 0):
-            penalty = self.fairness(images, texts, classes, batch)
-        terms["penalty"] = penalty.total
-        ramp = min(1, batch.progress / self.lambda_warmup) if self.lambda_warmup else 1
-        return Loss(total + ramp * self.lambda_ * penalty.total, terms, penalty)
+        total = (
+            self.group_dro(row_losses, send(batch.strata, device)) if self.group_dro else row_losses.mean()
+        )
+        return Loss(total + fairness, terms, strength, penalty)

@@ -1,52 +1,74 @@
-"""Reads a step's inputs while the one before it is computed."""
+"""Reads a step's inputs, and moves them to the device, while the step before it is computed."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
 
-from fairray.errors import UserError
-from fairray.training.inputs import Pixels, Source
+from fairray.training.inputs import Source
 
 T = TypeVar("T")
+MAX_THREADS = 12
+ROWS_A_TASK = 16
 
 
-def read_ahead(read: Callable[[Any], T], keys: Sequence[Any], source: Source) -> Iterator[T]:
-    """`read(key)` for each key; in other processes when `source` decodes images and cores are to spare."""
-    spare_cores = min(torch.get_num_threads() - 2, 12) if sys.platform == "linux" else 0
-    processes = max(spare_cores, 0) if isinstance(source, Pixels) and len(keys) > 1 else 0
-    # A generator of its own keeps the loader from drawing on the one that dropout uses.
-    loader: DataLoader = DataLoader(
-        _Reader(read, keys),
-        batch_size=None,
-        num_workers=processes,
-        collate_fn=_unchanged,
-        generator=torch.Generator(),
-    )
-    for item in loader:
-        if isinstance(item, UserError):
-            raise item
-        yield item
+def reading_threads() -> int:
+    """Threads suffice, because decoding and copying release Python's lock."""
+    return min(torch.get_num_threads(), MAX_THREADS)
 
 
-@dataclass(frozen=True)
-class _Reader(torch.utils.data.Dataset):
-    read: Callable[[Any], Any]
-    keys: Sequence[Any]
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def __getitem__(self, index: int) -> Any:
-        try:
-            return self.read(self.keys[index])
-        except UserError as error:
-            # If raised, the loader would paste a traceback into the message.
-            return error
+def read_ahead(read: Callable[[Any], T], keys: Iterable[Any], threads: int) -> Iterator[T]:
+    """`read(key)` for each key, in order, with `threads` more of them under way."""
+    with _pool(threads) as pool:
+        pending: deque[Future[T]] = deque()
+        for key in keys:
+            pending.append(pool.submit(read, key))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
-def _unchanged(item: T) -> T:
-    return item
+@contextmanager
+def parallel_reader(source: Source, device: torch.device) -> Iterator[Source]:
+    """`source`, read by several threads. A GPU gets it from pinned memory, on a stream of its own."""
+    stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+    user = torch.cuda.current_stream(device) if stream else None
+
+    def read(pool: ThreadPoolExecutor, rows: np.ndarray) -> Tensor:
+        first = source(rows[:1])
+        with torch.cuda.stream(stream):
+            whole = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype, pin_memory=bool(stream))
+            whole[:1] = first
+            spans = [slice(start, start + ROWS_A_TASK) for start in range(1, len(rows), ROWS_A_TASK)]
+            list(pool.map(lambda span: whole[span].copy_(source(rows[span])), spans))
+            whole = whole.to(device, non_blocking=True)
+        if stream and user:
+            whole.record_stream(user)
+            stream.synchronize()
+        return whole
+
+    with _pool(reading_threads()) as pool:
+        yield partial(read, pool)
+
+
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "fairray-read", initializer=_compute_alone, initargs=(_openmp(),))
+
+
+def _compute_alone(openmp: ThreadpoolController) -> None:
+    """Or each reader would start a team of torch threads. Unlike torch's, this limit is the caller's own."""
+    torch.get_num_threads()  # A thread's first call of torch sets the limit, so it must come before ours.
+    openmp.limit(limits=1)
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")

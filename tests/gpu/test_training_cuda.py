@@ -24,8 +24,11 @@ def test_a_gpu_trains_to_the_cpus_result(make_job, tmp_path, settings, monkeypat
     np.testing.assert_allclose(*runs, atol=1e-3)
 
 
-def test_bfloat16_learns_and_its_export_scores_alike_on_a_cpu(make_job, tmp_path):
-    job = make_job("cluster.device=cuda", "train.precision=bfloat16", "train.label_loss=3", "train.epochs=8")
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_half_precision_learns_and_its_export_scores_alike_on_a_cpu(make_job, tmp_path, precision):
+    job = make_job(
+        "cluster.device=cuda", f"train.precision={precision}", "train.label_loss=3", "train.epochs=8"
+    )
     run = fairray.train(job, tmp_path / "run", local=True)
     on_cpu = fairray.evaluate(run.path, make_job(), tmp_path / "cpu")
     assert run.metrics()["test"]["auc"] > 0.85

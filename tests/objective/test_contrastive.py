@@ -1,7 +1,9 @@
+import pytest
 import torch
 from open_clip import ClipLoss
 from torch.nn.functional import cross_entropy, normalize
 
+from fairray.objective import contrastive
 from fairray.objective.contrastive import contrastive_losses
 from fairray.objective.zero_shot import decision_margins, label_losses
 
@@ -18,6 +20,29 @@ def test_with_distinct_texts_it_is_open_clips_loss():
     images, texts = unit_vectors(0, 12), unit_vectors(1, 12)
     ours = contrastive_losses(images, texts, SCALE, torch.arange(12)).mean()
     torch.testing.assert_close(ours, ClipLoss()(images, texts, SCALE))
+
+
+@pytest.mark.parametrize("tile_entries", [1, 60, 144])
+@pytest.mark.parametrize("scale", [14.0, 100.0])
+def test_tiles_give_the_dense_losses_and_gradients(tile_entries, scale, monkeypatch):
+    monkeypatch.setitem(contrastive.TILE_ENTRIES, "cpu", tile_entries)
+    ids, weights = torch.tensor([0] * 6 + [1, 2, 3, 3, 4, 0]), torch.arange(12.0).double()
+    images, texts, scale = leaves = [
+        leaf.requires_grad_() for leaf in (unit_vectors(0, 12), unit_vectors(1, 12), SCALE.new_tensor(scale))
+    ]
+    logits = (scale * images @ texts.T).masked_fill((ids[:, None] == ids).fill_diagonal_(False), -torch.inf)
+    dense = sum(cross_entropy(each, torch.arange(12), reduction="none") for each in (logits, logits.T)) / 2
+    tiled = contrastive_losses(images, texts, scale, ids)
+    torch.testing.assert_close(tiled, dense)
+    torch.testing.assert_close(*(torch.autograd.grad(losses, leaves, weights) for losses in (tiled, dense)))
+
+
+def test_no_operation_sees_a_matrix_of_the_batch_by_the_batch():
+    images = unit_vectors(0, 2048).requires_grad_()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as seen:
+        contrastive_losses(images, unit_vectors(1, 2048), SCALE, torch.arange(2048)).mean().backward()
+    sizes = [torch.Size(shape).numel() for event in seen.events() for shape in event.input_shapes]
+    assert max(sizes) == contrastive.TILE_ENTRIES["cpu"] < 2048**2
 
 
 def test_a_rows_loss_is_as_if_the_others_with_its_text_were_absent():

@@ -19,6 +19,7 @@ from fairray.run.launcher import Launcher
 from fairray.training.checkpoints import Checkpoints
 from fairray.training.loss import Objective
 from tests.support import FROZEN, edited_manifest, predictions, train_briefly
+from tests.training.preparation import without_speed
 
 LEARNS = ("train.label_loss=3", "train.epochs=10")
 
@@ -160,7 +161,8 @@ def test_a_run_resumes_mid_epoch_to_the_uninterrupted_result(make_job, tmp_path,
     Runner(Launcher(), listener, brief=True).train(job, cut, tracked=False)
     assert f"Resuming at step {resumes_at} of 12." in said
     pd.testing.assert_frame_equal(predictions(cut), predictions(whole), check_exact=True)
-    assert [record["metrics"] for record in steps(cut)] == [record["metrics"] for record in steps(whole)]
+    resumed, uninterrupted = ([without_speed(of["metrics"]) for of in steps(run)] for run in (cut, whole))
+    assert resumed == uninterrupted
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(make_job, tmp_path, monkeypatch):

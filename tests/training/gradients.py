@@ -2,7 +2,10 @@
 
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
+from fairray import distributed
+from fairray.objective import contrastive
 from fairray.training.batches import Batches
 from fairray.training.embedding import Embedder
 from fairray.training.loop import under_ddp
@@ -11,14 +14,32 @@ from fairray.training.loss import Objective
 
 def step_gradients(job, dataset, inputs, encoder):
     encoder = encoder.copy_to(torch.device("cpu")).double()
-    batches = Batches(job, dataset, inputs)
+    batches, averaged = Batches(job, dataset, inputs), []
     model = under_ddp(Objective(job, Embedder(job, encoder, inputs), batches.stratum_count).train())
+
+    def count_and_average(state, bucket):
+        averaged.append(bucket.buffer().numel())
+        return allreduce_hook(state, bucket)
+
+    if distributed.worker_count() > 1:
+        model.register_comm_hook(None, count_and_average)
     model(batches.at(1)).total.backward()
-    return {name: parameter.grad for name, parameter in encoder.trainable().items()}
+    gradients = {name: parameter.grad for name, parameter in encoder.trainable().items()}
+    if distributed.worker_count() > 1:
+        assert sum(averaged) == sum(map(torch.numel, gradients.values())), "not one sync a step"
+    return gradients
+
+
+def assert_same_gradients(found, expected):
+    assert found.keys() == expected.keys() and "log_scale" in expected
+    for name, gradient in expected.items():
+        # The floor is for gradients that are zero but for rounding, such as that of attention's key bias.
+        assert (found[name] - gradient).norm() <= 1e-6 * gradient.norm() + 1e-13, name
 
 
 def in_groups_of_three_two_and_one(rank, folder):
     torch.set_num_threads(1)
+    contrastive.TILE_ENTRIES["cpu"] = 500
     cases = torch.load(folder / "cases", weights_only=False)
     for workers in range(3, rank, -1):
         dist.init_process_group(

@@ -3,21 +3,20 @@ import open_clip
 import pytest
 import torch
 
-from fairray import sinkhorn_distance
+from fairray import override_job, sinkhorn_distance
 from fairray.data.manifest import load_dataset
 from fairray.model.loading import load_clip
-from fairray.model.towers import Parts
-from fairray.run.listener import Listener
-from fairray.run.preparation import prepare_inputs
 from fairray.runtime.local_cluster import LOOPBACK_INTERFACE
 from fairray.training.batches import Batches
 from fairray.training.fairness import FairnessTerm
-from tests.support import FROZEN, ROOT, edited_manifest
-from tests.training.gradients import in_groups_of_three_two_and_one, step_gradients
+from fairray.training.speed import Stopwatch
+from tests.support import FROZEN, edited_manifest
+from tests.training.gradients import assert_same_gradients, in_groups_of_three_two_and_one, step_gradients
+from tests.training.preparation import prepared
 
-open_clip.add_model_config(ROOT / "tests/model/configs")
 CASES = {
     "published": (),
+    "micro-batches": ("train.micro_batch_size=7", "data.text={image}"),
     "batch norm": ("model.name=tiny-resnet",),
     "cached with dropout": (*FROZEN, "model.dropout=0.3"),
     "every term": (
@@ -29,11 +28,6 @@ CASES = {
         *("train.label_loss=0.5", "train.group_dro=0.1", "train.sampling=balanced"),
     ),
 }
-
-
-def prepared(job):
-    dataset, parts = load_dataset(job), Parts(load_clip(job.model, 0), job.model)
-    return job, dataset, prepare_inputs(job, dataset, parts, torch.device("cpu"), Listener()), parts.encoder
 
 
 @pytest.fixture(scope="module")
@@ -59,17 +53,11 @@ def gathered(cases, tmp_path_factory):
     return folder
 
 
-def assert_same_gradients(found, expected):
-    assert found.keys() == expected.keys() and "log_scale" in expected
-    for name, gradient in expected.items():
-        # The floor is for gradients that are zero but for rounding, such as that of attention's key bias.
-        assert (found[name] - gradient).norm() <= 1e-6 * gradient.norm() + 1e-13, name
-
-
 @pytest.mark.parametrize("workers", [1, 2, 3])
 @pytest.mark.parametrize("case", CASES)
 def test_every_worker_gets_the_single_process_gradients(cases, gathered, case, workers):
-    expected = step_gradients(*cases[case])
+    job, *rest = cases[case]
+    expected = step_gradients(override_job(job, ["train.micro_batch_size=null"]), *rest)
     for rank in range(workers):
         assert_same_gradients(torch.load(gathered / f"{workers}-{rank}")[case], expected)
 
@@ -112,7 +100,7 @@ def test_variants_penalise_the_scores_and_rows_that_they_name(make_job, cases):
 
     def penalty(*overrides):
         job = make_job("fairness.standardize=false", "fairness.distance=wasserstein", *overrides)
-        return FairnessTerm(job)(images, texts, classes[:2], batch).total.item()
+        return FairnessTerm(job, Stopwatch(images.device))(images, texts, classes[:2], batch).result().value
 
     def reference(scores, rows):
         from scipy.stats import wasserstein_distance

@@ -1,0 +1,102 @@
+"""Whole runs in their steady state: no Ray and no MLflow, one Ray worker with MLflow, and two. Linux only.
+
+    python -m benchmarks.train_scaling                  # ViT-B/32: several minutes
+    python -m benchmarks.train_scaling --model tiny --batch-size 256 --epochs 100
+
+A run gets one core for each worker, which Ray's own processes and MLflow must share with it. The runs go
+side by side if there are four cores, and in turn otherwise. With taskset, give it whole cores, not siblings.
+"""
+
+import argparse
+import json
+import math
+import multiprocessing
+import os
+import statistics
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+
+from fairray.config import Job
+from fairray.data.demo import write_simulated_data
+from fairray.folder import RunFolder
+
+WORKERS = {"local": 1, "one_worker": 1, "two_workers": 2}
+# The optimizer sets up its state in the first step, and DDP its buckets in the second.
+WARM_UP_STEPS = 2
+
+
+def train(name: str, cores: list[int], folder: Path, arguments: argparse.Namespace) -> None:
+    os.sched_setaffinity(0, cores)
+    from fairray.run.assembly import Runner
+    from fairray.runtime.launcher import launcher_for
+
+    data = {"manifest": str(folder / "manifest.csv"), "images": str(folder), "text": "note"}
+    job = Job.model_validate(
+        {
+            "data": data | {"attributes": ["clinic"]},
+            "model": {"name": arguments.model, "pretrained": "random"},
+            "train": {"epochs": arguments.epochs, "batch_size": arguments.batch_size},
+            "evaluation": {"test": False},
+            "cluster": {"workers": WORKERS[name], "device": "cpu"},
+            "tracking": {"uri": f"sqlite:///{folder}/{name}.db"},
+        }
+    )
+    with launcher_for(folder / f"{name}.log", local=name == "local") as launcher:
+        Runner(launcher, brief=True).train(job, RunFolder(folder / name), tracked=name != "local")
+
+
+def step_seconds(folder: RunFolder) -> list[float]:
+    """From one step's record to the next, so logging is in; validation and checkpoints are not."""
+    return [
+        later["time"] - earlier["time"]
+        for earlier, later in pairwise(folder.history())
+        if earlier["kind"] == later["kind"] == "step" and later["step"] > WARM_UP_STEPS
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--model", default="ViT-B-32")
+    parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--steps", type=int, default=8, help="in an epoch")
+    parser.add_argument("--epochs", type=int, default=1)
+    arguments, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        parser.error("two workers need two cores")
+    side_by_side = len(cores) >= sum(WORKERS.values())
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, processes = Path(scratch), []
+        os.environ.update(OMP_NUM_THREADS="1", FAIRRAY_CACHE=str(folder / "cache"))
+        # A patient has two scans, and 60% of them are trained on.
+        write_simulated_data(
+            folder, patients=math.floor((arguments.steps - 0.5) * arguments.batch_size / 1.2)
+        )
+        for name, workers in WORKERS.items():
+            task = (name, cores[:workers], folder, arguments)
+            processes.append(multiprocessing.get_context("spawn").Process(target=train, args=task))
+            processes[-1].start()
+            if side_by_side:
+                cores = cores[workers:]
+            else:
+                processes[-1].join()
+        for process in processes:
+            process.join()
+        if any(process.exitcode for process in processes):
+            raise SystemExit("a run failed")
+        times = {name: step_seconds(RunFolder(folder / name)) for name in WORKERS}
+    seconds = {name: statistics.mean(each) for name, each in times.items()}
+    result = {
+        "speedup_two_workers": seconds["one_worker"] / seconds["two_workers"],
+        "ray_and_mlflow_slowdown": seconds["one_worker"] / seconds["local"] - 1,
+        "seconds": seconds,
+        "seconds_range": {name: [min(each), max(each)] for name, each in times.items()},
+        "timed_steps": len(times["local"]),
+    }
+    print(json.dumps(result | vars(arguments)))
+
+
+if __name__ == "__main__":
+    main()
