@@ -13,8 +13,11 @@ _MODULES = {
     "fairray.objective": (
         "ConvergenceWarning",
         "FairnessPenalty",
+        "entropy",
         "kl_distance",
+        "kl_divergence",
         "mmd_distance",
+        "self_information",
         "sinkhorn",
         "sinkhorn_distance",
         "wasserstein_distance",
@@ -24,9 +27,13 @@ _MODULES = {
     "fairray.run.listener": ("Listener",),
     "fairray.run.study": ("compare",),
     "fairray.runtime.commands": ("demo", "evaluate", "study", "train"),
+    "fairray.runtime.jobs": ("JobsClient",),
+    "fairray.runtime.service": ("start_service", "stop_service"),
+    "fairray.runtime.submission": ("submit",),
     "fairray.runtime.tuning": ("tune",),
     "fairray.search.conclusion": ("SearchResult",),
-    "fairray.tracking.records": ("list_runs", "serve_ui", "show_run", "sync_run"),
+    "fairray.tracking.records": ("list_runs", "show_run", "sync_run"),
+    "fairray.tracking.server": ("serve_ui",),
 }
 _PUBLIC = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_PUBLIC)

@@ -2,7 +2,8 @@
 
 import json
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,27 @@ from fairray.config import FORMAT_VERSION, Job, load_job
 from fairray.errors import UserError
 from fairray.files import read_json, write_json, write_text
 
+SUMMARY_NAME = "run.json"
+# The folders in which a search or a study keeps its runs.
+NESTS = ("candidate", "control", "trials")
+
 
 @dataclass(frozen=True)
 class RunFolder:
+    """With a `uri`, the run is kept there, and `path` is this machine's copy."""
+
     path: Path
+    uri: str | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return self.uri or str(self.path)
+
+    def location_of(self, path: Path) -> str:
+        """Where a user finds one of this folder's files."""
+        return f"{self.uri}/{path.relative_to(self.path).as_posix()}" if self.uri else str(path)
+
+    def child(self, name: str | Path) -> "RunFolder":
+        return RunFolder(self.path / name, self.uri and self.location_of(self.path / name))
 
     @property
     def job_file(self) -> Path:
@@ -23,11 +41,15 @@ class RunFolder:
 
     @property
     def summary_file(self) -> Path:
-        return self.path / "run.json"
+        return self.path / SUMMARY_NAME
 
     @property
     def history_file(self) -> Path:
         return self.path / "history.jsonl"
+
+    @property
+    def events_file(self) -> Path:
+        return self.path / "events.log"
 
     @property
     def predictions_file(self) -> Path:
@@ -79,7 +101,7 @@ class RunFolder:
         """Status, data counts, versions and what was selected; empty before the run begins."""
         summary = read_json(self.summary_file) if self.summary_file.exists() else {}
         if summary.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise UserError(f"{self.path} was written by a newer fairray; upgrade to read it")
+            raise UserError(f"{self} was written by a newer fairray; upgrade to read it")
         return summary
 
     def update_summary(self, **changes: Any) -> None:
@@ -106,6 +128,15 @@ class RunFolder:
         with self.history_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps({**record, "time": time.time()}) + "\n")
 
+    def note(self, event: str) -> None:
+        """Keep a line on a start or a lost worker; the command that follows the run shows it."""
+        with self.events_file.open("a", encoding="utf-8") as file:
+            file.write(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {' '.join(event.split())}\n")
+
+    def events(self) -> list[str]:
+        text = self.events_file.read_text(encoding="utf-8") if self.events_file.exists() else ""
+        return [line.partition(" ")[2] for line in text.split("\n")[:-1]]
+
     def rewind_history(self, step: int) -> None:
         """Drop the records after `step`, which a resumed run is about to repeat."""
         kept = [json.dumps(record) + "\n" for record in self.history() if record["step"] <= step]
@@ -116,7 +147,14 @@ class RunFolder:
 
     def children(self) -> list["RunFolder"]:
         """The runs of a search or a study."""
-        return [RunFolder(file.parent) for file in sorted(self.path.glob("*/*/run.json"))]
+        summaries = (file for nest in NESTS for file in sorted(self.path.glob(f"{nest}/*/{SUMMARY_NAME}")))
+        return [self.child(file.parent) for file in summaries]
+
+    def own_files(self) -> Iterator[Path]:
+        """Without its children's, and without locks and unfinished writes."""
+        for entry in self.path.glob("[!.]*"):
+            if entry.name not in NESTS:
+                yield from filter(Path.is_file, entry.rglob("[!.]*") if entry.is_dir() else [entry])
 
     def lock(self) -> BaseFileLock:
         """Held by the command that writes here; the system frees it when that process dies."""
@@ -144,6 +182,12 @@ class HistoryReader:
         records = [record for record in map(json.loads, lines) if position(record) > self._after]
         self._after = position(records[-1]) if records else self._after
         return records
+
+
+def run_of(name: str) -> str:
+    """The run to which a file in a folder belongs, as the start of its name: `trials/003/`, or nothing."""
+    parts = name.split("/")
+    return f"{parts[0]}/{parts[1]}/" if parts[0] in NESTS and len(parts) > 2 else ""
 
 
 def position(record: dict[str, Any]) -> tuple[int, bool]:

@@ -6,8 +6,9 @@ import sys
 
 import typer
 
-from fairray.cli import data, judging, records, training
+from fairray.cli import cluster, data, judging, records, training
 from fairray.errors import RunError, UserError
+from fairray.runtime.environment import restore_home
 
 app = typer.Typer(
     help="Fine-tune CLIP fairly on Ray, and show whether the gap fell. Start with: fairray demo",
@@ -16,12 +17,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (data.app, training.app, judging.app, records.app):
+for commands in (data.app, training.app, judging.app, cluster.app, records.app):
     app.add_typer(commands)
 
 
 def main() -> None:
-    logging.getLogger("fairray").handlers = [_WarningHandler()]
+    restore_home()
+    logging.getLogger("fairray").handlers = [_LineHandler()]
+    logging.getLogger("fairray").setLevel(logging.INFO)
+    logging.getLogger("fairray").propagate = False
     # A scheduler's SIGTERM gets the same clean stop as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -31,7 +35,7 @@ def main() -> None:
         sys.exit(2 if isinstance(error, UserError) else 1)
 
 
-class _WarningHandler(logging.Handler):
+class _LineHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: a progress bar replaces the stream while it is shown.
-        print(f"Warning: {record.getMessage()}", file=sys.stderr)
+        print("Warning: " * (record.levelno > logging.INFO) + record.getMessage(), file=sys.stderr)

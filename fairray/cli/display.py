@@ -96,7 +96,12 @@ def run(folder: "RunFolder") -> None:
         "Model": folder.model_folder,
         "Predictions": folder.predictions_file,
     }
-    _lines(*(f"{name + ':':13}{path}" for name, path in (places | {"Metrics": folder.metrics_file}).items()))
+    _lines(
+        *(
+            f"{name + ':':13}{folder.location_of(path)}"
+            for name, path in (places | {"Metrics": folder.metrics_file}).items()
+        )
+    )
     if folder.tracking_file.exists():
         from fairray.tracking.mirror import recorded_at
 
@@ -146,8 +151,9 @@ def search(result: "SearchResult") -> None:
     if result.comparison:
         comparison(result.comparison)
     else:
-        _lines("", f"Report: {result.folder.report_file}")
-    _lines(f"Best job: {result.folder.best_job_file}", f"Trials: {result.folder.trials_file}")
+        _lines("", f"Report: {result.folder.location_of(result.folder.report_file)}")
+    for name, path in (("Best job", result.folder.best_job_file), ("Trials", result.folder.trials_file)):
+        _lines(f"{name}: {result.folder.location_of(path)}")
 
 
 def runs(rows: list[Record], sort: str | None) -> None:

@@ -10,7 +10,10 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key, as in --set fairness.lambda=0."),
 ]
-Out = Annotated[Path | None, Option(metavar="DIR", help="The output folder; by default one under ./runs.")]
+Out = Annotated[
+    str | None,
+    Option(metavar="DIR", help="The output folder, or an s3:// or gs:// URI; by default in ./runs."),
+]
 Local = Annotated[bool, Option("--local", help="Train in this process, without Ray.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, to standard output.")]
 Store = Annotated[

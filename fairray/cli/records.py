@@ -69,7 +69,7 @@ def export(
 
 @runs.command()
 def sync(
-    folder: Annotated[Path, Argument(metavar="DIR", help="An output folder.")], uri: Store = None
+    folder: Annotated[str, Argument(metavar="DIR", help="An output folder.")], uri: Store = None
 ) -> None:
     """Send MLflow what it missed of a run, after an outage or a kill."""
     print(f"MLflow run {fairray.sync_run(folder, uri)} is up to date.")

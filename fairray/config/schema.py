@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from fairray.config.data import Data
 from fairray.config.fields import INTERSECTION, Section
 from fairray.config.judging import Comparison, Evaluation, Search
-from fairray.config.platform import Cluster, Tracking
+from fairray.config.platform import Checkpointing, Cluster, Tracking
 from fairray.config.training import Fairness, Model, Train
 
 FORMAT_VERSION = 1
@@ -17,7 +17,7 @@ FREE_KEYS = (
     "tracking.",
     "data.manifest",
     "data.images",
-    "train.checkpoint_seconds",
+    "checkpoints.",
     "evaluation.test",
     "comparison.seeds",
     "search.concurrency",
@@ -38,6 +38,7 @@ class Job(Section):
     comparison: Comparison = Field(default_factory=Comparison)
     search: Search | None = None
     cluster: Cluster = Field(default_factory=Cluster)
+    checkpoints: Checkpointing = Field(default_factory=Checkpointing)
     tracking: Tracking = Field(default_factory=Tracking)
 
     @model_validator(mode="after")

@@ -82,5 +82,4 @@ class Train(Section):
     sampling: Literal["proportional", "balanced"] = "proportional"
     group_dro: NonNegative = 0.0
     precision: Literal["float32", "bfloat16"] = "float32"
-    checkpoint_seconds: NonNegative = 600
     seed: Seed = 0

@@ -16,7 +16,7 @@ from fairray.data.splits import clusters_of, draw_splits, read_splits
 from fairray.data.table import Table, read_table
 from fairray.data.templates import fill_template, template_columns
 from fairray.data.values import read_groups, read_subjects
-from fairray.errors import UserError
+from fairray.storage.locations import local_path
 
 
 def load_dataset(job: Job) -> Dataset:
@@ -51,9 +51,7 @@ def load_dataset(job: Job) -> Dataset:
 
 
 def _local_path(key: str, location: str) -> Path:
-    if "://" in location:
-        raise UserError(f"data.{key}: only local paths and file:// can be read; mount or copy the data")
-    return Path(location)
+    return local_path(location)
 
 
 def _needed_columns(data: Data) -> list[str]:

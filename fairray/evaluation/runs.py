@@ -83,7 +83,7 @@ def job_differences(first: Job, second: Job) -> dict[str, tuple[Any, Any]]:
     """The settings that can change a result and differ between two jobs, other than the seed."""
     ours, theirs = first.model_dump(mode="json"), second.model_dump(mode="json")
     # Whether the data is the same is judged from the data: its files can be moved.
-    exempt = ("data.manifest", "data.images", "train.seed", "train.checkpoint_seconds")
+    exempt = ("data.manifest", "data.images", "train.seed")
     return {
         f"{section}.{key}": (value, theirs[section][key])
         for section in ("data", "model", "fairness", "train", "evaluation")

@@ -19,6 +19,7 @@ from PIL.Image import Image
 
 from fairray.config.training import Model
 from fairray.errors import UserError
+from fairray.model.usage import fetched
 
 RANDOM_WEIGHTS = "random"
 open_clip.add_model_config(Path(__file__).with_name("tiny.json"))
@@ -42,6 +43,7 @@ class Clip:
 
 def load_clip(settings: Model, seed: int) -> Clip:
     """Load from the local cache if possible, and ask the model hub only for what that lacks."""
+    settings = fetched(settings)
     with suppress(Exception), _hub_offline():
         return _build(settings, seed)
     try:

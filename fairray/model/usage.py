@@ -9,9 +9,20 @@ from fairray.config import FORMAT_VERSION
 from fairray.config.training import Model
 from fairray.errors import UserError
 from fairray.files import read_json
+from fairray.storage.locations import is_uri, local_path
 
 USAGE_FILE = "fairray.json"
 SEEN_IMAGES_FILE = "seen_images.npy"
+
+
+def fetched(settings: Model) -> Model:
+    """`settings`, with weights that lie on S3 or GCS replaced by this node's copy."""
+    if settings.pretrained and is_uri(settings.pretrained):
+        return settings.model_copy(update={"pretrained": str(local_path(settings.pretrained))})
+    scheme, _, folder = (settings.name or "").partition(":")
+    if scheme == "local-dir" and is_uri(folder):
+        return settings.model_copy(update={"name": f"local-dir:{local_path(folder)}"})
+    return settings
 
 
 def read_usage(settings: Model) -> dict[str, Any]:
@@ -30,5 +41,5 @@ def seen_images(settings: Model) -> np.ndarray:
 
 
 def _exported_file(settings: Model, name: str) -> Path | None:
-    scheme, _, folder = (settings.name or "").partition(":")
+    scheme, _, folder = (fetched(settings).name or "").partition(":")
     return Path(folder, name) if scheme == "local-dir" and Path(folder, name).is_file() else None

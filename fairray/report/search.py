@@ -17,7 +17,7 @@ def write_search_report(
     control: list[RunFolder],
     candidate: list[RunFolder],
 ) -> Path:
-    """Also writes the figures as PNG files and, if there was a winner, the full comparison beside the page."""
+    """Also writes the figures as PNG files and, if there was a winner, the full comparison."""
     job = folder.job()
     accuracy = "auc" if job.data.label else "recall"
     drawings: dict[str, tuple[Any, ...]] = {

@@ -53,23 +53,22 @@ class Runner:
         dataset = dataset or self.dataset(job)
         warnings = check_dataset(job, dataset)
         if is_done(folder, job, dataset, "run"):
-            self.listener.say(f"{folder.path} holds this run, finished.")
+            self.listener.say(f"{folder} holds this run, finished.")
             return folder
 
         from fairray.run.delivery import deliver
         from fairray.run.worker import Plan
-        from fairray.training.checkpoints import Checkpoints
+        from fairray.training.checkpoint_store import CheckpointStore
 
         began = time.time()
         for warning in warnings:
             self.listener.say(f"Warning: {warning}")
         parts, inputs, steps = self.prepare(job, dataset)
-        plan = Plan(job, folder, dataset, inputs, parts.encoder, stop_after)
+        checkpoints = CheckpointStore(folder.checkpoint_folder, job.checkpoints.keep)
+        plan = Plan(job, folder, checkpoints, dataset, inputs, parts.encoder, stop_after)
         plan = plan if job.evaluation.test else plan.without_test_split()
         with claimed(folder, job, dataset, "run", tracked=tracked, warnings=warnings, **details):
-            if done := Checkpoints(folder.checkpoint_folder).latest().step:
-                self.listener.say(f"Resuming at step {done:,} of {steps:,}.")
-            with following(folder, self.listener, done, steps):
+            with following(folder, self.listener, checkpoints.latest().step, steps):
                 outcome = self.launcher.launch(plan)
             deliver(plan, parts, outcome, time.time() - began, brief=self.brief)
         return folder

@@ -15,8 +15,9 @@ from fairray.config import BUILT_IN_DATA, Job, dump_job, flatten
 from fairray.config.schema import FREE_KEYS
 from fairray.data.dataset import Dataset
 from fairray.errors import UserError
-from fairray.files import write_text
+from fairray.files import enough_space, write_text
 from fairray.folder import RunFolder
+from fairray.ray_job import ray_job_id
 from fairray.tracking.background import mirrored
 
 PACKAGES = ("torch", "open_clip_torch", "timm", "transformers", "numpy", "POT", "ray", "mlflow")
@@ -27,10 +28,10 @@ def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
     summary = folder.summary()
     if not summary:
         if not folder.is_empty():
-            raise UserError(f"{folder.path} exists and is not a fairray folder; choose another with --out")
+            raise UserError(f"{folder} exists and is not a fairray folder; choose another with --out")
         return False
     if summary["kind"] != kind:
-        raise UserError(f"{folder.path} holds a {summary['kind']}; choose another folder with --out")
+        raise UserError(f"{folder} holds a {summary['kind']}; choose another folder with --out")
     if not folder.job_file.exists():
         return False
     stored = folder.job()
@@ -38,13 +39,13 @@ def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
     for key in before | now:
         if before.get(key) != now.get(key):
             raise UserError(
-                f"{folder.path} holds another job: its {key} is {before.get(key)!r}, not {now.get(key)!r}; "
+                f"{folder} holds another job: its {key} is {before.get(key)!r}, not {now.get(key)!r}; "
                 "choose another folder with --out"
             )
     if summary["fingerprint"] != dataset.fingerprint():
-        raise UserError(f"{folder.path} holds this job on other data; choose another folder with --out")
+        raise UserError(f"{folder} holds this job on other data; choose another folder with --out")
     if stored.evaluation.test and not job.evaluation.test and folder.finished:
-        raise UserError(f"{folder.path} has opened the test split already; choose another folder with --out")
+        raise UserError(f"{folder} has opened the test split already; choose another folder with --out")
     wants_more = job.evaluation.test > stored.evaluation.test or (
         kind != "run" and job.comparison.seeds != stored.comparison.seeds
     )
@@ -59,13 +60,13 @@ def claimed(
 
     A run inside a search or a study is not `tracked`: the outer folder's mirror covers it.
     """
-    with _locked(folder):
+    with _locked(folder), enough_space():
         # Asked again under the lock: another command may have filled the folder meanwhile.
         is_done(folder, job, dataset, kind)
         folder.close_abandoned()
         first_time = {"id": uuid.uuid4().hex, "started": time.time(), "seconds": 0}
         summary = first_time | folder.summary() | _description(job, dataset) | details
-        folder.update_summary(**summary | {"kind": kind, "status": "running"})
+        folder.update_summary(**summary | {"kind": kind, "status": "running", "ray_job": ray_job_id()})
         write_text(folder.job_file, dump_job(job))
         with mirrored(folder, job.tracking) if tracked else nullcontext():
             try:
@@ -83,11 +84,11 @@ def _locked(folder: RunFolder) -> Iterator[None]:
         held = folder.lock().acquire()
     except Timeout:
         raise UserError(
-            f"another command is writing to {folder.path}; wait, or choose another with --out"
+            f"another command is writing to {folder}; wait, or choose another with --out"
         ) from None
     except OSError as error:
         raise UserError(
-            f"cannot write to {folder.path}: {error.strerror}; choose another folder with --out"
+            f"cannot write to {folder}: {error.strerror}; choose another folder with --out"
         ) from None
     with held:
         yield

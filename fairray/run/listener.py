@@ -32,10 +32,15 @@ class Listener:
 def following(folder: RunFolder, listener: Listener, done: int, steps: int) -> Iterator[None]:
     """Pass on what workers add to the history, which reads the same in this process as under Ray."""
     reader, over = HistoryReader(folder, after=(done, True)), threading.Event()
+    events_shown = len(folder.events())
 
     def follow(advance: Callable[[int], None]) -> None:
+        nonlocal events_shown
         while True:
             last_look = over.wait(POLL_SECONDS)
+            for event in folder.events()[events_shown:]:
+                listener.say(event)
+                events_shown += 1
             for record in reader.new_records():
                 if record["kind"] == "step":
                     advance(1)

@@ -10,10 +10,11 @@ from fairray.config import Job, dump_job, override_job
 from fairray.errors import UserError
 from fairray.evaluation import compare_runs
 from fairray.files import write_json, write_text
-from fairray.folder import RunFolder
+from fairray.folder import SUMMARY_NAME, RunFolder
 from fairray.run.assembly import Runner
 from fairray.run.checking import check_dataset
 from fairray.run.lifecycle import claimed, is_done
+from fairray.storage.working_copy import for_reading, for_writing
 from fairray.tracking.background import mirrored
 
 Runs = str | Path | Sequence[str | Path]
@@ -53,8 +54,8 @@ def arms_of(candidate: Job, control: Job, folder: RunFolder) -> tuple[list[RunFo
     # An untouched model is the same on every seed, unless some of its weights are drawn at random.
     fixed = control.train.epochs == 0 and control.model.name and control.model.pretrained != "random"
     return (
-        [RunFolder(folder.path / "control" / f"seed-{seed}") for seed in (seeds[:1] if fixed else seeds)],
-        [RunFolder(folder.path / "candidate" / f"seed-{seed}") for seed in seeds],
+        [folder.child(f"control/seed-{seed}") for seed in (seeds[:1] if fixed else seeds)],
+        [folder.child(f"candidate/seed-{seed}") for seed in seeds],
     )
 
 
@@ -78,9 +79,20 @@ def compare(
     comparison = compare_runs(controls, candidates, split)
     ids = [run.summary()["id"] for run in controls + candidates]
     identity = hashlib.sha256(f"{split} {ids}".encode()).hexdigest()[:32]
-    folder = RunFolder(Path(out or f"runs/comparison-{identity[:8]}").absolute())
-    if folder.summary().get("id") != identity and not folder.is_empty():
-        raise UserError(f"{folder.path} holds something else; choose another folder with --out")
+    with for_writing(out or f"runs/comparison-{identity[:8]}") as folder:
+        if folder.summary().get("id") != identity and not folder.is_empty():
+            raise UserError(f"{folder} holds something else; choose another folder with --out")
+        _record(comparison, identity, controls, candidates, folder)
+    return comparison | {"report": folder.location_of(folder.report_file)}
+
+
+def _record(
+    comparison: dict[str, Any],
+    identity: str,
+    controls: list[RunFolder],
+    candidates: list[RunFolder],
+    folder: RunFolder,
+) -> None:
     job, described = candidates[0].job(), candidates[0].summary()
     folder.update_summary(
         **{key: described[key] for key in ("fingerprint", "data", "versions", "simulated")},
@@ -96,17 +108,16 @@ def compare(
         folder.update_summary(
             status="finished", verdict=comparison["verdict"], description=comparison["reason"]
         )
-    return comparison | {"report": str(folder.report_file)}
 
 
 def _runs_in(given: Runs) -> list[RunFolder]:
     runs = []
-    for path in map(Path, [given] if isinstance(given, str | Path) else given):
-        run = RunFolder(path)
+    for location in [given] if isinstance(given, str | Path) else given:
+        run = for_reading(location)
         if (kind := run.summary().get("kind", "run")) != "run":
-            raise UserError(f"{path} holds a {kind}; give its control or candidate folder, or one run")
-        inside = [] if run.summary() else [RunFolder(file.parent) for file in sorted(path.glob("*/run.json"))]
-        runs += inside or [run]
+            raise UserError(f"{run} holds a {kind}; give its control or candidate folder, or one run")
+        inside = [] if run.summary() else sorted(run.path.glob(f"*/{SUMMARY_NAME}"))
+        runs += [run.child(file.parent.name) for file in inside] or [run]
     return runs
 
 

@@ -12,11 +12,13 @@ from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.errors import RunError
 from fairray.evaluation import Predictions, audit
+from fairray.files import enough_space
 from fairray.folder import RunFolder
 from fairray.model.encoder import DualEncoder
 from fairray.run.scoring import Scored, score_split, threshold_for
 from fairray.training.batches import Batches
-from fairray.training.checkpoints import Checkpoints, Progress
+from fairray.training.checkpoint_store import CheckpointStore, Progress
+from fairray.training.checkpoints import Checkpoints
 from fairray.training.embedding import Embedder
 from fairray.training.inputs import Inputs
 from fairray.training.loop import Step, training_steps
@@ -30,6 +32,7 @@ class Plan:
 
     job: Job
     folder: RunFolder
+    checkpoints: CheckpointStore
     dataset: Dataset
     inputs: Inputs
     encoder: DualEncoder
@@ -54,10 +57,14 @@ class Outcome:
 def work(plan: Plan, device: torch.device) -> Outcome:
     worker = _Worker(plan, device)
     try:
-        stopped = worker.train() if plan.job.train.epochs else False
+        with enough_space():
+            try:
+                stopped = worker.train() if plan.job.train.epochs else False
+            finally:
+                worker.checkpoints.wait()
         return worker.score(stopped)
     except FloatingPointError as error:
-        saved = worker.checkpoints.latest().step
+        saved = plan.checkpoints.latest().step
         kept = f"The checkpoint of step {saved} is kept" if saved else "No checkpoint had been written"
         raise RunError(
             f"stopped after step {worker.progress.step}: {error}. {kept}. "
@@ -70,7 +77,7 @@ class _Worker:
         self.plan, self.job, self.device = plan, plan.job, device
         self.encoder = plan.encoder.copy_to(device)
         self.embedder = Embedder(plan.job, self.encoder, plan.inputs)
-        self.checkpoints = Checkpoints(plan.folder.checkpoint_folder)
+        self.checkpoints = Checkpoints(plan.checkpoints)
         self.progress = Progress()
         self.writes = distributed.rank() == 0
 
@@ -82,14 +89,18 @@ class _Worker:
         self.progress = self.checkpoints.restore(objective, optimizer)
         if self.writes:
             self.plan.folder.rewind_history(self.progress.step)
-        saved_at = time.monotonic()
+            self.plan.folder.note(_start_line(self.progress.step, batches.steps))
+        every, saved_at = self.job.checkpoints, time.monotonic()
         for step in training_steps(objective, optimizer, batches, self.job.train, self.progress.step):
             self._record(step)
             if step.ends_epoch:
                 self._validate(step)
-            due = step.ends_epoch or time.monotonic() - saved_at >= self.job.train.checkpoint_seconds
-            if self.writes and due:
-                self.checkpoints.save(self.progress, objective, optimizer)
+            due = time.monotonic() - saved_at >= every.seconds or (
+                every.steps and not step.number % every.steps
+            )
+            if self.writes and (due or step.ends_epoch):
+                new_best = self.progress.best_epoch == step.epoch
+                self.checkpoints.save(self.progress, objective, optimizer, new_best=new_best)
                 saved_at = time.monotonic()
             if step.ends_epoch and self._told_to_stop(step.epoch):
                 return True
@@ -136,7 +147,6 @@ class _Worker:
         merit = _merit(self.job, figures, step.epoch)
         best = self.progress.best_merit
         if best is None or (merit is not None and merit > best):
-            self.checkpoints.save_epoch(step.epoch, self.encoder.trainable())
             self.progress.best_epoch, self.progress.best_merit = step.epoch, merit
         self._append("epoch", step, validation=figures, best_epoch=self.progress.best_epoch)
 
@@ -150,6 +160,12 @@ class _Worker:
         if self.plan.stop_after is None or epoch == self.job.train.epochs:
             return False
         return distributed.from_first_worker(self.writes and self.plan.stop_after(epoch))
+
+
+def _start_line(step: int, steps: int) -> str:
+    workers = distributed.worker_count()
+    place = f"{'Resuming' if step else 'Starting'} at step {step:,} of {steps:,}"
+    return f"{place}, on {workers} worker{'s' * (workers > 1)}."
 
 
 def _merit(job: Job, figures: dict[str, Any], epoch: int) -> float | None:

@@ -1,7 +1,9 @@
 """The public functions that train or score a model."""
 
 import hashlib
+import os
 import re
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,14 @@ from fairray.data.splits import SPLITS
 from fairray.errors import UserError
 from fairray.folder import RunFolder
 from fairray.model.usage import read_usage
+from fairray.ray_job import local_runs_folder
 from fairray.run.assembly import Runner
 from fairray.run.launcher import Launcher
 from fairray.run.listener import Listener
 from fairray.run.study import run_study
 from fairray.runtime.launcher import launcher_for
+from fairray.storage.locations import is_uri
+from fairray.storage.working_copy import for_reading, for_writing
 
 JobSource = Job | str | Path
 DEMO_JOB = Path(__file__).parents[1] / "data" / "demo.yaml"
@@ -29,8 +34,7 @@ def train(
 ) -> RunFolder:
     """Train a job into `out` (default: runs/NAME), or resume it there. `local` does without Ray."""
     job = as_job(job)
-    folder = output_folder(out, job.name)
-    with launcher_for(folder.ray_log, local=local) as launcher:
+    with output_folder(out, job.name) as folder, _launcher(folder, local) as launcher:
         return Runner(launcher, listener or Listener()).train(job, folder)
 
 
@@ -48,10 +52,9 @@ def study(
     """
     job = as_job(job)
     control = as_job(control) if control else override_job(job, {"fairness.lambda": 0})
-    folder = output_folder(out, f"{job.name}-study")
-    with launcher_for(folder.ray_log, local=local) as launcher:
+    with output_folder(out, f"{job.name}-study") as folder, _launcher(folder, local) as launcher:
         comparison = run_study(Runner(launcher, listener or Listener()), job, control, folder)
-    return comparison | {"report": str(folder.report_file)}
+    return comparison | {"report": folder.location_of(folder.report_file)}
 
 
 def demo(
@@ -90,18 +93,30 @@ def evaluate(
             )
         dataset = replace(dataset, splits=Groups(np.full(len(dataset), SPLITS.index("test")), SPLITS))
     identity = hashlib.sha256(f"{dump_job(job)} {dataset.fingerprint()}".encode()).hexdigest()[:8]
-    return runner.train(job, output_folder(out, f"{job.name}-evaluation-{identity}"), dataset=dataset)
+    with output_folder(out, f"{job.name}-evaluation-{identity}") as folder:
+        return runner.train(job, folder, dataset=dataset)
 
 
 def as_job(job: JobSource) -> Job:
     return job if isinstance(job, Job) else load_job(job)
 
 
-def output_folder(out: str | Path | None, name: str) -> RunFolder:
-    return RunFolder(Path(out or Path("runs", re.sub(r"[^\w-]+", "-", name))).expanduser().absolute())
+def output_folder(out: str | Path | None, name: str) -> AbstractContextManager[RunFolder]:
+    root = os.environ.get("FAIRRAY_RUNS") or str(local_runs_folder())
+    return for_writing(out or f"{root.rstrip('/')}/{plain_name(name)}")
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name)
+
+
+def _launcher(folder: RunFolder, local: bool) -> AbstractContextManager[Launcher]:
+    return nullcontext(Launcher()) if local else launcher_for(folder)
 
 
 def _model_settings(model: str) -> dict[str, str]:
+    if is_uri(model) and ":" not in model.partition("://")[0]:
+        model = str(for_reading(model).path)
     if Path(model).is_dir():
         exported = RunFolder(Path(model)).model_folder
         return {"name": f"local-dir:{exported if exported.is_dir() else model}"}

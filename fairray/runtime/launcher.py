@@ -1,97 +1,161 @@
-"""Runs a plan's workers under Ray Train."""
+"""Runs a plan's workers under Ray Train, and starts them again when one is lost."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from fairray.config import Job
-from fairray.errors import UserError
+from fairray.errors import RunError, UserError
+from fairray.folder import RunFolder
 from fairray.run.launcher import Launcher
+from fairray.runtime import shared_cluster
 from fairray.runtime.local_cluster import local_cluster
+from fairray.runtime.placement import Node, Placement
 
 if TYPE_CHECKING:
+    import torch
+
     from fairray.run.worker import Outcome, Plan
+
+# A lost node gets at least this long to be replaced.
+GRACE_MINUTES = 5
 
 
 class RayLauncher(Launcher):
-    """Uses the cluster that this process is connected to.
+    """Uses the cluster that this process is connected to; `share` is the part of its cores that a run gets.
 
-    `share` is the part of its cores that a run gets; `tag` tells the run's workers from those of others.
+    On a `shared` cluster, nodes come and go, and workers may not see this machine's disk.
     """
 
-    def __init__(self, share: float = 1.0, tag: int = 0) -> None:
-        self._share, self._tag = share, tag
+    def __init__(self, *, shared: bool, share: float = 1.0) -> None:
+        self.shared, self._share = shared, share
+
+    def start(self) -> None:
+        """Connect to the cluster."""
+
+    def close(self) -> None:
+        """End this command's workers."""
 
     def check(self, job: Job) -> None:
         # Ray waits forever for resources that it can never have.
-        if job.cluster.workers > (capacity := self.capacity(job)):
-            unit, other_fix = (
-                ("GPUs", ", or set cluster.device: cpu") if self._on_gpus(job) else ("cores", "")
-            )
-            raise UserError(
-                f"cluster.workers is {job.cluster.workers}, but this machine has room for {capacity}, "
-                f"one for each of its {unit}; lower it{other_fix}"
-            )
+        placement = self.placement(job)
+        shortage = placement.shortage("the cluster" if self.shared else "this machine")
+        if shortage and not (self.shared and job.cluster.wait_minutes):
+            fixes = ", or set cluster.device: cpu" * placement.on_gpus
+            fixes += ", or set cluster.wait_minutes if it adds nodes on demand" * self.shared
+            raise UserError(f"{shortage}; lower it{fixes}")
 
-    def capacity(self, job: Job) -> int:
-        """How many of this job's workers fit at once."""
-        if not self._on_gpus(job):
-            return self._cores()
+    def placement(self, job: Job) -> Placement:
+        return Placement(job.cluster, self._nodes(job), self._share)
+
+    def device(self, job: Job) -> "torch.device":
+        """Where this process encodes frozen towers: the workers' GPUs may all be on other nodes."""
         import torch
 
-        return min(self._cores(), torch.cuda.device_count())
+        return torch.device("cuda" if job.cluster.device != "cpu" and torch.cuda.is_available() else "cpu")
 
     def launch(self, plan: "Plan") -> "Outcome":
-        from fairray.runtime.trainer import fit
+        self.start()
+        from fairray.runtime.relay import relayed
+        from fairray.runtime.trainer import WorkerFailure, fit
 
-        self.check(plan.job)
-        cores = max(1, int(self._cores() * self._share / plan.job.cluster.workers))
-        return fit(plan, cores, self._on_gpus(plan.job), self._tag)
+        job, restarts = plan.job, 0
+        while True:
+            try:
+                # A relay for each attempt cuts off whatever is left of the one before.
+                with relayed(plan) if self.shared else nullcontext(lambda: plan) as receive:
+                    return fit(receive, self.placement(job), plan.folder, self._watchdog(plan))
+            except WorkerFailure as failure:
+                with plan.folder.ray_log.open("a", encoding="utf-8") as log:
+                    print(failure.__cause__, file=log)
+                restarts += 1
+                if restarts > job.cluster.restarts:
+                    raise RunError(
+                        f"{failure}. There is more in {plan.folder.location_of(plan.folder.ray_log)}; "
+                        "the same command resumes the run."
+                    ) from None
+                plan.folder.note(f"Restart {restarts} of at most {job.cluster.restarts}: {failure}.")
 
-    def _on_gpus(self, job: Job) -> bool:
-        return job.cluster.device != "cpu" and self.device(job).type == "cuda"
+    def _watchdog(self, plan: "Plan") -> Callable[[], None]:
+        """Raises once the cluster has been too small for too long. A cluster that is only busy is a queue."""
+        minutes, since = max(plan.job.cluster.wait_minutes, GRACE_MINUTES), None
 
-    def _cores(self) -> int:
+        def watch() -> None:
+            nonlocal since
+            if not (shortage := self.placement(plan.job).shortage("the cluster")):
+                since = None
+            elif since is None:
+                since = time.monotonic()
+                plan.folder.note(f"Waiting up to {minutes:g} minutes for nodes: {shortage}.")
+            elif time.monotonic() - since > 60 * minutes:
+                raise RunError(f"no nodes came in {minutes:g} minutes: {shortage}. The same command resumes.")
+
+        return watch
+
+    def _nodes(self, job: Job) -> list[Node]:
         import ray
 
-        return int(ray.cluster_resources()["CPU"])
+        return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-class PrivateRayLauncher(RayLauncher):
-    """Starts a cluster of its own when it is first needed, and keeps it until `cleanup` closes."""
+class CommandLauncher(RayLauncher):
+    """Joins the cluster that is present, or else starts a private one when it is first needed."""
 
-    def __init__(self, cleanup: ExitStack, log_file: Path) -> None:
-        super().__init__()
-        self._cleanup, self._log_file, self._started = cleanup, log_file, False
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(shared=shared_cluster.is_present())
+        self._folder, self._connection, self._started = folder, ExitStack(), False
 
     def start(self) -> None:
         if not self._started:
-            self._cleanup.enter_context(local_cluster(self._log_file))
+            self._connection.enter_context(
+                shared_cluster.joined(self._folder) if self.shared else local_cluster(self._folder.ray_log)
+            )
             self._started = True
+
+    def close(self) -> None:
+        self._connection.close()
+        self._started = False
 
     def launch(self, plan: "Plan") -> "Outcome":
         try:
-            self.start()
             return super().launch(plan)
         except BaseException:
             # At once, so that no worker is still writing when the folder is given up.
-            self._cleanup.close()
+            self.close()
             raise
 
-    def _cores(self) -> int:
-        """Ray may count fewer once it runs, under a container's quota."""
-        if self._started:
-            return min(super()._cores(), _usable_cores())
-        return _usable_cores()
+    def _nodes(self, job: Job) -> list[Node]:
+        if self.shared:
+            self.start()
+            return super()._nodes(job)
+        # Once it runs, Ray may count fewer cores, under a container's quota.
+        (node,) = super()._nodes(job) if self._started else [_this_machine(job)]
+        return [{**node, "CPU": min(node["CPU"], usable_cores())}]
 
 
 @contextmanager
-def launcher_for(log_file: Path, *, local: bool) -> Iterator[Launcher]:
-    with ExitStack() as cleanup:
-        yield Launcher() if local else PrivateRayLauncher(cleanup, log_file)
+def launcher_for(folder: RunFolder) -> Iterator[CommandLauncher]:
+    launcher = CommandLauncher(folder)
+    try:
+        yield launcher
+    finally:
+        launcher.close()
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _this_machine(job: Job) -> Node:
+    node: dict[str, float] = {"CPU": usable_cores()}
+    if job.cluster.device != "cpu":
+        import torch
+
+        node["GPU"] = torch.cuda.device_count()
+    if job.cluster.accelerator:
+        from ray._private.accelerators import NvidiaGPUAcceleratorManager
+
+        node[f"accelerator_type:{NvidiaGPUAcceleratorManager.get_current_node_accelerator_type()}"] = 1
+    return node

@@ -1,72 +1,70 @@
 """A private Ray cluster on this machine: on loopback, behind a token, and with no contact outside."""
 
-import logging
-import os
 import secrets
 import shutil
 import site
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from fairray.runtime.environment import REAL_HOME, TRAINING_SETTINGS, environment, logging_to
+
 LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
-REAL_HOME = "FAIRRAY_REAL_HOME"
+# One for the process: Ray keeps the first token that it reads.
+TOKEN = secrets.token_hex(32)
 SETTINGS = {
     # Binds Ray's servers to 127.0.0.1, and stops it finding its address by way of a public one.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # The Jobs server would still report that reports are off.
+    "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
     "RAY_AUTH_MODE": "token",
-    # One for the process: Ray keeps the first token that it reads.
-    "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    # Under `uv run`, Ray would copy the working directory, data and all.
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
-    "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    # Tune would take over Ctrl-C, and insist on a metric in every result.
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     # A trial's driver reserves no GPU, but must see whether there are any.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
     "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
 }
-KEPT_LOGS = ("raylet.err", "gcs_server.err", "worker-*.err", "worker-*.out")
+KEPT_LOGS = ("raylet.err", "gcs_server.err", "dashboard.err", "worker-*.err", "worker-*.out")
 
 
 @contextmanager
-def local_cluster(log_file: Path) -> Iterator[None]:
+def local_cluster(
+    log_file: Path, *, token: str = TOKEN, jobs_port: int | None = None, cores: int | None = None
+) -> Iterator[None]:
     """Ray's own output goes to `log_file`. On the way out, every process that Ray started is ended."""
     earlier_children = set(psutil.Process().children(recursive=True))
     # Ray's sockets go here, and a socket's path ends at 107 bytes.
     scratch = Path(
         tempfile.mkdtemp(prefix="fairray-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
     )
-    with _environment(SETTINGS):
+    with environment(TRAINING_SETTINGS | SETTINGS | {"RAY_AUTH_TOKEN": token}):
         import ray
 
         try:
-            with _logging_to(log_file):
-                _start(scratch)
+            with logging_to(log_file):
+                _start(scratch, jobs_port, cores)
                 yield
         finally:
             started = set(psutil.Process().children(recursive=True)) - earlier_children
             ray.shutdown()
-            _end(started)
+            end(started)
             _keep_logs(scratch / "session_latest" / "logs", log_file)
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def restore_home() -> None:
-    """Call first in a worker, which inherits the home that Ray's daemons were given."""
-    os.environ["HOME"] = os.environ.get(REAL_HOME, os.environ["HOME"])
+def end(processes: Iterable[psutil.Process]) -> None:
+    processes = list(processes)
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=1)
 
 
-def _start(scratch: Path) -> None:
+def _start(scratch: Path, jobs_port: int | None, cores: int | None) -> None:
     import ray
     from ray._private import ray_constants
 
@@ -74,49 +72,20 @@ def _start(scratch: Path) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False
     # Without this file in its home, Ray's head asks cloud-metadata addresses where it runs.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
-    with _environment(
+    with environment(
         {REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase(), "HOME": str(scratch)}
     ):
         ray.init(
             address="local",
-            include_dashboard=False,
+            num_cpus=cores,
+            include_dashboard=jobs_port is not None,
+            dashboard_port=jobs_port,
             log_to_driver=False,
             configure_logging=False,
             _temp_dir=str(scratch),
         )
-
-
-@contextmanager
-def _environment(settings: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in settings}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-
-
-@contextmanager
-def _logging_to(log_file: Path) -> Iterator[None]:
-    logger, handler = logging.getLogger("ray"), logging.FileHandler(log_file, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    before, logger.handlers = logger.handlers, [handler]
-    try:
-        yield
-    finally:
-        logger.handlers = before
-        handler.close()
-
-
-def _end(processes: set[psutil.Process]) -> None:
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(list(processes), timeout=1)
+    # Without this file, a submitted job joins whichever cluster it finds among the machine's processes.
+    (scratch / "ray_current_cluster").write_text(ray.get_runtime_context().gcs_address)
 
 
 def _keep_logs(logs: Path, log_file: Path) -> None:

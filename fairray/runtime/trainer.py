@@ -2,15 +2,13 @@
 
 import tempfile
 import threading
-import uuid
-from concurrent.futures import Future
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray.train
-from ray.train.backend import Backend, BackendConfig
 from ray.train.v2.api.data_parallel_trainer import (
     DataParallelTrainer,
     DatasetsCallback,
@@ -19,46 +17,73 @@ from ray.train.v2.api.data_parallel_trainer import (
 from ray.util.placement_group import PlacementGroup
 
 from fairray.errors import RunError, UserError
-from fairray.runtime.local_cluster import restore_home
+from fairray.folder import RunFolder
+from fairray.runtime.placement import Placement
+from fairray.runtime.process_group import ProcessGroupConfig
 
 if TYPE_CHECKING:
     from fairray.run.worker import Outcome, Plan
 
+WATCH_SECONDS = 2
 
-def fit(plan: "Plan", cores: int, on_gpus: bool, tag: int) -> "Outcome":
-    """Train with `cores` cores for each worker. Checkpoints are fairray's own, in the run's folder."""
+
+class WorkerFailure(Exception):
+    """A worker died, or failed in a way that is not known to repeat itself."""
+
+
+def fit(
+    receive: Callable[[], "Plan"], placement: Placement, folder: RunFolder, watch: Callable[[], None]
+) -> "Outcome":
+    """Each worker calls `receive` for its plan. Checkpoints are fairray's own, in the run's folder."""
+    cluster, cores, on_gpus = placement.cluster, placement.cores, placement.on_gpus
+    elastic = cluster.fewest_workers < cluster.workers
     with tempfile.TemporaryDirectory(prefix="fairray-train-", ignore_cleanup_errors=True) as scratch:
         trainer = _Trainer(
-            partial(_work, plan, cores),
-            backend_config=_ProcessGroupConfig(Path(scratch), on_gpus),
+            partial(_work, receive, cores),
+            backend_config=ProcessGroupConfig(on_gpus),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=plan.job.cluster.workers,
+                num_workers=(cluster.fewest_workers, cluster.workers) if elastic else cluster.workers,
                 use_gpu=on_gpus,
-                resources_per_worker={"CPU": cores, "memory": _marker(tag)} | ({"GPU": 1} if on_gpus else {}),
+                accelerator_type=cluster.accelerator,
+                resources_per_worker={"CPU": cores, "memory": _marker(folder)}
+                | ({"GPU": 1} if on_gpus else {}),
             ),
             run_config=ray.train.RunConfig(name="run", storage_path=scratch),
         )
         try:
-            return _off_the_main_thread(trainer.fit).return_value
+            return _watched(trainer.fit, watch).return_value
         except ray.train.TrainingFailedError as error:
-            for failure in getattr(error, "worker_failures", {}).values():
-                if isinstance(cause := getattr(failure, "_base_exc", failure), UserError | RunError):
-                    raise cause from None
-            raise RunError(f"a worker failed; the same command resumes the run.\n{error}") from None
+            raise _explained(error) from error
 
 
-def release_workers(tag: int) -> None:
-    """Free what a run reserved, after its driver has died: Ray would keep it until the cluster ends."""
+def release_workers(folder: RunFolder) -> None:
+    """Free what a run reserved, after its driver has died: Ray would keep it until the command ends."""
     for identity, group in ray.util.placement_group_table().items():
         if any(
-            "CPU" in bundle and bundle.get("memory") == _marker(tag) for bundle in group["bundles"].values()
+            "CPU" in bundle and bundle.get("memory") == _marker(folder)
+            for bundle in group["bundles"].values()
         ):
             ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(identity)))
 
 
-def _marker(tag: int) -> int:
-    """Train's reservations have no name, so a few bytes of memory stand in for one."""
-    return tag + 1
+def _marker(folder: RunFolder) -> int:
+    """Train's reservations have no name, so a few megabytes of memory stand in for one."""
+    return zlib.crc32(str(folder).encode()) % 2**24 + 1
+
+
+def _explained(error: Exception) -> Exception:
+    failures = {
+        rank: getattr(failure, "_base_exc", failure)
+        for rank, failure in getattr(error, "worker_failures", {}).items()
+    }
+    for failure in failures.values():
+        if isinstance(failure, UserError | RunError):
+            return failure
+    for rank, failure in failures.items():
+        if hasattr(failure, "health_check_failure"):
+            return WorkerFailure(f"worker {rank} died, or its node did")
+    cause = next(iter(failures.values()), error)
+    return WorkerFailure(f"a worker failed with {type(cause).__name__}: {' '.join(str(cause).split())[:200]}")
 
 
 class _Trainer(DataParallelTrainer):
@@ -70,8 +95,8 @@ class _Trainer(DataParallelTrainer):
         ]
 
 
-def _off_the_main_thread(function: Any) -> Any:
-    """On the main thread, Train would take over Ctrl-C and exit with status 0."""
+def _watched(function: Callable[[], Any], watch: Callable[[], None]) -> Any:
+    """On a thread of its own: on the main one, Train would take over Ctrl-C and exit with status 0."""
     future: Future[Any] = Future()
 
     def call() -> None:
@@ -81,10 +106,12 @@ def _off_the_main_thread(function: Any) -> Any:
             future.set_exception(error)
 
     threading.Thread(target=call, daemon=True).start()
+    while not wait([future], WATCH_SECONDS).done:
+        watch()
     return future.result()
 
 
-def _work(plan: "Plan", cores: int) -> "Outcome | None":
+def _work(receive: Callable[[], "Plan"], cores: int) -> "Outcome | None":
     import torch
 
     from fairray import distributed
@@ -92,7 +119,7 @@ def _work(plan: "Plan", cores: int) -> "Outcome | None":
 
     torch.set_num_threads(cores)
     on_gpu = torch.distributed.get_backend() == "nccl"
-    outcome = work(plan, _own_gpu() if on_gpu else torch.device("cpu"))
+    outcome = work(receive(), _own_gpu() if on_gpu else torch.device("cpu"))
     return outcome if distributed.rank() == 0 else None
 
 
@@ -103,36 +130,3 @@ def _own_gpu() -> Any:
     device = ray.train.torch.get_device()
     torch.cuda.set_device(device)
     return device
-
-
-@dataclass
-class _ProcessGroupConfig(BackendConfig):
-    scratch: Path
-    on_gpus: bool
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _ProcessGroup
-
-
-class _ProcessGroup(Backend):
-    """Workers meet through a file. Train's own backend uses torch's TCPStore, which listens everywhere."""
-
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: _ProcessGroupConfig) -> None:
-        meeting = backend_config.scratch / uuid.uuid4().hex
-        worker_group.execute(_join, meeting, "nccl" if backend_config.on_gpus else "gloo")
-
-
-def _join(meeting: Path, backend: str) -> None:
-    restore_home()
-    import torch.distributed
-
-    context = ray.train.get_context()
-    torch.distributed.init_process_group(
-        backend,
-        init_method=f"file://{meeting}",
-        rank=context.get_world_rank(),
-        world_size=context.get_world_size(),
-    )

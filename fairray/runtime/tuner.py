@@ -8,6 +8,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search import Searcher
@@ -15,30 +16,33 @@ from ray.tune.search import Searcher
 from fairray.config import override_job
 from fairray.errors import RunError, UserError
 from fairray.run.assembly import Runner
+from fairray.run.launcher import Launcher
 from fairray.run.listener import Listener
+from fairray.runtime.environment import restore_home
 from fairray.runtime.launcher import RayLauncher
-from fairray.runtime.local_cluster import restore_home
 from fairray.runtime.trainer import release_workers
 from fairray.search.conclusion import trial_name
 from fairray.search.proposals import propose
 from fairray.search.stopping import RUNGS, Gate, rung_result
 from fairray.search.trials import ENDED, Ledger, Trial
 
-# A trial's driver only waits. Were it to hold any CPU, its workers might never fit beside it.
-DRIVER_RESOURCES = [{"memory": 2**20}]
 logger = logging.getLogger(__name__)
 
 
-def run_trials(ledger: Ledger, concurrency: int) -> None:
+def run_trials(ledger: Ledger, concurrency: int, *, shared: bool) -> None:
     """Run what the search still lacks. Tune's own state is thrown away: the ledger is what resumes."""
-    trainable = tune.with_parameters(_run_trial, ledger=ledger, share=1 / concurrency)
+    trainable = tune.with_parameters(
+        _run_trial, ledger=ledger, launcher=RayLauncher(shared=shared, share=1 / concurrency)
+    )
+    # A trial's driver stays by the folder, and only waits: were it to hold a CPU, its workers might not fit.
+    driver = tune.PlacementGroupFactory([{"memory": 2**20, f"node:{ray.util.get_node_ip_address()}": 0.001}])
     with (
         tempfile.TemporaryDirectory(prefix="fairray-tune-", ignore_cleanup_errors=True) as scratch,
         ledger.folder.ray_log.open("a", encoding="utf-8") as log,
         redirect_stdout(log),
     ):
         tune.Tuner(
-            tune.with_resources(trainable, tune.PlacementGroupFactory(DRIVER_RESOURCES)),
+            tune.with_resources(trainable, driver),
             tune_config=tune.TuneConfig(
                 search_alg=_Proposer(ledger, concurrency),
                 scheduler=_GatedASHA(ledger) if ledger.search.early_stopping else None,
@@ -82,7 +86,7 @@ class _Proposer(Searcher):
     ) -> None:
         trial = self._ledger.trials()[self._running.pop(trial_id)]
         if error:
-            release_workers(trial.number)
+            release_workers(trial.folder)
         if trial.status not in ENDED:
             self._ledger.set_error(trial.number, (result or {}).get("failure") or "its process died")
             trial.folder.close_abandoned("failed")
@@ -131,14 +135,14 @@ class _Reporter(Listener):
 
 @cache
 def _runner() -> Runner:
-    return Runner(RayLauncher(), brief=True)
+    return Runner(Launcher(), brief=True)
 
 
-def _run_trial(config: dict[str, Any], ledger: Ledger, share: float) -> dict[str, Any]:
+def _run_trial(config: dict[str, Any], ledger: Ledger, launcher: RayLauncher) -> dict[str, Any]:
     restore_home()
     trial, runner = ledger.trials()[config["trial"]], _runner()
     gated = ledger.search.early_stopping and trial.number > 0
-    runner.launcher = RayLauncher(share, trial.number)
+    runner.launcher = launcher
     runner.listener = _Reporter(ledger, trial) if gated else Listener()
     try:
         job = override_job(ledger.job_of(trial), {"evaluation.test": False})

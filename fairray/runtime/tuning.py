@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fairray.config import Job
@@ -12,7 +12,7 @@ from fairray.run.checking import check_dataset
 from fairray.run.lifecycle import claimed, is_done
 from fairray.run.listener import Listener
 from fairray.runtime.commands import JobSource, as_job, output_folder
-from fairray.runtime.launcher import PrivateRayLauncher
+from fairray.runtime.launcher import RayLauncher, launcher_for
 from fairray.search.conclusion import SearchResult, conclude, read_result, select
 from fairray.search.judging import trial_rows
 from fairray.search.space import resolve_search
@@ -27,44 +27,43 @@ def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | 
     The same call resumes an interrupted search.
     """
     job, listener = resolve_search(as_job(job)), listener or Listener()
-    folder = output_folder(out, f"{job.name}-search" if not job.name.endswith("search") else job.name)
-    ledger, cluster = Ledger(job, folder), ExitStack()
-    launcher = PrivateRayLauncher(cluster, folder.ray_log)
-    runner = Runner(launcher, listener)
-    launcher.check(job)
-    _concurrency(job, launcher.capacity(job))
-    dataset = runner.dataset(job)
-    warnings = check_dataset(job, dataset)
-    if is_done(folder, job, dataset, "search"):
+    name = job.name if job.name.endswith("search") else f"{job.name}-search"
+    with output_folder(out, name) as folder, launcher_for(folder) as launcher:
+        ledger, runner = Ledger(job, folder), Runner(launcher, listener)
+        launcher.check(job)
+        _concurrency(job, launcher)
+        dataset = runner.dataset(job)
+        warnings = check_dataset(job, dataset)
+        if not is_done(folder, job, dataset, "search"):
+            # Here a bad model is refused before Ray starts, and the cache fills once for all trials.
+            runner.prepare(job, dataset)
+            with claimed(folder, job, dataset, "search", warnings=warnings), closing(launcher):
+                if "selection" not in folder.summary():
+                    _search(ledger, launcher, listener)
+                    select(ledger)
+                conclude(ledger, runner)
         return read_result(ledger)
-    # Here a bad model is refused before Ray starts, and the cache fills once for all trials.
-    runner.prepare(job, dataset)
-    with claimed(folder, job, dataset, "search", warnings=warnings), cluster:
-        if "selection" not in folder.summary():
-            launcher.start()
-            _search(ledger, _concurrency(job, launcher.capacity(job)), listener)
-            select(ledger)
-        conclude(ledger, runner)
-    return read_result(ledger)
 
 
-def _search(ledger: Ledger, concurrency: int, listener: Listener) -> None:
+def _search(ledger: Ledger, launcher: RayLauncher, listener: Listener) -> None:
+    launcher.start()
     from fairray.runtime.tuner import run_trials
 
     if trials := ledger.trials():
         listener.say(f"Resuming the search, with {len(trials)} of {ledger.search.trials} trials begun.")
         ledger.set_error(0, None)
     with _showing_trials(ledger, listener):
-        run_trials(ledger, concurrency)
+        run_trials(ledger, _concurrency(ledger.job, launcher), shared=launcher.shared)
     if error := ledger.trials()[0].error:
         raise RunError(f"the control failed, so no trial can be judged: {error}")
 
 
-def _concurrency(job: Job, capacity: int) -> int:
+def _concurrency(job: Job, launcher: RayLauncher) -> int:
+    capacity = launcher.placement(job).capacity
     fits, asked = max(1, capacity // job.cluster.workers), job.search and job.search.concurrency
-    if asked and asked > fits:
+    if asked and asked > fits and not (launcher.shared and job.cluster.wait_minutes):
         raise UserError(
-            f"search.concurrency is {asked}, but this machine holds {capacity} workers and each trial "
+            f"search.concurrency is {asked}, but there is room for {capacity} workers and each trial "
             f"needs {job.cluster.workers}; lower it to {fits}"
         )
     return asked or fits

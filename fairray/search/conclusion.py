@@ -28,7 +28,9 @@ class SearchResult:
 def read_result(ledger: Ledger) -> SearchResult:
     folder, summary = ledger.folder, ledger.folder.summary()
     comparison = (
-        read_json(folder.comparison_file) | {"report": str(folder.report_file)} if summary["winner"] else None
+        read_json(folder.comparison_file) | {"report": folder.location_of(folder.report_file)}
+        if summary["winner"]
+        else None
     )
     return SearchResult(
         folder, trial_rows(ledger, summary["winner"]), summary["winner"], summary["selection"], comparison

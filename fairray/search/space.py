@@ -11,17 +11,10 @@ from fairray.errors import UserError
 DEFAULT_TRIALS = 12
 # Trials are comparable only while they are judged on the same rows by the same rule.
 FIXED_KEYS = (
-    *(
-        "data.manifest",
-        "data.images",
-        "data.image",
-        "data.label",
-        "data.subject",
-        "data.split",
-        "data.split_seed",
-    ),
-    *("data.attributes", "data.positive", "train.seed", "evaluation.test", "evaluation.threshold"),
-    *("comparison", "search", "cluster", "tracking", "name", "format_version"),
+    *("data.manifest", "data.images", "data.image", "data.label", "data.subject"),
+    *("data.split", "data.split_seed", "data.attributes", "data.positive"),
+    *("train.seed", "evaluation.test", "evaluation.threshold"),
+    *("comparison", "search", "cluster", "checkpoints", "tracking", "name", "format_version"),
 )
 UNLABELLED_METRICS = ("recall", "worst_recall", "recall_gap")
 

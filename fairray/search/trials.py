@@ -52,7 +52,7 @@ class Ledger:
 
     def trials(self) -> list[Trial]:
         return [
-            Trial(number, RunFolder(self.folder.path / "trials" / f"{number:03}"), **entry)
+            Trial(number, self.folder.child(f"trials/{number:03}"), **entry)
             for number, entry in enumerate(self._entries())
         ]
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from fairray.config import without_password
 from fairray.config.platform import Tracking
 from fairray.folder import RunFolder
+from fairray.ray_job import RUN_LINE, ray_job_id
 from fairray.tracking.client import import_mlflow, resolve_uri
 from fairray.tracking.mirror import Mirror, recorded_at
 
@@ -30,12 +31,16 @@ def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
     mirror, over, complete = Mirror(folder, uri, settings.experiment), threading.Event(), threading.Event()
 
     def keep_mirroring() -> None:
-        failing = False
+        failing = announced = False
         while True:
             last_try = over.is_set()
             try:
                 mirror.sync()
                 failing = False
+                if not announced and ray_job_id():
+                    # A Ray job's metadata is fixed before the run exists, so its log holds the link.
+                    logger.info(RUN_LINE.format(**recorded_at(folder)))
+                announced = True
             except Exception as error:
                 if not failing:
                     reason = without_password(" ".join(str(error).split()))[:200]
@@ -57,5 +62,5 @@ def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
         if not complete.is_set():
             logger.warning(
                 "MLflow lacks some records; send them later with: fairray runs sync %s",
-                shlex.quote(str(folder.path)),
+                shlex.quote(str(folder)),
             )

@@ -7,6 +7,9 @@ from typing import Any
 
 from filelock import FileLock
 
+from fairray.errors import UserError
+from fairray.ray_job import local_runs_folder
+
 SQLITE = "sqlite:///"
 # MLflow's own retries block for minutes; the mirror tries again by itself.
 SETTINGS = {
@@ -22,12 +25,18 @@ SETTINGS = {
 
 def resolve_uri(uri: str | None, earlier: str | None = None) -> str:
     """`uri`, else MLFLOW_TRACKING_URI, else where the run was recorded `earlier`, else SQLite in ./runs."""
-    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or earlier or f"{SQLITE}runs/mlflow.db"
+    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or earlier
+    uri = uri or f"{SQLITE}{local_runs_folder()}/mlflow.db"
     return f"{SQLITE}{path}" if (path := database_file(uri)) else uri
 
 
 def database_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(SQLITE)).absolute() if uri.startswith(SQLITE) else None
+
+
+def require_store(uri: str) -> None:
+    if (path := database_file(uri)) and not path.exists():
+        raise UserError(f"there are no records in {path}; run this where you trained, or give --uri")
 
 
 def artifact_root(uri: str) -> str | None:

@@ -65,7 +65,7 @@ def settings(job: Job) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def summary_tags(summary: Mapping[str, Any]) -> dict[str, str]:
-    named = ("id", "kind", "status", "fingerprint", "role", "verdict", "winner")
+    named = ("id", "kind", "status", "fingerprint", "role", "verdict", "winner", "ray_job")
     tags = {f"fairray.{key}": str(summary[key]) for key in named if summary.get(key) is not None}
     tags |= flatten(summary.get("versions", {}), "version.")
     description = [summary.get("description"), *summary.get("warnings", [])]

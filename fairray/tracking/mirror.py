@@ -28,6 +28,7 @@ ARTIFACTS = (
     "*.html",
     "best.yaml",
     "trials.csv",
+    "events.log",
     "*.png",
 )
 SUMMARY_FIGURES = ("selected_epoch", "steps", "unconverged_steps", "seconds")
@@ -51,7 +52,13 @@ class Mirror:
             return found.experiment_id
         # Without the tag, MLflow's UI opens on its pages for language-model traces.
         tags = {"mlflow.experimentKind": "finetuning"}
-        return self._client.create_experiment(self._experiment, artifact_root(self._uri), tags)
+        try:
+            return self._client.create_experiment(self._experiment, artifact_root(self._uri), tags)
+        except import_mlflow().MlflowException:
+            # A job that started at the same moment may have made it.
+            if found := self._client.get_experiment_by_name(self._experiment):
+                return found.experiment_id
+            raise
 
     def sync(self) -> None:
         parent = self._run(self._folder, None)
@@ -116,7 +123,7 @@ class _MirroredRun:
     def _send_summary(self, summary: dict[str, Any]) -> None:
         client, entities, job = self._client, self._entities, self._folder.job()
         parameters, tags = keys.settings(job)
-        tags |= keys.summary_tags(summary) | {"fairray.folder": str(self._folder.path.absolute())}
+        tags |= keys.summary_tags(summary) | {"fairray.folder": str(self._folder)}
         client.log_batch(
             self.run_id,
             params=[entities.Param(key, value) for key, value in parameters.items()],

@@ -1,8 +1,5 @@
 """Reads runs back from MLflow, and sends it what it missed."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,12 +11,11 @@ from filelock import Timeout
 from fairray.config import without_password
 from fairray.errors import RunError, UserError
 from fairray.folder import RunFolder
+from fairray.storage.working_copy import for_reading, for_writing
 from fairray.tracking.client import (
-    SETTINGS,
-    artifact_root,
-    database_file,
     import_mlflow,
     open_client,
+    require_store,
     resolve_uri,
 )
 from fairray.tracking.mirror import Mirror, recorded_at
@@ -56,7 +52,7 @@ def list_runs(
 
 def show_run(run: str, uri: str | None = None) -> dict[str, Any]:
     """One run, by its folder, its name, or the start of its id."""
-    recorded = recorded_at(RunFolder(Path(run)))
+    recorded = recorded_at(for_reading(run))
     wanted = recorded.get("run_id", run)
     with _reading(uri or recorded.get("uri")) as client:
         rows = [_row(found) for found in _search(client, None, "")]
@@ -75,9 +71,13 @@ def show_run(run: str, uri: str | None = None) -> dict[str, Any]:
 
 def sync_run(folder: str | Path, uri: str | None = None) -> str:
     """Send MLflow what it lacks of a run, a study or a search. Returns the MLflow run's id."""
-    root = RunFolder(Path(folder))
+    with for_writing(folder) as root:
+        return _sync(root, uri)
+
+
+def _sync(root: RunFolder, uri: str | None) -> str:
     if not root.summary():
-        raise UserError(f"{folder} is not a fairray folder; give the one that train, tune or study wrote")
+        raise UserError(f"{root} is not a fairray folder; give the one that train, tune or study wrote")
     settings = root.job().tracking
     store = resolve_uri(uri or settings.uri, recorded_at(root).get("uri"))
     try:
@@ -86,50 +86,20 @@ def sync_run(folder: str | Path, uri: str | None = None) -> str:
             root.close_abandoned()
             Mirror(root, store, settings.experiment).sync()
     except Timeout:
-        raise UserError(f"a command is still writing to {folder}, and sends its records itself") from None
+        raise UserError(f"a command is still writing to {root}, and sends its records itself") from None
     except import_mlflow().MlflowException as error:
         raise RunError(f"cannot write to MLflow at {without_password(store)}: {_reason(error)}") from None
     return recorded_at(root)["run_id"]
 
 
-def serve_ui(uri: str | None = None, port: int = 5000) -> int:
-    """Serve MLflow's UI on loopback until interrupted. Returns its exit status."""
-    store = resolve_uri(uri)
-    if store.startswith(("http://", "https://")):
-        raise UserError(f"the records are on a server that has its own UI: open {without_password(store)}")
-    _require_store(store)
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    if root := artifact_root(store):
-        command += ["--artifacts-destination", root]
-    # The store goes by environment: a command line, with any password in it, is public.
-    environment = SETTINGS | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | dict(os.environ)
-    return subprocess.call(command, env=environment | {"MLFLOW_BACKEND_STORE_URI": store})
-
-
 @contextmanager
 def _reading(uri: str | None) -> Iterator[Any]:
     store = resolve_uri(uri)
-    _require_store(store)
+    require_store(store)
     try:
         yield open_client(store)
     except import_mlflow().MlflowException as error:
         raise UserError(f"MLflow at {without_password(store)}: {_reason(error)}") from None
-
-
-def _require_store(store: str) -> None:
-    if (path := database_file(store)) and not path.exists():
-        raise UserError(f"there are no records in {path}; run this where you trained, or give --uri")
 
 
 def _search(client: Any, experiment: str | None, where: str) -> Iterator[Any]:

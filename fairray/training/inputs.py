@@ -58,5 +58,15 @@ class Inputs:
     prompt_ids: np.ndarray
     prompt_classes: np.ndarray
 
+    def files(self) -> list[Path]:
+        return [source.path for source in (self.images, self.texts) if isinstance(source, CachedFeatures)]
+
+    def relocated(self, cache: Path) -> "Inputs":
+        def moved(source):  # type: ignore[no-untyped-def]
+            cached = isinstance(source, CachedFeatures)
+            return replace(source, path=cache.joinpath(*source.path.parts[-2:])) if cached else source
+
+        return replace(self, images=moved(self.images), texts=moved(self.texts))
+
     def take(self, rows: np.ndarray) -> "Inputs":
         return replace(self, images=self.images.take(rows), text_ids=self.text_ids[rows])

@@ -16,7 +16,7 @@ import fairray
 from fairray import RunError, RunFolder, UserError
 from fairray.run.assembly import Runner
 from fairray.run.launcher import Launcher
-from fairray.training.checkpoints import Checkpoints
+from fairray.training.checkpoint_store import CheckpointStore
 from fairray.training.loss import Objective
 from tests.support import FROZEN, edited_manifest, predictions, train_briefly
 
@@ -141,7 +141,7 @@ def break_at(monkeypatch, step, fault):
 @pytest.mark.parametrize(("truncated", "resumes_at"), [(False, 6), (True, 5)])
 def test_a_run_resumes_mid_epoch_to_the_uninterrupted_result(make_job, tmp_path, truncated, resumes_at):
     job = make_job(
-        "train.checkpoint_seconds=0", "model.dropout=0.1", "train.group_dro=0.1", "evaluation.select=last"
+        "checkpoints.steps=1", "model.dropout=0.1", "train.group_dro=0.1", "evaluation.select=last"
     )
     whole, cut = train_briefly(job, tmp_path / "whole"), RunFolder(tmp_path / "cut")
 
@@ -158,7 +158,7 @@ def test_a_run_resumes_mid_epoch_to_the_uninterrupted_result(make_job, tmp_path,
     listener, said = fairray.Listener(), []
     listener.say = said.append
     Runner(Launcher(), listener, brief=True).train(job, cut, tracked=False)
-    assert f"Resuming at step {resumes_at} of 12." in said
+    assert f"Resuming at step {resumes_at} of 12, on 1 worker." in said
     pd.testing.assert_frame_equal(predictions(cut), predictions(whole), check_exact=True)
     assert [record["metrics"] for record in steps(cut)] == [record["metrics"] for record in steps(whole)]
 
@@ -172,7 +172,10 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(make
     with pytest.raises(RunError, match=r"not finite\. The checkpoint of step 4 is kept"):
         train_briefly(make_job(), tmp_path)
     folder = RunFolder(tmp_path)
-    assert folder.summary()["status"] == "failed" and Checkpoints(folder.checkpoint_folder).latest().step == 4
+    assert (
+        folder.summary()["status"] == "failed"
+        and CheckpointStore(folder.checkpoint_folder).latest().step == 4
+    )
     assert all(
         tensor.isfinite().all()
         for path in folder.checkpoint_folder.iterdir()
@@ -308,6 +311,9 @@ def test_without_labels_a_run_is_judged_by_retrieval(make_job, tmp_path):
 
 
 def test_a_local_run_needs_neither_ray_nor_mlflow(job_file, tmp_path):
-    program = "import sys; sys.modules.update(ray=None, mlflow=None); import fairray; fairray.train(*sys.argv[1:], local=True)"
+    program = (
+        "import sys; sys.modules.update(ray=None, mlflow=None); "
+        "import fairray; fairray.train(*sys.argv[1:], local=True)"
+    )
     subprocess.run([sys.executable, "-c", program, job_file, tmp_path], check=True)
     assert json.loads((tmp_path / "run.json").read_text())["status"] == "finished"

@@ -1,0 +1,118 @@
+"""Commands that run jobs on a cluster, and the service that makes one of this machine."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option, Typer
+
+import fairray
+from fairray.cli import display
+from fairray.cli.options import AsJson, JobFile, Out, Settings
+from fairray.cli.tables import console, printable, table
+
+if TYPE_CHECKING:
+    from fairray.runtime.jobs import JobsClient
+
+app = Typer()
+jobs = Typer(help="Follow and stop the jobs of a cluster.", no_args_is_help=True)
+service = Typer(help="Run Ray's Jobs server and MLflow on this machine.", no_args_is_help=True)
+app.add_typer(jobs, name="jobs")
+app.add_typer(service, name="service")
+
+Address = Annotated[str | None, Option(metavar="URL", help="The Jobs server; by default RAY_ADDRESS.")]
+JobId = Annotated[str, Argument(metavar="ID", help="As `submit` and `jobs list` print it.")]
+Follow = Annotated[bool, Option("--follow", "-f", help="Show the log until the job ends.")]
+Folder = Annotated[Path, Option("--dir", help="Holds the service's secrets, runs and records.")]
+Port = Annotated[int, Option(min=1, max=65535)]
+
+
+@app.command()
+def submit(
+    command: Annotated[Literal["train", "tune"], Argument(metavar="train|tune")],
+    job: JobFile,
+    address: Address = None,
+    out: Out = None,
+    settings: Settings = None,
+    follow: Follow = False,
+    no_wait: Annotated[bool, Option("--no-wait", help="Print the job's id and return at once.")] = False,
+) -> None:
+    """Run a job on a cluster, and exit with its outcome. The job goes on if this command is ended."""
+    identity = fairray.submit(command, fairray.load_job(job, settings or []), out, address=address)
+    print(identity, flush=True)
+    if not no_wait:
+        print(f"Submitted. It goes on without this command: fairray jobs status {identity}", file=sys.stderr)
+        _await_outcome(fairray.JobsClient(address), identity, follow)
+
+
+@jobs.command("list")
+def list_jobs(address: Address = None, as_json: AsJson = False) -> None:
+    """List the cluster's jobs, newest first."""
+    found = fairray.JobsClient(address).list()
+    if as_json:
+        display.json(found)
+    else:
+        columns = ("id", "status", "started", "command")
+        console().print(
+            table(columns, [[job[key] or "" for key in columns] for job in found], text_columns=4)
+        )
+
+
+@jobs.command()
+def status(identity: JobId, address: Address = None, as_json: AsJson = False) -> None:
+    """Show a job's state and its MLflow run."""
+    (display.json if as_json else _show)(fairray.JobsClient(address).status(identity))
+
+
+@jobs.command()
+def logs(identity: JobId, address: Address = None, follow: Follow = False) -> None:
+    """Print a job's log. With --follow, exit with its outcome."""
+    client = fairray.JobsClient(address)
+    if follow:
+        _await_outcome(client, identity, follow)
+    else:
+        _write_log(client.logs(identity))
+
+
+@jobs.command()
+def stop(identity: JobId, address: Address = None) -> None:
+    """Stop a job. Submitting it again resumes it from its last checkpoint."""
+    _show(fairray.JobsClient(address).stop(identity))
+
+
+@service.command("start")
+def start_service(
+    folder: Folder = Path("fairray-service"),
+    port: Port = 8265,
+    mlflow_port: Port = 5000,
+    cores: Annotated[int | None, Option(min=1, help="For workers; by default all.")] = None,
+) -> None:
+    """Start the service in the background: on loopback, behind a token and a password."""
+    settings = fairray.start_service(folder, port=port, mlflow_port=mlflow_port, cores=cores)
+    print(f"Ray Jobs: {settings['RAY_ADDRESS']}\nMLflow:   {settings['MLFLOW_TRACKING_URI']}")
+    print(f"To use them, with their token and password: . {shlex.quote(str(folder.absolute() / 'env'))}")
+
+
+@service.command("stop")
+def stop_service(folder: Folder = Path("fairray-service")) -> None:
+    """Stop the service's jobs and its own processes. Its runs and records stay."""
+    print("The service has stopped." if fairray.stop_service(folder) else "The service was not running.")
+
+
+def _await_outcome(client: "JobsClient", identity: str, follow: bool) -> None:
+    from fairray.runtime.jobs import require_success
+
+    outcome = client.wait(identity, _write_log if follow else None)
+    require_success(outcome)
+    _show(outcome)
+
+
+def _show(record: dict[str, Any]) -> None:
+    for key, value in record.items():
+        if value is not None:
+            print(f"{key.replace('_', ' ') + ':':13}{printable(value)}")
+
+
+def _write_log(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))), end="", flush=True)

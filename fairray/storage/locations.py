@@ -1,0 +1,151 @@
+"""A location is a path on this machine, or an s3:// or gs:// URI that pyarrow reaches."""
+
+import hashlib
+import os
+import posixpath
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from filelock import FileLock
+
+from fairray.errors import RunError, UserError
+from fairray.files import atomically, cache_folder
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileInfo
+
+CHUNK_BYTES = 8 * 2**20
+PARALLEL_DOWNLOADS = 16
+TIMEOUT_SECONDS = 10
+
+
+def is_uri(location: str | Path) -> bool:
+    return "://" in str(location)
+
+
+def check_uri(uri: str) -> None:
+    scheme, _, rest = uri.partition("://")
+    # Not quoted back: it may hold a secret.
+    if "@" in rest.partition("/")[0] or "?" in rest:
+        raise UserError(f"a {scheme}:// URI holds credentials or options; give those in the environment")
+    if scheme not in ("s3", "gs") or not rest.strip("/"):
+        raise UserError(f"{uri}: give a path, s3://BUCKET/PATH or gs://BUCKET/PATH")
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A file, or a folder whose files are named by their paths within it."""
+
+    uri: str
+    filesystem: Any
+    root: str
+
+    @classmethod
+    def at(cls, uri: str) -> "Remote":
+        check_uri(uri)
+        scheme, _, root = uri.rstrip("/").partition("://")
+        return cls(uri.rstrip("/"), _s3(root.partition("/")[0]) if scheme == "s3" else _gcs(), root)
+
+    def files(self) -> dict[str, "FileInfo"]:
+        """Empty if there is nothing here; a single file has the name ""."""
+        from pyarrow.fs import FileSelector
+
+        if (info := self.filesystem.get_file_info(self.root)).is_file:
+            return {"": info}
+        found = self.filesystem.get_file_info(FileSelector(self.root, allow_not_found=True, recursive=True))
+        named = {info.path[len(self.root) + 1 :]: info for info in found if info.is_file}
+        # A bucket allows names that would lead out of the folder they are copied to.
+        return {name: info for name, info in named.items() if name[0] != "/" and ".." not in name.split("/")}
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with self.filesystem.open_input_stream(self._path(name), compression=None) as stream:
+                return stream.read()
+        except FileNotFoundError:
+            return None
+
+    def write(self, name: str, source: BinaryIO) -> None:
+        with self.filesystem.open_output_stream(self._path(name), compression=None) as stream:
+            shutil.copyfileobj(source, stream, CHUNK_BYTES)
+
+    def delete(self, name: str) -> None:
+        self.filesystem.delete_file(self._path(name))
+
+    def download(self, names: list[str], target: Path) -> None:
+        def copy(name: str) -> None:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            with (
+                self.filesystem.open_input_stream(self._path(name), compression=None) as stream,
+                (target / name).open("wb") as file,
+            ):
+                shutil.copyfileobj(stream, file, CHUNK_BYTES)
+
+        with ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:
+            list(pool.map(copy, names))
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self.root, name) if name else self.root
+
+
+def local_path(location: str | Path, wanted: Callable[[str], bool] = lambda name: True) -> Path:
+    """A path as it is. What a URI names is fetched into this node's cache, and again only once it changes."""
+    if not is_uri(location):
+        return Path(location)
+    with reaching(str(location)):
+        remote = Remote.at(str(location))
+        files = {name: info for name, info in remote.files().items() if wanted(name)}
+        if not files:
+            raise UserError(f"{location}: there is no such file or folder; check the bucket and the path")
+        versions = sorted((name, info.size, info.mtime_ns) for name, info in files.items())
+        key = hashlib.sha256(repr((remote.uri, versions)).encode()).hexdigest()[:32]
+        path = cache_folder() / "fetched" / key / PurePosixPath(remote.root).name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.parent.with_suffix(".lock")):
+            if not path.exists():
+                with atomically(path) as scratch:
+                    remote.download(list(files), scratch)
+        return path
+
+
+@contextmanager
+def reaching(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"cannot use {uri}: {reason(error)}. Check the connection and the credentials."
+        ) from None
+
+
+def reason(error: Exception) -> str:
+    return " ".join(str(error).split())[:300].rstrip(".")
+
+
+def _s3(bucket: str) -> Any:
+    from pyarrow import fs
+
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if endpoint or "AWS_ACCESS_KEY_ID" in os.environ:
+        # The SDK would ask the cloud-metadata address for a role and a region that it does not need.
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
+        connect_timeout=TIMEOUT_SECONDS / 2,
+        request_timeout=TIMEOUT_SECONDS,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=2),
+    )
+
+
+def _gcs() -> Any:
+    from datetime import timedelta
+
+    from pyarrow import fs
+
+    return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=TIMEOUT_SECONDS))
