@@ -35,11 +35,18 @@ def fit(
     receive: Callable[[], "Plan"], placement: Placement, folder: RunFolder, watch: Callable[[], None]
 ) -> "Outcome":
     """Each worker calls `receive` for its plan. Checkpoints are fairray's own, in the run's folder."""
+    return run_workers(partial(_work, receive, placement.cores), placement, folder, watch)
+
+
+def run_workers(
+    function: Callable[[], Any], placement: Placement, folder: RunFolder, watch: Callable[[], None]
+) -> Any:
+    """What `function` returns on the first worker. `watch` is called meanwhile, and may raise."""
     cluster, cores, on_gpus = placement.cluster, placement.cores, placement.on_gpus
     elastic = cluster.fewest_workers < cluster.workers
     with tempfile.TemporaryDirectory(prefix="fairray-train-", ignore_cleanup_errors=True) as scratch:
         trainer = _Trainer(
-            partial(_work, receive, cores),
+            function,
             backend_config=ProcessGroupConfig(on_gpus),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=(cluster.fewest_workers, cluster.workers) if elastic else cluster.workers,

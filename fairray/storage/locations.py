@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from fairray.errors import RunError, UserError
 from fairray.files import atomically, cache_folder
+from fairray.ray_job import ray_job_id
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo
@@ -95,6 +96,11 @@ class Remote:
 def local_path(location: str | Path, wanted: Callable[[str], bool] = lambda name: True) -> Path:
     """A path as it is. What a URI names is fetched into this node's cache, and again only once it changes."""
     if not is_uri(location):
+        if ray_job_id() and not Path(location).exists():
+            raise UserError(
+                f"{location} is not on the cluster's head node; put it on S3 or GCS, or in a folder "
+                "that the cluster mounts at the same path"
+            )
         return Path(location)
     with reaching(str(location)):
         remote = Remote.at(str(location))

@@ -80,7 +80,7 @@ def test_check_counts_rows_as_json_and_as_a_table(command, job_file):
 def test_a_mistake_ends_with_status_2_and_one_message(
     command, job_file, tmp_path, monkeypatch, setting, message
 ):
-    monkeypatch.setattr("fairray.runtime.launcher._usable_cores", lambda: 2)
+    monkeypatch.setattr("fairray.runtime.launcher.usable_cores", lambda: 2)
     error = command("train", job_file, "--set", setting, status=2)
     assert message in error.splitlines()[-1] and not (tmp_path / "runs").exists()
 

@@ -1,14 +1,13 @@
-import ipaddress
 import os
 import re
 import signal
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 
 from fairray import RunFolder, load_job, show_run
+from tests.runtime.tracing import forget_the_tests_settings, outside, traced_addresses
 from tests.support import (
     FAIRRAY,
     FROZEN,
@@ -17,55 +16,11 @@ from tests.support import (
     in_background,
     living_in_session,
     predictions,
-    require,
     require_real_data,
-    require_tool,
     sets,
     train_briefly,
     wait_until,
 )
-
-RAISE_LOOPBACK_AND_RUN = """
-import fcntl, os, socket, struct, sys
-fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))
-os.execvp(sys.argv[1], sys.argv[1:])
-"""
-
-
-def traced_addresses(command, folder):
-    """Every (call, address, port) of a command and its children, in a namespace that has loopback alone."""
-    isolate = [require_tool("unshare"), "--net", "--map-root-user"]
-    require(subprocess.run([*isolate, "true"]).returncode == 0, "network namespaces are not allowed here")
-    calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
-    trace = [
-        require_tool("strace"),
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-s",
-        "0",
-        "-e",
-        calls,
-        "-o",
-        folder / "trace",
-    ]
-    subprocess.run(
-        [*isolate, sys.executable, "-c", RAISE_LOOPBACK_AND_RUN, *trace, *command], cwd=folder, check=True
-    )
-    pattern = r'(\w+)\(.*?sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]*)"'
-    return {
-        (call, address, int(port))
-        for call, port, address in re.findall(pattern, (folder / "trace").read_text())
-    }
-
-
-def outside(calls):
-    def is_loopback(text):
-        address = ipaddress.ip_address(text)
-        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-    # A name lookup leaves the machine even when the resolver listens on loopback.
-    return {(call, address, port) for call, address, port in calls if not is_loopback(address) or port == 53}
 
 
 @pytest.mark.slow
@@ -81,16 +36,7 @@ def test_a_search_and_its_runs_contact_nothing_outside_and_listen_on_loopback_on
     job_file, tmp_path, monkeypatch
 ):
     """`tune` takes in all that `train` does: Ray's head, Train, two workers under DDP, and MLflow."""
-    for name in (
-        "MLFLOW_DISABLE_TELEMETRY",
-        "MLFLOW_TRACKING_URI",
-        "PYTEST_CURRENT_TEST",
-        "CI",
-        "HF_HUB_OFFLINE",
-    ):
-        monkeypatch.delenv(name, raising=False)
-    (tmp_path / "home").mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    forget_the_tests_settings(monkeypatch, tmp_path / "home")
     settings = sets(*FROZEN, "cluster.workers=2", "train.epochs=1", "search.trials=2", "comparison.seeds=1")
     calls = traced_addresses([*FAIRRAY, "tune", job_file, *settings], tmp_path)
     assert {call for call, _, _ in calls} >= {"connect", "bind"}

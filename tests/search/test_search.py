@@ -143,7 +143,7 @@ def test_a_bad_search_is_refused_before_ray_starts(make_job, tmp_path, monkeypat
     import fairray
 
     monkeypatch.setattr("fairray.runtime.launcher.local_cluster", lambda log: pytest.fail("Ray was started"))
-    monkeypatch.setattr("fairray.runtime.launcher._usable_cores", lambda: 2)
+    monkeypatch.setattr("fairray.runtime.launcher.usable_cores", lambda: 2)
     with pytest.raises(UserError, match=message):
         fairray.tune(make_job(*settings), tmp_path / "search")
     assert not (tmp_path / "search").exists()

@@ -60,7 +60,7 @@ def test_mlflow_has_the_settings_versions_data_and_the_chosen_checkpoints_metric
     assert (record["validation/auc"], record["test/auc"]) == tuple(
         run.metrics()[s]["auc"] for s in ("validation", "test")
     )
-    assert set(record["artifacts"]) == {"job.yaml", "run.json", "metrics.json", "report.html"}
+    assert set(record["artifacts"]) == {"events.log", "job.yaml", "run.json", "metrics.json", "report.html"}
     stored = open_client(recorded_at(run)["uri"]).get_run(record["id"])
     assert stored.info.status == "FINISHED"
     assert stored.inputs.dataset_inputs[0].dataset.digest == run.summary()["fingerprint"]
