@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slow test-all test-gpu lint
+.PHONY: install tools demo test test-slow test-all test-gpu lint
 
 install: $(INSTALLED)
 
@@ -18,8 +18,11 @@ demo: install
 test: install
 	$(BIN)/pytest -m 'not slow and not gpu'
 
-# These need Linux, strace and Chromium, and download two small models.
-test-slow: install
+tools:
+	.ci/tools
+
+# These need Linux, and download two small models. Those with several hosts need root, for namespaces.
+test-slow: install tools
 	$(BIN)/pytest -m 'slow and not gpu'
 
 test-all: test test-slow
