@@ -86,5 +86,4 @@ class Train(Section):
     micro_batch_size: Count | None = None
     activation_checkpointing: bool = False
     compile: bool = False
-    checkpoint_seconds: NonNegative = 600
     seed: Seed = 0
