@@ -9,7 +9,6 @@ import json
 import torch
 
 from benchmarks.train_ours import Trainer
-from fairray.training.batches import Batches
 from fairray.training.speed import peak_memory_bytes
 
 
@@ -22,8 +21,8 @@ def main() -> None:
     settings, device = vars(parser.parse_args()), torch.device("cpu")
     torch.set_num_threads(1)
     trainer = Trainer("tiny", device, **settings)
-    # Read as in a run, with the next batch waiting; the second step has the optimizer's state as well.
-    loop = trainer.loop(trainer.full_texts(), kind=Batches)
+    # The second step has the optimizer's state as well.
+    loop = trainer.loop(trainer.full_texts(), reads=True)
     before = peak_memory_bytes(device) / 1e9
     loop()
     metrics = next(loop.steps).metrics

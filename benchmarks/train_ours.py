@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import cycle
 from types import SimpleNamespace
 from typing import Any
@@ -35,11 +36,10 @@ class Loop:
 
 
 class HeldBatches(Batches):
-    """A few batches over and over, their images already on the device, as the peers get theirs."""
+    """A few batches over and over, with nothing read or drawn, as the peers get theirs."""
 
     def starting_at(self, step: int, device: torch.device) -> Generator[Batch, None, None]:
-        images = self.at(0).images.to(device)
-        held = [self.at(number, lambda _: images) for number in range(HELD_BATCHES)]
+        held = [self.at(number) for number in range(HELD_BATCHES)]
         for number, batch in zip(range(step, self.steps), cycle(held)):
             yield replace(batch, step=number)
 
@@ -63,6 +63,10 @@ class Trainer:
     def pixels(self, rows: np.ndarray) -> Tensor:
         return self._pixels[rows % len(self._pixels)]
 
+    @cached_property
+    def pixels_on_device(self) -> Tensor:
+        return self.pixels(np.arange(self.job.train.batch_size)).to(self.encoder.log_scale.device)
+
     def drawn_from(self, notes: list[str]) -> tuple[Tokens, np.ndarray]:
         distinct, ids = np.unique(notes, return_inverse=True)
         tokens, lengths = self.parts.tokenize(distinct.tolist())
@@ -75,13 +79,13 @@ class Trainer:
         tokens[:, 1:-1] = np.random.default_rng(0).integers(1000, 40_000, tokens[:, 1:-1].shape)
         return Tokens(tokens, length.numpy().repeat(self.rows)), np.arange(self.rows)
 
-    def loop(
-        self, texts: tuple[Tokens, np.ndarray], *, fair: bool = True, kind: type[Batches] = HeldBatches
-    ) -> Loop:
+    def loop(self, texts: tuple[Tokens, np.ndarray], *, fair: bool = True, reads: bool = False) -> Loop:
+        """With `reads`, each batch is drawn, collected from the host's memory and sent, as in a run."""
+        kind, images = (Batches, self.pixels) if reads else (HeldBatches, lambda _: self.pixels_on_device)
         job, no_prompts = self.job.model_copy(deep=True), np.empty(0, dtype=np.int64)
         job.fairness.lambda_ *= fair
         codes = np.random.default_rng(1).choice(len(GROUP_SHARES), self.rows, p=GROUP_SHARES)
-        inputs = Inputs(self.pixels, *texts, no_prompts, no_prompts)
+        inputs = Inputs(images, *texts, no_prompts, no_prompts)
         batches, embedder = kind(job, _Rows(codes), inputs), Embedder(job, self.encoder, inputs)
         objective = Objective(job, embedder, batches.stratum_count)
         return Loop(training_steps(objective, self.optimizer, batches, job.train, 0), embedder.stopwatch)

@@ -14,6 +14,7 @@ import multiprocessing
 import os
 import statistics
 import tempfile
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 
@@ -29,6 +30,7 @@ WARM_UP_STEPS = 2
 def train(name: str, cores: list[int], folder: Path, arguments: argparse.Namespace) -> None:
     os.sched_setaffinity(0, cores)
     from fairray.run.assembly import Runner
+    from fairray.run.launcher import Launcher
     from fairray.runtime.launcher import launcher_for
 
     data = {"manifest": str(folder / "manifest.csv"), "images": str(folder), "text": "note"}
@@ -42,8 +44,9 @@ def train(name: str, cores: list[int], folder: Path, arguments: argparse.Namespa
             "tracking": {"uri": f"sqlite:///{folder}/{name}.db"},
         }
     )
-    with launcher_for(folder / f"{name}.log", local=name == "local") as launcher:
-        Runner(launcher, brief=True).train(job, RunFolder(folder / name), tracked=name != "local")
+    run, is_local = RunFolder(folder / name), name == "local"
+    with nullcontext(Launcher()) if is_local else launcher_for(run) as launcher:
+        Runner(launcher, brief=True).train(job, run, tracked=not is_local)
 
 
 def step_seconds(folder: RunFolder) -> list[float]:

@@ -30,7 +30,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.train_ours import GROUP_SHARES, Loop, Trainer
 from benchmarks.train_peers import PRECISIONS, STRATEGIES, OpenClip
-from fairray.training.batches import Batches
 
 NOTES = Path(__file__).resolve().parents[2] / "shared/data/odir5k/manifest.csv"
 TEXTS = ("short_text", "full_text")
@@ -72,10 +71,10 @@ def enter(arguments: argparse.Namespace, trainer: Trainer) -> Contenders:
     if arguments.device.type == "cuda":
         # A control's solve hides behind the backward pass, so the difference is all that the penalty costs.
         contenders |= {f"{name}_control": trainer.loop(texts[name], fair=False) for name in TEXTS}
-        contenders["full_text_from_host"] = trainer.loop(texts["full_text"], kind=Batches)
+        contenders["full_text_from_host"] = trainer.loop(texts["full_text"], reads=True)
     if "open_clip" not in arguments.without:
-        rows = np.arange(arguments.batch_size)
-        batch = [part.to(arguments.device) for part in (trainer.pixels(rows), texts["full_text"][0](rows))]
+        tokens = texts["full_text"][0](np.arange(arguments.batch_size))
+        batch = (trainer.pixels_on_device, tokens.to(arguments.device))
         peers = {
             strategy: OpenClip(arguments.model, trainer.job.train, strategy, *batch)
             for strategy in (arguments.strategies if arguments.compile else [None])
@@ -186,6 +185,8 @@ def main() -> None:
         **ratios(measured),
         **measured,
         "settings": {"model": arguments.model, "threads": arguments.threads, **settings},
+        "rounds": arguments.rounds,
+        "steps_a_round": arguments.steps,
         "hardware": torch.cuda.get_device_name() if arguments.device.type == "cuda" else processor_name(),
         "versions": {"torch": torch.__version__, "open_clip": open_clip.__version__},
     }

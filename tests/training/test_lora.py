@@ -4,6 +4,7 @@ import torch
 
 import fairray
 from fairray.model.lora import add_adapters
+from fairray.training.checkpoint_store import CheckpointStore
 from fairray.training.checkpoints import Checkpoints
 from tests.support import predictions
 from tests.training.gradients import step_gradients
@@ -33,7 +34,7 @@ def test_the_exported_model_has_the_adapters_merged_in(make_job, tmp_path):
     )
     again = fairray.evaluate(run.path, make_job(), tmp_path / "again")
     np.testing.assert_allclose(predictions(again).score, predictions(run).score, atol=1e-5)
-    trained = Checkpoints(run.checkpoint_folder).load_epoch(1)
+    trained = Checkpoints(CheckpointStore(run.checkpoint_folder, 1)).load_epoch(1)
     adapters = [weight for name, weight in trained.items() if "lora_B" in name]
     assert min(weight.abs().max() for weight in adapters) > 0.01
 
