@@ -21,12 +21,12 @@ def main() -> None:
     settings, device = vars(parser.parse_args()), torch.device("cpu")
     torch.set_num_threads(1)
     trainer = Trainer("tiny", device, **settings)
-    # The second step has the optimizer's state as well.
     loop = trainer.loop(trainer.full_texts(), reads=True)
     before = peak_memory_bytes(device) / 1e9
     loop()
-    metrics = next(loop.steps).metrics
-    print(json.dumps({**settings, **metrics, "peak_memory_gb_before": before}))
+    loop()  # The second step has the optimizer's state as well.
+    result = {"peak_memory_gb": peak_memory_bytes(device) / 1e9, "peak_memory_gb_before": before}
+    print(json.dumps(settings | result | {"seconds_in_two_steps": loop.stopwatch.seconds()}))
 
 
 if __name__ == "__main__":
