@@ -29,6 +29,8 @@ class OpenClip:
         self.model = open_clip.create_model(model, device=device, output_dict=True)
         self.model.set_grad_checkpointing(settings.activation_checkpointing)
         self.task = CLIPTask(self.model, device=device, verbose=False).train()
+        # The loss keeps its labels from the first step, which would make the second compile again.
+        self.task.loss.get_ground_truth(device, len(images))
         self.batches = [
             {"image": i, "text": t} for i, t in zip(images.split(size), texts.split(size), strict=True)
         ]

@@ -23,6 +23,7 @@ import numpy as np
 import open_clip
 import torch
 from torch import Tensor
+from torch._dynamo.utils import counters
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -109,10 +110,13 @@ def take_turns(contenders: Contenders, arguments: argparse.Namespace) -> dict[st
     loops = {name: step for name, step in contenders.items() if isinstance(step, Loop)}
     before = {name: loop.stopwatch.seconds() for name, loop in loops.items()}
     times: dict[str, list[float]] = {name: [] for name in contenders}
+    compilations = counters["stats"]["unique_graphs"]
     for number in range(arguments.rounds):
         for name in reversed(contenders) if number % 2 else contenders:
             times[name].append(seconds_a_step(contenders[name], arguments.steps, arguments.device))
             print(f"round {number + 1}, {name}: {times[name][-1]:.4f} s", file=sys.stderr)
+    if counters["stats"]["unique_graphs"] > compilations:
+        raise SystemExit("something was compiled while it was timed; warm up for longer, with --steps")
     shares = {}
     for name, loop in loops.items():
         spent = {part: total - before[name][part] for part, total in loop.stopwatch.seconds().items()}

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -44,7 +44,7 @@ def parallel_reader(source: Source, device: torch.device) -> Iterator[Source]:
 
     def read(pool: ThreadPoolExecutor, rows: np.ndarray) -> Tensor:
         first = source(rows[:1])
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream) if stream else nullcontext():
             whole = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype, pin_memory=bool(stream))
             whole[:1] = first
             spans = [slice(start, start + ROWS_A_TASK) for start in range(1, len(rows), ROWS_A_TASK)]
@@ -52,7 +52,7 @@ def parallel_reader(source: Source, device: torch.device) -> Iterator[Source]:
             whole = whole.to(device, non_blocking=True)
         if stream and user:
             whole.record_stream(user)
-            stream.synchronize()
+            stream.record_event().synchronize()
         return whole
 
     with _pool(reading_threads()) as pool:
