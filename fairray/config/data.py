@@ -1,14 +1,19 @@
-"""The job's `data` section."""
+"""The job's `data` section. docs/data.md describes each key."""
 
-from typing import Annotated, Any, Self
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, ValidationError, field_validator, model_validator
 
 from fairray.config.fields import Section, Seed, Text, Texts
 
+MAX_GROUPS = 256
+SPLITS = ["train", "validation", "test"]
 # Columns of predictions.parquet that an attribute would overwrite.
-RESERVED_NAMES = ("row", "image", "subject", "split", "label", "similarity", "rank")
+RESERVED_NAMES = ("row", "image", "subject", "split", "label", "score", "similarity", "rank")
 RESERVED_PREFIXES = ("score_", "initial_score", "probe_score")
+
+Template = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
 class Column(Section):
@@ -29,35 +34,82 @@ class Column(Section):
             raise ValueError("give bins or map, not both")
         if self.bins and self.bins != sorted(set(self.bins)):
             raise ValueError("bins must increase, as in [50, 60, 70]")
-        mapped = [value.casefold() for values in (self.map or {}).values() for value in set(values)]
-        if twice := sorted({value for value in mapped if mapped.count(value) > 1}):
+        if max(len(self.bins or ()) + 1, len(self.map or ())) > MAX_GROUPS:
+            raise ValueError(f"over the limit of {MAX_GROUPS} groups; merge some")
+        mapped = Counter(key for values in (self.map or {}).values() for key in set(map(str.casefold, values)))
+        if twice := [value for value, count in mapped.items() if count > 1]:
             raise ValueError(f"map puts {twice[0]!r} in two groups; keep one")
         return self
 
 
+class Choice(Section):
+    """For a table with a text for each side: the one to take, by what another column contains."""
+
+    by: Text
+    contains: Annotated[dict[Text, Template], Field(min_length=1)]
+
+
+class Decoding(Section):
+    """How a file becomes an 8-bit picture. An exported model records it."""
+
+    intensity: Literal["file", "image"] | tuple[float, float] = "file"
+    array: Text | None = None
+
+    @field_validator("intensity", mode="wrap")
+    @classmethod
+    def _one_message(cls, value: Any, validate: Any) -> Any:
+        try:
+            rule = validate(value)
+        except ValidationError:
+            rule = None
+        if rule is None or (isinstance(rule, tuple) and rule[0] >= rule[1]):
+            raise ValueError("choose file, image, or the values of black and white, as in [0, 4095]")
+        return rule
+
+
 class Data(Section):
     manifest: Text
+    sheet: Text | None = None
     images: Text | None = None
-    image: Text = "image"
-    text: Text = "text"
+    image: Template = "image"
+    text: Annotated[
+        Annotated[Template, Tag("template")] | Annotated[Choice, Tag("choice")],
+        Discriminator(lambda value: "choice" if isinstance(value, dict | Choice) else "template"),
+    ] = "text"
     label: Column | None = None
     subject: Text | None = None
-    split: Text | None = None
+    split: Column | None = None
     split_seed: Seed = 0
     attributes: Annotated[dict[Text, Column], Field(min_length=1)]
     prompts: dict[Text, Texts] = Field(default_factory=dict)
     positive: Text | None = None
+    missing: Literal["overall", "group", "skip", "stop"] = "overall"
+    missing_values: list[Text] = Field(default_factory=list)
+    bad_images: Literal["stop", "skip"] = "stop"
+    blank_images: Literal["warn", "stop", "skip"] = "warn"
+    decoding: Decoding = Field(default_factory=Decoding)
+    long_texts: Literal["truncate", "window"] = "truncate"
+
+    @field_validator("image", "text", mode="before")
+    @classmethod
+    def _not_a_bare_template(cls, value: Any) -> Any:
+        if isinstance(value, dict) and not any(value.values()):
+            raise ValueError('put a template in quotes, as in "{note}"')
+        return value
 
     @field_validator("attributes", mode="before")
     @classmethod
     def _from_names(cls, value: Any) -> Any:
-        return {str(name): name for name in value} if isinstance(value, list) else value
+        names = [value] if isinstance(value, str) else value
+        return {str(name): name for name in names} if isinstance(names, list) else names
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         for name in self.attributes:
-            if name in (*RESERVED_NAMES, "score") or name.startswith(RESERVED_PREFIXES) or "&" in name:
+            if not can_name_an_attribute(name):
                 raise ValueError(f"an attribute cannot be called {name!r}; give it another name")
+        if self.split and (self.split.bins or not set(self.split.map or ()) <= set(SPLITS)):
+            raise ValueError(f"split takes a column, or a column with a map whose keys are among {SPLITS}")
         if self.label and len(self.prompts) < 2:
             raise ValueError("label needs prompts for each class, as in prompts: {no: healthy, yes: ill}")
         if self.prompts and not self.label:
@@ -74,3 +126,7 @@ class Data(Section):
     def classes(self) -> list[str]:
         """The classes in the order of their codes: of two, the positive one is 1."""
         return sorted(self.prompts, key=lambda name: name == self.positive)
+
+
+def can_name_an_attribute(name: str) -> bool:
+    return not (name in RESERVED_NAMES or name.startswith(RESERVED_PREFIXES) or "&" in name)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,15 @@ import numpy as np
 from fairray.data.groups import Groups
 from fairray.data.images import ImageStore
 
+HASHED_AT_ONCE = 4096
+
 
 @dataclass(frozen=True)
 class Dataset:
-    """Each array has an entry for each row. `positions` are the rows' places in the manifest, from 0."""
+    """Each array has an entry for each row. `positions` are the rows' places in the manifest, from 0.
+
+    `reading` tells how the manifest became these rows: which were skipped, and by what policies.
+    """
 
     store: ImageStore
     positions: np.ndarray
@@ -24,6 +29,8 @@ class Dataset:
     splits: Groups
     labels: Groups | None
     attributes: dict[str, Groups]
+    reading: dict[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.images)
@@ -45,19 +52,23 @@ class Dataset:
         )
 
     def counts(self) -> dict[str, Any]:
-        """Rows by label and by group, in all and in each split."""
-        splits = {name: self.take(self.rows_of(name))._totals() for name in self.splits.names}
-        return {**self._totals(), "splits": splits}
+        """Rows by label and by group, in all and in each split; with the skipped ones, the manifest's."""
+        splits = {name: self.take(self.rows_of(name)).totals() for name in self.splits.names}
+        return {**self.totals(), "splits": splits, **self.reading}
 
     def fingerprint(self) -> str:
         """Changes with any image, text, subject, split, label or group, and not with where the files lie."""
         digest = hashlib.sha256(self.digests.tobytes())
         groups = [self.splits, *filter(None, [self.labels]), *self.attributes.values()]
         for column in (self.texts.tolist(), self.subjects.tolist(), *(each.values() for each in groups)):
-            digest.update(json.dumps(column).encode())
+            # The bytes of `json.dumps(column)`, without holding them all.
+            for start in range(0, len(column), HASHED_AT_ONCE):
+                items = json.dumps(column[start : start + HASHED_AT_ONCE])[1:-1]
+                digest.update(f"{', ' if start else '['}{items}".encode())
+            digest.update(b"]")
         return digest.hexdigest()[:32]
 
-    def _totals(self) -> dict[str, Any]:
+    def totals(self) -> dict[str, Any]:
         return {
             "rows": len(self),
             "subjects": len(set(self.subjects)),

@@ -9,11 +9,12 @@ import csv
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from PIL import Image
 
-from fairray.files import atomically, cache_folder
+from fairray.data.cache import cached
 
+# Raise it when the simulation changes.
+VERSION = b"1"
 SIZE = 32
 RURAL_SHARE = 0.35
 RURAL_MISS_RATE = 0.8
@@ -23,12 +24,7 @@ DISEASE_NOTES = ("a scan with a lesion", "a bright lesion", "lesion seen")
 
 def demo_manifest() -> Path:
     """The demo's manifest, which is written to the cache on first use."""
-    folder = cache_folder() / "demo-data-1"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            with atomically(folder) as scratch:
-                write_simulated_data(scratch, patients=3000)
+    folder = cached("demo", [VERSION], lambda path: write_simulated_data(path, patients=3000), Path.exists)
     return folder / "manifest.csv"
 
 

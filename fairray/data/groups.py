@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairray.config import INTERSECTION
+from fairray.config.data import MAX_GROUPS
 from fairray.errors import UserError
 
 MISSING = "(missing)"
+# The group that missing values form if a job says so. Not MISSING, which reads back as no group.
+NOT_STATED = "(not stated)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +33,14 @@ class Groups:
     def take(self, rows: np.ndarray) -> "Groups":
         return Groups(self.codes[rows], self.names)
 
+    def with_missing_as_group(self) -> "Groups":
+        if (self.codes >= 0).all():
+            return self
+        names = list(dict.fromkeys([*self.names, NOT_STATED]))
+        return Groups(np.where(self.codes < 0, names.index(NOT_STATED), self.codes), names)
+
     def values(self) -> list[str | None]:
-        return [self.names[code] if code >= 0 else None for code in self.codes]
+        return np.array([*self.names, None], dtype=object)[self.codes].tolist()
 
     def counts(self) -> dict[str, int]:
         """Rows by name; they add up to all rows."""
@@ -44,6 +53,11 @@ def intersect(parts: Sequence[Groups]) -> Groups:
     stacked = np.stack([part.codes for part in parts], axis=1)
     known = (stacked >= 0).all(axis=1)
     combinations, inverse = np.unique(stacked[known], axis=0, return_inverse=True)
+    if len(combinations) > MAX_GROUPS:
+        raise UserError(
+            f"an intersection has {len(combinations):,} groups, over the limit of {MAX_GROUPS}; "
+            "combine fewer attributes, or merge values with a map"
+        )
     codes = np.full(len(stacked), -1)
     codes[known] = inverse
     names = [

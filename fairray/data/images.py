@@ -1,96 +1,113 @@
-"""Images by name, from a folder or a tar archive."""
+"""Images by name, from a folder, a tar archive or a set of them."""
 
 import hashlib
-import io
-import posixpath
-import tarfile
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from fairray.config.data import Decoding
+from fairray.data.archives import archives_at, members, normalized
+from fairray.data.decoding import BadImage, Picture, decode
+from fairray.data.spelling import fold
 from fairray.errors import UserError
 
-# Pillow's other decoders include some that start outside programs.
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
-MAX_PIXELS = 80_000_000
+MAX_FILE_BYTES = 512 * 2**20
+SEARCHED_NAMES = 100_000
+NO_SUCH_IMAGE = "no such image"
+
+Span = tuple[Path, int, int]
+
+
+def load_image(path: Path, decoding: Decoding | None = None) -> Image.Image:
+    """One file, decoded just as in training. Give the `decoding` that an exported model records."""
+    return ImageStore(path.parent, decoding).load(path.name)
 
 
 class ImageStore:
-    """Holds no open file, so that it can be sent to workers."""
+    """Holds no open file, and leaves its index behind when it is pickled."""
 
-    def __init__(self, location: Path) -> None:
+    def __init__(self, location: Path, decoding: Decoding | None = None) -> None:
         self.location = location
-        self._members = None if location.is_dir() else _index_archive(location)
+        self.decoding = decoding or Decoding()
+        self._is_folder = location.is_dir()
 
-    def __contains__(self, name: str) -> bool:
-        if self._members is not None:
-            return _normalized(name) in self._members
-        try:
-            return (self.location / _normalized(name)).is_file()
-        except OSError:
-            return False
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_spans"}
+
+    def names(self) -> Iterator[str]:
+        """Every file in the store."""
+        if not self._is_folder:
+            yield from self._spans
+            return
+        for folder, _, files in os.walk(self.location):
+            prefix = Path(folder).relative_to(self.location)
+            yield from ((prefix / name).as_posix() for name in sorted(files))
+
+    def similar_name(self, name: str) -> str | None:
+        """A file that is called the same but for its folder, case or suffix."""
+        wanted = _stem(name)
+        return next((other for other in islice(self.names(), SEARCHED_NAMES) if _stem(other) == wanted), None)
 
     def digest(self, name: str) -> int:
-        """64 bits that identify the file's content, once its header has shown it to be an image."""
-        content = self._read(name)
-        self._open(name, content)
-        return int.from_bytes(hashlib.sha256(content).digest()[:8])
+        """64 bits that identify the file's content."""
+        return digest_of(self.read(name))
 
-    def load(self, name: str) -> Image.Image:
-        """The image upright and in RGB; 16-bit grey is scaled from 0-65535."""
-        image = self._open(name, self._read(name))
-        try:
-            image = ImageOps.exif_transpose(image)
-        except (OSError, SyntaxError) as error:
-            raise UserError(f"{self.location}: image {name} is damaged ({error}); replace it") from None
-        if image.mode.startswith("I;16"):
-            image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-        return image.convert("RGB")
+    def picture(self, name: str, digest: int | None = None) -> Picture:
+        """With `digest`, the file must still be that one, since the result will be cached under it."""
+        content = self.read(name)
+        if digest is not None and digest_of(content) != digest:
+            raise UserError(f"{self.location}: {name} changed while it was being read; run the command again")
+        return decode(content, self.decoding)
 
-    def _open(self, name: str, content: bytes) -> Image.Image:
-        problem = f"has over {MAX_PIXELS:,} pixels; scale it down"
+    def load(self, name: str, digest: int | None = None) -> Image.Image:
         try:
-            image = Image.open(io.BytesIO(content), formats=FORMATS)
-            if image.mode in ("I", "F"):
-                problem = "has 32-bit pixels, whose range is unknown; save it with 8 or 16 bits"
-            elif image.width * image.height <= MAX_PIXELS:
-                return image
-        except Image.DecompressionBombError:
-            pass
-        except OSError:
-            problem = f"is not a readable image; save it as one of {', '.join(FORMATS)}"
-        raise UserError(f"{self.location}: {name} {problem}")
+            return self.picture(name, digest).image
+        except BadImage as error:
+            raise UserError(f"{self.location}, {name}: {error}") from None
 
-    def _read(self, name: str) -> bytes:
+    def read(self, name: str) -> bytes:
         try:
-            if self._members is None:
-                return (self.location / _normalized(name)).read_bytes()
-            offset, size = self._members[_normalized(name)]
-            with self.location.open("rb") as archive:
-                archive.seek(offset)
-                return archive.read(size)
+            path, offset, size = self._locate(normalized(name))
+            if size > MAX_FILE_BYTES:
+                raise BadImage(f"the file is over the limit of {MAX_FILE_BYTES // 2**20} MB; scale it down")
+            with path.open("rb") as file:
+                file.seek(offset)
+                return file.read(size)
         except OSError as error:
-            raise UserError(f"{self.location}: cannot read {name}: {error.strerror}") from None
+            raise BadImage(f"cannot read the file ({error.strerror}); check the disk and your rights") from None
+
+    def _locate(self, name: str) -> Span:
+        if self._is_folder:
+            # Not a pipe or a device, whose reading would never end.
+            if (path := self.location / name).is_file():
+                return path, 0, path.stat().st_size
+        elif name in self._spans:
+            if span := self._spans[name]:
+                return span
+            raise BadImage("several archives hold a file of this name; write it as ARCHIVE/NAME")
+        raise BadImage(NO_SUCH_IMAGE)
+
+    @cached_property
+    def _spans(self) -> dict[str, Span | None]:
+        """Under `name` and under `archive/name`; None for a name that two archives have."""
+        spans: dict[str, Span | None] = {}
+        for label, path in archives_at(self.location).items():
+            found = {name: (path, offset, size) for name, offset, size in members(path)}
+            spans |= {name: None if name in spans else span for name, span in found.items()}
+            if path != self.location:
+                spans |= {normalized(f"{label}/{name}"): span for name, span in found.items()}
+        return spans
 
 
-def _normalized(name: str) -> str:
-    return posixpath.normpath(name.replace("\\", "/"))
+def digest_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
-def _index_archive(path: Path) -> dict[str, tuple[int, int]]:
-    spans = {}
-    try:
-        with tarfile.open(path, "r:") as archive:
-            for member in archive:
-                if member.isfile():
-                    spans[_normalized(member.name)] = (member.offset_data, member.size)
-                elif member.islnk() and _normalized(member.linkname) in spans:
-                    spans[_normalized(member.name)] = spans[_normalized(member.linkname)]
-    except OSError as error:
-        raise UserError(f"data.images: cannot read {path}: {error.strerror}") from None
-    except tarfile.TarError:
-        raise UserError(
-            f"data.images: {path} is not a whole, uncompressed tar; unpack it to a folder"
-        ) from None
-    return spans
+def _stem(name: str) -> str:
+    file = normalized(name).rpartition("/")[2]
+    return fold(file.rpartition(".")[0] or file)

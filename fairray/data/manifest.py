@@ -1,53 +1,76 @@
-"""Reads the manifest that a job names into a dataset."""
+"""Reads the manifest that a job names into a dataset, or says all that is wrong with it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fairray.config import BUILT_IN_DATA, INTERSECTION, Job
-from fairray.config.data import Data
+from fairray.config.data import SPLITS, Column, Data
 from fairray.data.dataset import Dataset
 from fairray.data.demo import demo_manifest
-from fairray.data.groups import intersect
+from fairray.data.formats.header import Wanted
+from fairray.data.groups import Groups, intersect
 from fairray.data.images import ImageStore
-from fairray.data.lookalikes import lookalike_pairs, thumbnails
-from fairray.data.splits import clusters_of, draw_splits, read_splits
-from fairray.data.table import Table, read_table
-from fairray.data.templates import fill_template, template_columns
+from fairray.data.parallel import Stage, no_progress
+from fairray.data.problems import all_problems
+from fairray.data.screening import check_leaks, check_repeats, screen_images
+from fairray.data.sources import SPLIT_COLUMN, Manifest, open_manifest
+from fairray.data.splits import clusters_of, disagree, draw_splits, read_splits
+from fairray.data.survey import Survey, survey_images
+from fairray.data.table import Table
+from fairray.data.templates import fill_template, read_texts, template_columns
 from fairray.data.values import read_groups, read_subjects
 from fairray.errors import UserError
 
 
-def load_dataset(job: Job) -> Dataset:
+def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
     data = job.data
-    manifest = demo_manifest() if data.manifest == BUILT_IN_DATA else _local_path("manifest", data.manifest)
-    table = read_table(manifest, _needed_columns(data))
-    labels = read_groups(table, data.label, data.classes) if data.label else None
-    attributes = {name: read_groups(table, source) for name, source in data.attributes.items()}
-    for name in job.reported_attributes:
-        if name not in attributes:
-            attributes[name] = intersect([attributes[part] for part in name.split(INTERSECTION)])
-    texts = _filled(table, data.text)
-    table.refuse(data.text, texts == "", "the text is blank; write one, or remove the row")
+    location = demo_manifest() if data.manifest == BUILT_IN_DATA else _local_path("manifest", data.manifest)
+    with all_problems() as problems:
+        manifest = open_manifest(location, _wanted(data), data.sheet, problems)
+        table = manifest.table
+        labels, attributes = _groups(table, job)
+        subjects = read_subjects(table, data.subject) if data.subject else None
+        splits = _given_splits(manifest, data)
+        texts = read_texts(table, data.text)
 
-    store = ImageStore(_local_path("images", data.images) if data.images else manifest.parent)
-    images = _filled(table, data.image)
-    absent = [name not in store for name in images]
-    table.refuse(data.image, absent, f"no such image in {store.location}; check data.images and data.image")
-    digests = np.array([store.digest(name) for name in images], dtype=np.uint64)
-    miniatures = thumbnails(store, images, digests)
-    if data.subject:
-        subjects = read_subjects(table, data.subject)
-    else:
-        subjects = pd.Series(images).groupby(digests).transform("first").to_numpy(dtype=object)
-    if data.split:
-        splits = read_splits(table, data.split, subjects, digests)
-    else:
-        splits = draw_splits(clusters_of(subjects, lookalike_pairs(miniatures)), digests, data.split_seed)
-    return Dataset(
-        store, np.arange(len(images)), images, digests, texts, subjects, splits, labels, attributes
-    )
+        store = ImageStore(_local_path("images", data.images) if data.images else manifest.images, data.decoding)
+        # Kept as a column, so that errors can quote the filled value.
+        table.cells[data.image] = fill_template(data.image, table.cells)
+        images = _objects(table.cells[data.image].str.replace("\\", "/"))
+        survey = survey_images(store, images, stage)
+        skipped = screen_images(table, data, store, survey)
+        usable = ~np.any(list(skipped.values()), axis=0)
+
+        blank = usable & (texts == "").to_numpy(dtype=bool)
+        table.refuse(template_columns(data.text)[0], blank, "the text is blank; write one, or remove the row")
+        if subjects is None:
+            subjects = _first_names(images, survey)
+        if splits:
+            check_leaks(table, data, survey, subjects, np.where(usable, splits.codes, -1))
+
+    # Drawn before rows with missing values go, so that the policy on those moves no other row.
+    splits = splits or _drawn_splits(subjects, survey, usable, data.split_seed)
+    if data.missing == "skip":
+        lacking = [groups.codes < 0 for groups in (labels, *attributes.values()) if groups]
+        skipped["missing value"] = usable & np.any(lacking, axis=0)
+    used = ~np.any(list(skipped.values()), axis=0)
+    if not used.any():
+        raise UserError(f"{location}: every row is skipped; see data.missing and data.blank_images")
+    check_repeats(table, survey, labels, used)
+    _check_subjects(table, data, subjects, attributes)
+    positions = np.arange(len(images))
+    whole = Dataset(store, positions, images, survey.digests, _objects(texts), subjects, splits, labels, attributes)
+    reading = {
+        "manifest_rows": len(whole),
+        "skipped": whole.take(positions[~used]).totals()
+        | {"reasons": {reason: int(rows.sum()) for reason, rows in skipped.items() if rows.any()}},
+        "missing": data.missing,
+        "scalings": pd.Series(survey.scalings[used], dtype=object).value_counts().to_dict(),
+    }
+    return replace(whole.take(positions[used]), reading=reading, warnings=tuple(dict.fromkeys(table.warnings)))
 
 
 def _local_path(key: str, location: str) -> Path:
@@ -56,13 +79,60 @@ def _local_path(key: str, location: str) -> Path:
     return Path(location)
 
 
-def _needed_columns(data: Data) -> list[str]:
-    sources = [source.column for source in (data.label, *data.attributes.values()) if source]
-    named = [*template_columns(data.image), *template_columns(data.text), *sources, data.subject, data.split]
-    return [column for column in named if column]
+def _wanted(data: Data) -> Wanted:
+    sources = [source.column for source in (data.label, data.split, *data.attributes.values()) if source]
+    named = [*template_columns(data.image), *template_columns(data.text), *sources, data.subject]
+    return Wanted([column for column in named if column], [] if data.split else [SPLIT_COLUMN])
 
 
-def _filled(table: Table, template: str) -> np.ndarray:
-    # Kept as a column, so that errors can quote the filled value.
-    table.cells[template] = fill_template(template, table.cells)
-    return table.cells[template].to_numpy(dtype=object)
+def _groups(table: Table, job: Job) -> tuple[Groups | None, dict[str, Groups]]:
+    data = job.data
+
+    def read(source: Column, names: list[str] | None = None) -> Groups:
+        return read_groups(table, source, names, also_missing=data.missing_values, required=data.missing == "stop")
+
+    labels = read(data.label, data.classes) if data.label else None
+    attributes = {name: read(source) for name, source in data.attributes.items()}
+    if data.missing == "group":
+        attributes = {name: groups.with_missing_as_group() for name, groups in attributes.items()}
+    for name in job.reported_attributes:
+        if name not in attributes:
+            attributes[name] = intersect([attributes[part] for part in name.split(INTERSECTION)])
+    return labels, attributes
+
+
+def _given_splits(manifest: Manifest, data: Data) -> Groups | None:
+    if data.split or manifest.own_split:
+        return read_splits(manifest.table, data.split or Column(column=SPLIT_COLUMN))
+    if SPLIT_COLUMN in manifest.table.cells:
+        manifest.table.warnings.append(
+            f"The column {SPLIT_COLUMN} is not used, and splits are drawn anew; to keep it, set data.split."
+        )
+    return None
+
+
+def _drawn_splits(subjects: np.ndarray, survey: Survey, usable: np.ndarray, seed: int) -> Groups:
+    pairs = survey.lookalikes[usable[survey.lookalikes].all(axis=1)]
+    codes = np.full(len(usable), -1)
+    if usable.any():
+        clusters = clusters_of(subjects[usable], survey.pictures[usable], pairs=(usable.cumsum() - 1)[pairs])
+        codes[usable] = draw_splits(clusters, survey.digests[usable], seed).codes
+    return Groups(codes, SPLITS)
+
+
+def _first_names(images: np.ndarray, survey: Survey) -> np.ndarray:
+    """With no subject column, a file and its copies are one subject."""
+    _, first, positions = np.unique(survey.digests, return_index=True, return_inverse=True)
+    return np.where(survey.faults == "", images[first[positions]], images)
+
+
+def _check_subjects(table: Table, data: Data, subjects: np.ndarray, attributes: dict[str, Groups]) -> None:
+    """A column that was sorted by itself shows in subjects who change their group. Only ages do so anyway."""
+    if data.subject:
+        nodes = pd.factorize(subjects)[0]
+        for name in (name for name, source in data.attributes.items() if not source.bins):
+            table.warn(disagree(nodes, attributes[name].codes), f"Some subjects are in two groups of {name}")
+
+
+def _objects(cells: pd.Series) -> np.ndarray:
+    return cells.to_numpy(dtype=object)

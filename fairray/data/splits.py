@@ -7,17 +7,17 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fairray.config.data import Column
+from fairray.config.data import SPLITS, Column
 from fairray.data.groups import Groups
+from fairray.data.spelling import words
 from fairray.data.table import Table
 from fairray.data.values import read_groups
 
 SPELLINGS = {
     "train": ["train", "training"],
-    "validation": ["validation", "val", "valid"],
+    "validation": ["validation", "val", "valid", "validate", "dev"],
     "test": ["test", "testing"],
 }
-SPLITS = list(SPELLINGS)
 CUTS = (0.6, 0.8)
 
 
@@ -26,30 +26,41 @@ def draw_splits(clusters: np.ndarray, digests: np.ndarray, seed: int) -> Groups:
 
     The draw depends on the images' content and the seed; not on labels, file names or the order of rows.
     """
-    smallest_digests = pd.Series(digests).groupby(clusters).min()
-    order = np.argsort(
-        [hashlib.sha256(f"{seed} {digest}".encode()).hexdigest() for digest in smallest_digests]
-    )
+    smallest_digests = pd.Series(digests).groupby(clusters).min().tolist()
+    keys = (hashlib.sha256(f"{seed} {digest}".encode()).digest() for digest in smallest_digests)
+    order = np.argsort(np.fromiter(keys, dtype="S32"))
     sizes = np.bincount(clusters)[order]
     codes = np.empty(len(order), dtype=int)
     codes[order] = np.searchsorted(CUTS, (sizes.cumsum() - sizes / 2) / len(clusters))
     return Groups(codes[clusters], SPLITS)
 
 
-def read_splits(table: Table, column: str, subjects: np.ndarray, digests: np.ndarray) -> Groups:
-    splits = read_groups(table, Column(column=column, map=SPELLINGS))
-    table.refuse(column, splits.codes < 0, f"every row needs one of {SPLITS}")
-    for kind, keys in (("subject", subjects), ("image", digests)):
-        spread = pd.Series(splits.codes).groupby(keys).transform("nunique")
-        table.refuse(
-            column, spread > 1, f"the same {kind} is in two splits, which inflates results; keep it in one"
-        )
-    return splits
+def read_splits(table: Table, source: Column) -> Groups:
+    found = read_groups(table, Column(column=source.column, map=source.map or SPELLINGS), required=True)
+    return Groups(np.array([*map(SPLITS.index, found.names), -1])[found.codes], SPLITS)
 
 
-def clusters_of(subjects: np.ndarray, lookalikes: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    """A number for each set of rows that subjects and copies of an image tie together."""
-    nodes, distinct = pd.factorize(subjects)
-    first, second = (nodes[rows] for rows in lookalikes)
-    graph = coo_array((np.ones(len(first)), (first, second)), shape=(len(distinct), len(distinct)))
-    return connected_components(graph, directed=False)[1][nodes]
+def split_named_in(name: str) -> str | None:
+    """The split that a name such as `Training` or `val-003.tar` stands for, if just one."""
+    named = [split for split, spellings in SPELLINGS.items() if set(spellings) & set(words(name))]
+    return named[0] if len(named) == 1 else None
+
+
+def disagree(keys: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The rows whose key occurs with more than one code. Rows with the code -1 have no say."""
+    known = codes >= 0
+    nodes, distinct = pd.factorize(keys)
+    some_code = np.empty(len(distinct), dtype=codes.dtype)
+    some_code[nodes[known]] = codes[known]
+    return known & np.isin(nodes, nodes[known & (codes != some_code[nodes])])
+
+
+def clusters_of(*keys: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """A number for each set of rows that equal keys, and `pairs` of rows, tie together."""
+    rows = np.arange(len(keys[0]))
+    links = [pairs]
+    for nodes, _ in map(pd.factorize, keys):
+        links.append(np.stack([rows, np.unique(nodes, return_index=True)[1][nodes]], axis=1))
+    first, second = np.concatenate(links).T
+    graph = coo_array((np.ones(len(first), dtype=bool), (first, second)), shape=(len(rows), len(rows)))
+    return connected_components(graph, directed=False)[1]

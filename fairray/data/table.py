@@ -1,154 +1,118 @@
 """The one reader of tables: manifests, and the predictions that `audit` takes."""
 
-import csv
-import difflib
-import io
-import json
-import unicodedata
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from fairray.data.formats.delimited import read_delimited
+from fairray.data.formats.header import Wanted
+from fairray.data.formats.parquet import read_parquet
+from fairray.data.formats.records import read_json_lines
+from fairray.data.formats.text import open_text
+from fairray.data.problems import Problems, row_list
 from fairray.errors import UserError
 
-DELIMITERS = ",;\t"
-HEADER_SEARCH_ROWS = 20
-PROBLEMS_SHOWN = 5
+CELLS_SHOWN, RANGES_IN_A_WARNING = 5, 10
+NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+UNREAD_FORMS = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted workbook; save it as xlsx without a password, or as CSV",
+    b"\x1f\x8b": "compressed; unpack it",
+}
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as stripped text, indexed by the row number that a spreadsheet shows."""
+    """Cells as stripped text, indexed by the row number that a spreadsheet shows.
+
+    `warnings` end up in a run's records, so they quote no note, image name or subject.
+    """
 
     path: Path
     cells: pd.DataFrame
-    decimal_comma: bool = False
+    problems: Problems = field(default_factory=Problems)
+    # Where semicolons part the cells, a point may part thousands.
+    semicolons: bool = False
+    warnings: list[str] = field(default_factory=list)
 
     def refuse(self, column: str, bad: Iterable[bool], problem: str) -> None:
-        """If any row is `bad`, raise an error that names the first few."""
-        values = self.cells[column][np.asarray(bad, dtype=bool)]
-        if len(values):
-            shown = ", ".join(f"row {row} ({cell[:80]!r})" for row, cell in values[:PROBLEMS_SHOWN].items())
-            more = f" and {len(values) - PROBLEMS_SHOWN:,} more" if len(values) > PROBLEMS_SHOWN else ""
-            raise UserError(f"{self.path}, column {column}, {shown}{more}: {problem}")
+        """If any row is `bad`, report the problem, with the first few cells and the other rows' numbers."""
+        rows = np.flatnonzero(np.asarray(bad, dtype=bool))
+        if len(rows):
+            numbers, cells = self.cells.index.to_numpy(), self.cells[column]
+            shown = ", ".join(f"row {numbers[row]} ({cells.iloc[row][:80]!r})" for row in rows[:CELLS_SHOWN])
+            if len(rows) > CELLS_SHOWN:
+                shown += f", and {row_list(numbers[rows[CELLS_SHOWN:]])} ({len(rows):,} in all)"
+            self.problems.add(f"{self.path}, column {column}, {shown}: {problem}")
 
-    def numbers(self, column: str, missing: np.ndarray | None = None) -> np.ndarray:
-        """The column as floats, with NaN in the rows that are `missing`."""
-        text = self.cells[column]
-        if self.decimal_comma and text.str.contains(",").any():
-            self.refuse(column, text.str.contains(".", regex=False), "mixes decimal points and commas")
-            text = text.str.replace(",", ".")
-        missing = np.zeros(len(text), dtype=bool) if missing is None else missing
-        readable = np.isfinite(pd.to_numeric(text, errors="coerce").to_numpy(dtype=float))
-        self.refuse(column, ~readable & ~missing, "not a number; write it like 0.5 or 42")
-        # NumPy rounds correctly where pandas' parser may not, which matters at a threshold.
-        return np.where(missing, "nan", text.to_numpy(dtype=object)).astype(float)
+    def warn(self, doubtful: Iterable[bool], warning: str) -> None:
+        """If any row is `doubtful`, keep the warning, with the rows' numbers."""
+        numbers = self.cells.index.to_numpy()[np.asarray(doubtful, dtype=bool)]
+        if len(numbers):
+            self.warnings.append(f"{warning} ({row_list(numbers, RANGES_IN_A_WARNING)}).")
+
+    def numbers(self, column: str, skipped: np.ndarray | None = None) -> np.ndarray:
+        """The column as floats, with NaN in the rows that are `skipped`."""
+        wanted = np.ones(len(self.cells), dtype=bool) if skipped is None else ~skipped
+        text = self.cells[column].str.replace("\u2212", "-")
+        pointed = text.str.replace(",", ".")
+        readable = wanted & _holds(pointed.str.fullmatch(NUMBER))
+        commas, points = (readable & _holds(text.str.contains(mark, regex=False)) for mark in ",.")
+        thousands = _holds(pointed.str.fullmatch(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"))
+        if commas.any() and points.any():
+            self.refuse(column, min(points, commas, key=np.sum), "mixes decimal points and commas; use one")
+        elif thousands[marked := commas | (points & self.semicolons)].all():
+            self.refuse(column, marked, "decimals or thousands? Write it like 1234, or like 1.2340")
+        # Arrow rounds correctly where pandas' parser may not, which matters at a threshold.
+        values = np.asarray(pa.array(pointed.where(readable, "nan")).cast(pa.float64()))
+        self.refuse(column, wanted & ~np.isfinite(values), "not a number; write it like 0.5 or 42")
+        return values
 
 
-def read_table(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Table:
-    """Read the named columns of a CSV or Parquet file, whatever the case and spacing of its header."""
+def read_table(
+    path: Path,
+    columns: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    *,
+    sheet: str | None = None,
+    problems: Problems | None = None,
+) -> Table:
+    """Read the named columns, or all, of a table. Its content decides the format, and not its name."""
+    wanted, problems = Wanted(columns, optional), problems or Problems()
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            start = file.read(4)
+        if form := next((form for mark, form in UNREAD_FORMS.items() if start.startswith(mark)), None):
+            raise UserError(f"{path}: this file is {form}")
+        if start == b"PAR1":
+            return Table(path, read_parquet(path, wanted), problems)
+        if start == b"PK\x03\x04":
+            # openpyxl takes a while to import.
+            from fairray.data.formats.workbook import read_workbook
+
+            return Table(path, read_workbook(path, wanted, sheet, problems), problems)
+        return _read_text(path, wanted, problems)
     except OSError as error:
-        raise UserError(f"{path}: cannot read the table: {error.strerror}") from None
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UserError(f"{path}: this is a workbook or an archive; save the table as CSV (UTF-8) or Parquet")
-    table = (_read_parquet if content.startswith(b"PAR1") else _read_csv)(path, content, columns, optional)
-    if table.cells.empty:
-        raise UserError(f"{path}: the table has a header and no rows")
-    return table
+        raise UserError(f"{path}: cannot read the table: {error.strerror or error}") from None
+    except MemoryError:
+        raise UserError(f"{path}: the table does not fit into memory; keep fewer rows") from None
 
 
-def fold(text: str) -> str:
-    """Text without the differences that people do not mean: case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+def _read_text(path: Path, wanted: Wanted, problems: Problems) -> Table:
+    with open_text(path) as file:
+        start = file.read(4096)
+        file.seek(0)
+        if re.match(r"\s*\[\s*\{", start):
+            raise UserError(f"{path}: this is one JSON list; write JSON Lines, with an object on each line")
+        if re.match(r'\s*\{\s*["}]', start):
+            return Table(path, read_json_lines(path, file, wanted, problems), problems)
+        cells, delimiter = read_delimited(path, file, wanted, problems)
+    return Table(path, cells, problems, semicolons=delimiter == ";")
 
 
-def _read_parquet(path: Path, content: bytes, columns: Sequence[str], optional: Sequence[str]) -> Table:
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content))
-        header = file.schema_arrow.names
-        cells = {}
-        for name, position in _locate(path, header, columns, optional).items():
-            values = file.read([header[position]])[0]
-            # A float32 printed as such would read back as a slightly different float64.
-            values = values.cast(pa.float64()) if pa.types.is_floating(values.type) else values
-            cells[name] = values.cast(pa.string()).fill_null("").to_pandas().str.strip()
-    except pa.ArrowException as error:
-        raise UserError(f"{path}: cannot read this Parquet file: {error}") from None
-    return Table(path, pd.DataFrame(cells).rename(index=lambda row: row + 1))
-
-
-def _read_csv(path: Path, content: bytes, columns: Sequence[str], optional: Sequence[str]) -> Table:
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: not UTF-8 text; save the table as CSV (UTF-8)") from None
-    delimiter, header_row, header = _find_header(text, columns)
-    positions = _locate(path, header, columns, optional)
-    width = max(position for position, name in enumerate(header) if name.strip()) + 1
-    rows, number = {}, 0
-    try:
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, strict=True, skipinitialspace=True
-        )
-        for number, record in enumerate(reader, start=1):
-            if number <= header_row or not "".join(record).strip():
-                continue
-            if len(record) < width or "".join(record[len(header) :]).strip():
-                raise UserError(
-                    f"{path}, row {number}: {len(record)} cells under a header of {width}; "
-                    f"complete or remove the row, and quote text that holds {delimiter!r}"
-                )
-            rows[number] = [record[position].strip() for position in positions.values()]
-    except csv.Error as error:
-        raise UserError(f"{path}, row {number + 1}: {error}; look for an unpaired quote") from None
-    cells = pd.DataFrame(list(rows.values()), index=list(rows), columns=list(positions), dtype=str)
-    return Table(path, cells, decimal_comma=delimiter != ",")
-
-
-def _find_header(text: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The delimiter and the row that name most of `columns`: a title may stand above the header."""
-    wanted = set(map(fold, columns))
-    start = text[: csv.field_size_limit()]
-    candidates = [
-        (delimiter, number, record)
-        for delimiter in DELIMITERS
-        for number, record in enumerate(
-            islice(
-                csv.reader(io.StringIO(start, newline=""), delimiter=delimiter, skipinitialspace=True),
-                HEADER_SEARCH_ROWS,
-            ),
-            start=1,
-        )
-    ]
-    return max(
-        candidates,
-        key=lambda found: (len(wanted.intersection(map(fold, found[2]))), -found[1], len(found[2])),
-        default=(",", 1, []),
-    )
-
-
-def _locate(path: Path, header: list[str], columns: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
-    positions = {}
-    for name in (*columns, *optional):
-        found = [position for position, title in enumerate(header) if title == name]
-        found = found or [position for position, title in enumerate(header) if fold(title) == fold(name)]
-        if len(found) > 1:
-            raise UserError(f"{path}: {len(found)} columns are called {name!r}; rename all but one")
-        if found:
-            positions[name] = found[0]
-        elif name in columns:
-            close = difflib.get_close_matches(name, header, n=1)
-            hint = (
-                f"did you mean {close[0]!r}?" if close else f"its columns are {[h[:40] for h in header[:30]]}"
-            )
-            raise UserError(f"{path}: no column {name!r}; {hint}")
-    return positions
+def _holds(tests: pd.Series) -> np.ndarray:
+    return tests.to_numpy(dtype=bool)

@@ -2,12 +2,20 @@
 
 import re
 
+import numpy as np
 import pandas as pd
+
+from fairray.config.data import Choice
+from fairray.data.spelling import canonical
+from fairray.data.table import Table
+from fairray.data.values import MISSING_VALUES
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
-def template_columns(template: str) -> list[str]:
+def template_columns(template: str | Choice) -> list[str]:
+    if isinstance(template, Choice):
+        return [template.by, *(name for each in template.contains.values() for name in template_columns(each))]
     return _PLACEHOLDER.findall(template) or [template]
 
 
@@ -19,3 +27,22 @@ def fill_template(template: str, cells: pd.DataFrame) -> pd.Series:
     for column, literal in zip(pieces[1::2], pieces[2::2], strict=True):
         filled = filled + cells[column] + literal
     return filled
+
+
+def read_texts(table: Table, source: str | Choice) -> pd.Series:
+    if isinstance(source, Choice):
+        return _chosen(table, source)
+    for column in dict.fromkeys(_PLACEHOLDER.findall(source)):
+        unknown = [cell for cell in table.cells[column].unique() if canonical(cell[:20]) in MISSING_VALUES]
+        table.warn(table.cells[column].isin(unknown), f"Some texts are filled in from a missing {column}")
+    return fill_template(source, table.cells)
+
+
+def _chosen(table: Table, choice: Choice) -> pd.Series:
+    by = table.cells[choice.by]
+    hits = np.stack([by.str.contains(part, case=False, regex=False) for part in choice.contains])
+    table.refuse(choice.by, hits.sum(axis=0) != 1, f"data.text needs just one of {list(choice.contains)} here")
+    texts = by
+    for hit, template in zip(hits, choice.contains.values(), strict=True):
+        texts = texts.mask(hit, fill_template(template, table.cells))
+    return texts

@@ -2,92 +2,166 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
-from fairray.config.data import Column
+from fairray.config.data import MAX_GROUPS, Column
+from fairray.data.doubts import DATES, doubts_about, looks_like_date
 from fairray.data.groups import MISSING, Groups
-from fairray.data.table import Table, fold
-from fairray.errors import UserError
+from fairray.data.spelling import canonical, plain_number
+from fairray.data.table import Table
 
-MISSING_VALUES = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "?", "-1", MISSING})
-MAX_GROUPS = 100
+MISSING_VALUES = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "null", "unknown", "missing", "-", "--", ".", "?", "-1", MISSING}
+    # As pandas, databases and Excel write it.
+    | {"<na>", "\\n", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}
+)
+_ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d+")
+_OPEN_ENDED = re.compile(r"(?P<below><=?) ?(?P<under>\d+)|(?:>=?|\u2265) ?(?P<over>\d+)|(?P<plus>\d+) ?\+")
+UNLISTED = -2
 
 
-def canonical(value: str) -> str:
-    """One key for `Black`, `black ` and `BLACK`, and one for `1` and `1.0`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", fold(value))
+@dataclass(frozen=True)
+class _Distinct:
+    """A column's distinct cells, their canonical keys, and which of them each row has."""
+
+    cells: list[str]
+    keys: list[str]
+    of_row: np.ndarray
+
+    @classmethod
+    def of(cls, table: Table, column: str) -> "_Distinct":
+        of_row, cells = table.cells[column].factorize()
+        return cls(spelt := cells.tolist(), list(map(canonical, spelt)), of_row)
+
+    def by_row(self, values: Sequence) -> np.ndarray:
+        return np.array(values)[self.of_row]
 
 
-def read_groups(table: Table, source: Column, names: Sequence[str] | None = None) -> Groups:
-    """Group a column's rows. With `names`, those are the groups, in that order, and others are errors."""
+def read_groups(
+    table: Table,
+    source: Column,
+    names: Sequence[str] | None = None,
+    *,
+    also_missing: Sequence[str] = (),
+    required: bool = False,
+) -> Groups:
+    """Group a column's rows. With `names`, those are the groups, in that order, and others are errors.
+
+    If a value is `required`, a missing one is an error too.
+    """
+    column, distinct = source.column, _Distinct.of(table, source.column)
+    missing = MISSING_VALUES | set(map(canonical, also_missing))
     if source.bins:
-        groups = _binned(table, source.column, source.bins)
-    elif source.map:
-        groups = _mapped(table, source.column, source.map)
-    elif names:
-        return _mapped(table, source.column, {name: [name] for name in names})
+        groups = _binned(table, column, distinct, missing, source.bins)
+    elif members := source.map or {name: [name] for name in names or ()}:
+        groups = _mapped(table, column, distinct, missing, members)
     else:
-        groups = _as_spelt(table, source.column)
+        groups = _as_spelt(table, column, distinct, missing)
+    absent = distinct.by_row([key in missing for key in distinct.keys]) & (groups.codes < 0)
+    if required:
+        table.refuse(column, absent, "the value is missing; fill it in, or remove the row")
+    elif absent.any():
+        # Said aloud, since NA could be a region and -1 a measurement.
+        spelt = table.cells[column][absent].value_counts().items()
+        listed = ", ".join(f"{count:,} {repr(cell) if cell else 'blank'}" for cell, count in spelt)
+        table.warn(absent, f"Taken as missing in {column}: {listed}")
     if not names:
         return groups
     if sorted(names) != sorted(groups.names):
-        raise UserError(f"data.prompts has the classes {list(names)}; the label's are {groups.names}")
+        table.problems.add(f"data.prompts has the classes {list(names)}; the label's are {groups.names}")
+        return groups
     return Groups(np.array([*map(names.index, groups.names), -1])[groups.codes], list(names))
 
 
 def read_subjects(table: Table, column: str) -> np.ndarray:
     """Each row's subject, in its first spelling. Leading zeros count: 007 is not 7."""
-    indices, keys = _keys(table, column)
-    row_keys = np.array(keys, dtype=object)[indices]
-    unknown = [key in MISSING_VALUES for key in row_keys]
+    distinct = _Distinct.of(table, column)
+    unknown = distinct.by_row([key in MISSING_VALUES for key in distinct.keys])
     table.refuse(column, unknown, "the subject is missing; give the row an id of its own")
-    return table.cells[column].groupby(row_keys).transform("first").to_numpy(dtype=object)
+    table.refuse(
+        column,
+        distinct.by_row([bool(_ROUNDED_ID.fullmatch(key)) for key in distinct.keys]),
+        "a spreadsheet has rounded this id, which may merge subjects; export the column again, as text",
+    )
+    unpadded = {key.lstrip("0") or "0" for key in distinct.keys if len(key) > 1 and key.startswith("0")}
+    table.warn(
+        distinct.by_row([key in unpadded for key in distinct.keys]),
+        f"Some ids in {column} also occur with leading zeros, and count as other subjects than those",
+    )
+    subjects = pd.factorize(np.array(distinct.keys, dtype=object))[0]
+    first_spellings = [plain_number(distinct.cells[first]) for first in np.unique(subjects, return_index=True)[1]]
+    # Rows without an id are not one subject, whom later checks would find in every split.
+    found = np.array(first_spellings, dtype=object)[subjects[distinct.of_row]]
+    found[unknown] = [f"{MISSING} {row}" for row in np.flatnonzero(unknown)]
+    return found
 
 
-def _keys(table: Table, column: str) -> tuple[np.ndarray, list[str]]:
-    """Each row's index into the canonical keys of the column's distinct cells."""
-    indices, cells = table.cells[column].factorize()
-    return indices, [canonical(cell) for cell in cells]
+def _binned(
+    table: Table, column: str, distinct: _Distinct, missing: frozenset[str], edges: Sequence[float]
+) -> Groups:
+    known = distinct.by_row([-1 if key in missing else _outer_bin(key, edges) for key in distinct.keys])
+    codes = np.searchsorted(edges, table.numbers(column, known != UNLISTED), side="right")
+    ends = [f"{edge:.15g}" for edge in edges]
+    names = [f"<{ends[0]}", *(f"{low} to <{high}" for low, high in pairwise(ends)), f"{ends[-1]}+"]
+    return Groups(np.where(known == UNLISTED, codes, known), names)
 
 
-def _binned(table: Table, column: str, edges: Sequence[float]) -> Groups:
-    indices, keys = _keys(table, column)
-    missing = np.array([key in MISSING_VALUES for key in keys])[indices]
-    codes = np.searchsorted(edges, table.numbers(column, missing), side="right")
-    names = [f"<{edges[0]:g}", *(f"{low:g} to <{high:g}" for low, high in pairwise(edges)), f"{edges[-1]:g}+"]
-    return Groups(np.where(missing, -1, codes), names)
+def _outer_bin(key: str, edges: Sequence[float]) -> int:
+    """De-identified tables give old ages as `>89` or `90+`, which will do if all that it covers is one bin."""
+    if not (found := _OPEN_ENDED.fullmatch(key)):
+        return UNLISTED
+    if not found["below"]:
+        return len(edges) if float(found["over"] or found["plus"]) >= edges[-1] else UNLISTED
+    bound = float(found["under"])
+    return 0 if bound < edges[0] or (bound == edges[0] and found["below"] == "<") else UNLISTED
 
 
-def _mapped(table: Table, column: str, members: Mapping[str, Sequence[str]]) -> Groups:
-    unlisted = -2
-    code_of = dict.fromkeys(MISSING_VALUES, -1)
-    code_of |= {canonical(value): code for code, values in enumerate(members.values()) for value in values}
-    indices, keys = _keys(table, column)
-    codes = np.array([code_of.get(key, unlisted) for key in keys])[indices]
+def _mapped(
+    table: Table,
+    column: str,
+    distinct: _Distinct,
+    missing: frozenset[str],
+    members: Mapping[str, Sequence[str]],
+) -> Groups:
+    code_of: dict[str, int] = {}
+    for code, values in enumerate(members.values()):
+        for value in values:
+            if code_of.setdefault(canonical(value), code) != code:
+                table.problems.add(f"the job puts {value!r} of column {column} in two groups; keep one")
+    found = [code_of.get(key, -1 if key in missing else UNLISTED) for key in distinct.keys]
+    codes = distinct.by_row(found)
     listed = [value for values in members.values() for value in values]
-    table.refuse(column, codes == unlisted, f"not among {listed}; correct the cell, or add the value")
-    return Groups(codes, list(members))
+    dates = any(code == UNLISTED and looks_like_date(key) for key, code in zip(distinct.keys, found, strict=True))
+    fix = DATES if dates else "correct the cell, or add the value"
+    table.refuse(column, codes == UNLISTED, f"not among {listed[:30]}; {fix}")
+    return Groups(codes.clip(-1), list(members))
 
 
-def _as_spelt(table: Table, column: str) -> Groups:
-    spellings: dict[str, list[str]] = {}
-    counts = table.cells[column].value_counts()
-    for cell, _ in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
-        if (key := canonical(cell)) not in MISSING_VALUES:
-            spellings.setdefault(key, []).append(cell)
-    if not spellings:
-        raise UserError(f"{table.path}: column {column} has no values; fill it in or choose another")
-    if len(spellings) > MAX_GROUPS:
-        raise UserError(
-            f"{table.path}: column {column} has {len(spellings):,} distinct values, over the limit of "
-            f"{MAX_GROUPS} groups; cut it into bins or merge values with a map"
+def _as_spelt(table: Table, column: str, distinct: _Distinct, missing: frozenset[str]) -> Groups:
+    keys = set(distinct.keys) - missing
+    if not 0 < len(keys) <= MAX_GROUPS:
+        table.problems.add(
+            f"{table.path}: column {column} has {len(keys):,} distinct values, over the limit of {MAX_GROUPS} "
+            "groups; cut it into bins or merge values with a map"
+            if keys
+            else f"{table.path}: column {column} has no values; fill it in or choose another"
         )
-    ordered = sorted(spellings, key=_natural_order)
-    return _mapped(table, column, {spellings[key][0]: spellings[key] for key in ordered})
+        return Groups(np.full(len(table.cells), -1), [])
+    name_of: dict[str, str] = {}
+    for _, cell, key in sorted(zip(-np.bincount(distinct.of_row), distinct.cells, distinct.keys, strict=True)):
+        name_of.setdefault(key, plain_number(" ".join(cell.split())))
+    code_of = {key: code for code, key in enumerate(sorted(keys, key=_natural_order))}
+    groups = Groups(
+        distinct.by_row([code_of.get(key, -1) for key in distinct.keys]), [name_of[key] for key in code_of]
+    )
+    table.warnings.extend(doubts_about(column, groups.names))
+    return groups
 
 
-def _natural_order(key: str) -> list[str | int]:
+def _natural_order(key: str) -> tuple[list[str | int], str]:
     """Sorts `3-9` before `10-19`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", key))]
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", key))], key
