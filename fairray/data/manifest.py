@@ -22,7 +22,7 @@ from fairray.data.survey import Survey, survey_images
 from fairray.data.table import Table
 from fairray.data.templates import fill_template, read_texts, template_columns
 from fairray.data.values import read_groups, read_subjects
-from fairray.errors import UserError
+from fairray.storage.locations import local_path
 
 
 def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
@@ -74,9 +74,7 @@ def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
 
 
 def _local_path(key: str, location: str) -> Path:
-    if "://" in location:
-        raise UserError(f"data.{key}: only local paths and file:// can be read; mount or copy the data")
-    return Path(location)
+    return local_path(location)
 
 
 def _wanted(data: Data) -> Wanted:
