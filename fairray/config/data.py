@@ -36,7 +36,9 @@ class Column(Section):
             raise ValueError("bins must increase, as in [50, 60, 70]")
         if max(len(self.bins or ()) + 1, len(self.map or ())) > MAX_GROUPS:
             raise ValueError(f"over the limit of {MAX_GROUPS} groups; merge some")
-        mapped = Counter(key for values in (self.map or {}).values() for key in set(map(str.casefold, values)))
+        mapped = Counter(
+            key for values in (self.map or {}).values() for key in set(map(str.casefold, values))
+        )
         if twice := [value for value, count in mapped.items() if count > 1]:
             raise ValueError(f"map puts {twice[0]!r} in two groups; keep one")
         return self

@@ -43,13 +43,15 @@ def members(path: Path) -> Iterator[tuple[str, int, int]]:
                 else:
                     continue
                 yield name, *spans[name]
-            # tarfile stops without a word at a damaged header, at a cut between files, and at a second archive.
+            # tarfile stops silently at a damaged header, at a cut between files, and at a second archive.
             archive.fileobj.seek(archive.offset)
             end = archive.fileobj.read(2**20)
             if len(end) < tarfile.BLOCKSIZE or end.strip(b"\0"):
                 raise tarfile.ReadError
     except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}; check data.manifest and data.images") from None
+        raise UserError(
+            f"cannot read {path}: {error.strerror}; check data.manifest and data.images"
+        ) from None
     except tarfile.TarError:
         raise UserError(f"{path} is not one whole, uncompressed tar; copy it again, or unpack it") from None
 

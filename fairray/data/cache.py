@@ -16,6 +16,7 @@ KINDS = {
     "surveys": "what checking found in each image",
     "pixels": "decoded and resized images",
     "features": "the output of frozen towers",
+    "fetched": "copies of what lies on S3 or GCS",
     "demo": "the demo's simulated data",
 }
 # Nothing else is ever removed: FAIRRAY_CACHE may name a folder that holds other things too.

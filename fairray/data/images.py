@@ -79,7 +79,9 @@ class ImageStore:
                 file.seek(offset)
                 return file.read(size)
         except OSError as error:
-            raise BadImage(f"cannot read the file ({error.strerror}); check the disk and your rights") from None
+            raise BadImage(
+                f"cannot read the file ({error.strerror}); check the disk and your rights"
+            ) from None
 
     def _locate(self, name: str) -> Span:
         if self._is_folder:

@@ -1,7 +1,6 @@
 """Reads the manifest that a job names into a dataset, or says all that is wrong with it."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,27 +15,33 @@ from fairray.data.images import ImageStore
 from fairray.data.parallel import Stage, no_progress
 from fairray.data.problems import all_problems
 from fairray.data.screening import check_leaks, check_repeats, screen_images
-from fairray.data.sources import SPLIT_COLUMN, Manifest, open_manifest
+from fairray.data.sources import SPLIT_COLUMN, Manifest, located, open_manifest
 from fairray.data.splits import clusters_of, disagree, draw_splits, read_splits
 from fairray.data.survey import Survey, survey_images
 from fairray.data.table import Table
 from fairray.data.templates import fill_template, read_texts, template_columns
 from fairray.data.values import read_groups, read_subjects
-from fairray.storage.locations import local_path
+from fairray.errors import UserError
+from fairray.storage.locations import is_uri
 
 
 def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
     data = job.data
-    location = demo_manifest() if data.manifest == BUILT_IN_DATA else _local_path("manifest", data.manifest)
+    location = demo_manifest() if data.manifest == BUILT_IN_DATA else located(data.manifest)
     with all_problems() as problems:
         manifest = open_manifest(location, _wanted(data), data.sheet, problems)
+        if is_uri(data.manifest) and not (data.images or manifest.holds_images):
+            raise UserError(
+                f"{data.manifest} is fetched by itself, without the images beside it; set data.images to "
+                "their folder or archive"
+            )
         table = manifest.table
         labels, attributes = _groups(table, job)
         subjects = read_subjects(table, data.subject) if data.subject else None
         splits = _given_splits(manifest, data)
         texts = read_texts(table, data.text)
 
-        store = ImageStore(_local_path("images", data.images) if data.images else manifest.images, data.decoding)
+        store = ImageStore(located(data.images) if data.images else manifest.images, data.decoding)
         # Kept as a column, so that errors can quote the filled value.
         table.cells[data.image] = fill_template(data.image, table.cells)
         images = _objects(table.cells[data.image].str.replace("\\", "/"))
@@ -62,7 +67,9 @@ def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
     check_repeats(table, survey, labels, used)
     _check_subjects(table, data, subjects, attributes)
     positions = np.arange(len(images))
-    whole = Dataset(store, positions, images, survey.digests, _objects(texts), subjects, splits, labels, attributes)
+    whole = Dataset(
+        store, positions, images, survey.digests, _objects(texts), subjects, splits, labels, attributes
+    )
     reading = {
         "manifest_rows": len(whole),
         "skipped": whole.take(positions[~used]).totals()
@@ -70,11 +77,9 @@ def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
         "missing": data.missing,
         "scalings": pd.Series(survey.scalings[used], dtype=object).value_counts().to_dict(),
     }
-    return replace(whole.take(positions[used]), reading=reading, warnings=tuple(dict.fromkeys(table.warnings)))
-
-
-def _local_path(key: str, location: str) -> Path:
-    return local_path(location)
+    return replace(
+        whole.take(positions[used]), reading=reading, warnings=tuple(dict.fromkeys(table.warnings))
+    )
 
 
 def _wanted(data: Data) -> Wanted:
@@ -87,7 +92,9 @@ def _groups(table: Table, job: Job) -> tuple[Groups | None, dict[str, Groups]]:
     data = job.data
 
     def read(source: Column, names: list[str] | None = None) -> Groups:
-        return read_groups(table, source, names, also_missing=data.missing_values, required=data.missing == "stop")
+        return read_groups(
+            table, source, names, also_missing=data.missing_values, required=data.missing == "stop"
+        )
 
     labels = read(data.label, data.classes) if data.label else None
     attributes = {name: read(source) for name, source in data.attributes.items()}

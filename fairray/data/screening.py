@@ -46,7 +46,9 @@ def check_leaks(table: Table, data: Data, survey: Survey, subjects: np.ndarray, 
     same = disagree(survey.pictures, splits)
     table.refuse(data.image, same, f"the same image {INFLATES}")
     alike = disagree(clusters_of(survey.pictures, pairs=survey.lookalikes), splits) & ~same
-    table.warn(alike, "Images that look the same are in two splits, which inflates results if they are copies")
+    table.warn(
+        alike, "Images that look the same are in two splits, which inflates results if they are copies"
+    )
 
 
 def check_repeats(table: Table, survey: Survey, labels: Groups | None, used: np.ndarray) -> None:
@@ -69,5 +71,5 @@ def _check_scaling(table: Table, survey: Survey, decoded: np.ndarray) -> None:
         )
     if len(rules := sorted(pd.unique(survey.scalings[deep]))) > 1:
         table.warnings.append(
-            f"Images are scaled by different rules ({'; '.join(rules[:5])}); data.decoding.intensity sets one."
+            f"Images have different scales ({'; '.join(rules[:5])}); data.decoding.intensity sets one."
         )

@@ -1,6 +1,8 @@
 """What `data.manifest` may name: a table, WebDataset shards, or Harvard-FairVLMed's folder."""
 
+import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fairray.data.archives import is_pattern
@@ -10,6 +12,7 @@ from fairray.data.formats.shards import read_shards
 from fairray.data.problems import Problems
 from fairray.data.table import Table, read_table
 from fairray.errors import UserError
+from fairray.storage.locations import is_uri, local_path
 
 SPLIT_COLUMN = "split"
 
@@ -24,6 +27,18 @@ class Manifest:
     table: Table
     images: Path
     own_split: bool = False
+    holds_images: bool = True
+
+
+def located(location: str) -> Path:
+    """`location` on this machine. Of a pattern such as `shard-{000..015}.tar`, what may fit it is fetched."""
+    folder, _, name = location.rpartition("/")
+    if not (folder and is_pattern(Path(location))):
+        return local_path(location)
+    if not is_uri(location):
+        return Path(location)
+    loosely = re.sub(r"\{[^{}]*\}", "*", name)
+    return local_path(folder, lambda file: fnmatchcase(file, loosely)) / name
 
 
 def open_manifest(location: Path, wanted: Wanted, sheet: str | None, problems: Problems) -> Manifest:
@@ -41,4 +56,4 @@ def open_manifest(location: Path, wanted: Wanted, sheet: str | None, problems: P
         cells, own_split = read_shards(location, wanted, problems)
         return Manifest(Table(location, cells, problems), location, own_split)
     table = read_table(location, wanted.required, wanted.optional, sheet=sheet, problems=problems)
-    return Manifest(table, location.parent)
+    return Manifest(table, location.parent, holds_images=False)

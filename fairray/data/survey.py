@@ -18,7 +18,7 @@ from fairray.data.parallel import Stage, in_parts
 
 @dataclass(frozen=True)
 class Survey:
-    """Each array but `lookalikes` has an entry for each row. Where `faults` is not empty, the rest is void."""
+    """Each array but `lookalikes` has an entry for each row. Where there is a fault, the rest is void."""
 
     faults: np.ndarray
     # Of the file, and of the decoded picture.
@@ -31,7 +31,13 @@ class Survey:
     lookalikes: np.ndarray
 
 
-_TYPES = {"faults": object, "pictures": np.uint64, "scalings": object, "contrasts": np.uint8, "small": np.float32}
+_TYPES = {
+    "faults": object,
+    "pictures": np.uint64,
+    "scalings": object,
+    "contrasts": np.uint8,
+    "small": np.float32,
+}
 
 
 def survey_images(store: ImageStore, names: np.ndarray, stage: Stage) -> Survey:

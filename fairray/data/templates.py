@@ -15,7 +15,10 @@ _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 def template_columns(template: str | Choice) -> list[str]:
     if isinstance(template, Choice):
-        return [template.by, *(name for each in template.contains.values() for name in template_columns(each))]
+        return [
+            template.by,
+            *(name for each in template.contains.values() for name in template_columns(each)),
+        ]
     return _PLACEHOLDER.findall(template) or [template]
 
 
@@ -41,7 +44,9 @@ def read_texts(table: Table, source: str | Choice) -> pd.Series:
 def _chosen(table: Table, choice: Choice) -> pd.Series:
     by = table.cells[choice.by]
     hits = np.stack([by.str.contains(part, case=False, regex=False) for part in choice.contains])
-    table.refuse(choice.by, hits.sum(axis=0) != 1, f"data.text needs just one of {list(choice.contains)} here")
+    table.refuse(
+        choice.by, hits.sum(axis=0) != 1, f"data.text needs just one of {list(choice.contains)} here"
+    )
     texts = by
     for hit, template in zip(hits, choice.contains.values(), strict=True):
         texts = texts.mask(hit, fill_template(template, table.cells))

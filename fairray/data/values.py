@@ -93,7 +93,9 @@ def read_subjects(table: Table, column: str) -> np.ndarray:
         f"Some ids in {column} also occur with leading zeros, and count as other subjects than those",
     )
     subjects = pd.factorize(np.array(distinct.keys, dtype=object))[0]
-    first_spellings = [plain_number(distinct.cells[first]) for first in np.unique(subjects, return_index=True)[1]]
+    first_spellings = [
+        plain_number(distinct.cells[first]) for first in np.unique(subjects, return_index=True)[1]
+    ]
     # Rows without an id are not one subject, whom later checks would find in every split.
     found = np.array(first_spellings, dtype=object)[subjects[distinct.of_row]]
     found[unknown] = [f"{MISSING} {row}" for row in np.flatnonzero(unknown)]
@@ -111,7 +113,7 @@ def _binned(
 
 
 def _outer_bin(key: str, edges: Sequence[float]) -> int:
-    """De-identified tables give old ages as `>89` or `90+`, which will do if all that it covers is one bin."""
+    """De-identified tables give old ages as `>89` or `90+`, which will do if it lies within one bin."""
     if not (found := _OPEN_ENDED.fullmatch(key)):
         return UNLISTED
     if not found["below"]:
@@ -135,7 +137,9 @@ def _mapped(
     found = [code_of.get(key, -1 if key in missing else UNLISTED) for key in distinct.keys]
     codes = distinct.by_row(found)
     listed = [value for values in members.values() for value in values]
-    dates = any(code == UNLISTED and looks_like_date(key) for key, code in zip(distinct.keys, found, strict=True))
+    dates = any(
+        code == UNLISTED and looks_like_date(key) for key, code in zip(distinct.keys, found, strict=True)
+    )
     fix = DATES if dates else "correct the cell, or add the value"
     table.refuse(column, codes == UNLISTED, f"not among {listed[:30]}; {fix}")
     return Groups(codes.clip(-1), list(members))
@@ -145,14 +149,16 @@ def _as_spelt(table: Table, column: str, distinct: _Distinct, missing: frozenset
     keys = set(distinct.keys) - missing
     if not 0 < len(keys) <= MAX_GROUPS:
         table.problems.add(
-            f"{table.path}: column {column} has {len(keys):,} distinct values, over the limit of {MAX_GROUPS} "
-            "groups; cut it into bins or merge values with a map"
+            f"{table.path}: column {column} has {len(keys):,} distinct values, over the limit of "
+            f"{MAX_GROUPS} groups; cut it into bins or merge values with a map"
             if keys
             else f"{table.path}: column {column} has no values; fill it in or choose another"
         )
         return Groups(np.full(len(table.cells), -1), [])
     name_of: dict[str, str] = {}
-    for _, cell, key in sorted(zip(-np.bincount(distinct.of_row), distinct.cells, distinct.keys, strict=True)):
+    for _, cell, key in sorted(
+        zip(-np.bincount(distinct.of_row), distinct.cells, distinct.keys, strict=True)
+    ):
         name_of.setdefault(key, plain_number(" ".join(cell.split())))
     code_of = {key: code for code, key in enumerate(sorted(keys, key=_natural_order))}
     groups = Groups(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
+from fairray.data.long_texts import long_text_shares, long_text_warnings
 from fairray.data.manifest import load_dataset
 from fairray.folder import RunFolder
 from fairray.run.checking import check_dataset
@@ -35,7 +36,7 @@ class Runner:
     def dataset(self, job: Job) -> Dataset:
         key = (job.data, job.reported_attributes)
         if self._loaded is None or self._loaded[0] != key:
-            self._loaded = (key, load_dataset(job))
+            self._loaded = (key, load_dataset(job, self.listener.stage))
         return self._loaded[1]
 
     def train(
@@ -64,6 +65,11 @@ class Runner:
         for warning in warnings:
             self.listener.say(f"Warning: {warning}")
         parts, inputs, steps = self.prepare(job, dataset)
+        assert inputs.windows
+        details["long_texts"] = long_text_shares(dataset, inputs.windows, job.data.long_texts)
+        for warning in long_text_warnings(details["long_texts"]):
+            self.listener.say(f"Warning: {warning}")
+            warnings.append(warning)
         checkpoints = CheckpointStore(folder.checkpoint_folder, job.checkpoints.keep)
         plan = Plan(job, folder, checkpoints, dataset, inputs, parts.encoder, stop_after)
         plan = plan if job.evaluation.test else plan.without_test_split()

@@ -12,8 +12,9 @@ from fairray.config import INTERSECTION
 from fairray.config.data import Column
 from fairray.config.fields import tidy_attribute
 from fairray.data.groups import Groups, intersect
+from fairray.data.spelling import canonical
 from fairray.data.table import Table, read_table
-from fairray.data.values import canonical, read_groups, read_subjects
+from fairray.data.values import read_groups, read_subjects
 from fairray.errors import UserError
 from fairray.evaluation import Predictions
 from fairray.evaluation import audit as audit_predictions

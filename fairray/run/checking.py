@@ -44,7 +44,10 @@ def check_dataset(job: Job, dataset: Dataset) -> list[str]:
             f"{job.model.name} was trained or selected on {seen:,} of this job's test images, which would "
             "flatter it; use the split that it was trained with, or other data"
         )
-    return [warning for name in dataset.attributes for warning in _group_warnings(dataset, name)]
+    return [
+        *dataset.warnings,
+        *(each for name in dataset.attributes for each in _group_warnings(dataset, name)),
+    ]
 
 
 def _chooses_threshold(job: Job) -> bool:

@@ -27,6 +27,7 @@ def deliver(plan: Plan, parts: Parts, outcome: Outcome, seconds: float, *, brief
         if progress.best_epoch:
             parts.encoder.load_trainable(Checkpoints(plan.checkpoints).load_epoch(progress.best_epoch))
         usage = {"prompts": job.data.prompts, "positive": job.data.positive, "threshold": threshold}
+        usage["decoding"] = job.data.decoding.model_dump(mode="json")
         shaped_by = plan.dataset.rows_of("train", "validation") if progress.step else []
         export_model(parts, folder.model_folder, usage, plan.dataset.digests[shaped_by], job.model)
         write_run_report(folder)

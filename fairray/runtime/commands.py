@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from fairray.config import Job, dump_job, load_job, override_job
+from fairray.config.data import SPLITS
 from fairray.data.groups import Groups
-from fairray.data.splits import SPLITS
 from fairray.errors import UserError
 from fairray.folder import RunFolder
 from fairray.model.usage import read_usage

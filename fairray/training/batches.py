@@ -58,8 +58,9 @@ class Batches:
     def at(self, step: int) -> Batch:
         draw = self._sampler.draw(step)
         rows = self._rows[draw.rows]
-        shard = rows[distributed.own_shard(len(rows))]
-        wanted_texts = np.concatenate([self._inputs.text_ids[shard], self._inputs.prompt_ids])
+        own, text_ids = distributed.own_shard(len(rows)), self._inputs.training_text_ids(rows, step)
+        shard = rows[own]
+        wanted_texts = np.concatenate([text_ids[own], self._inputs.prompt_ids])
         distinct_texts, index = np.unique(wanted_texts, return_inverse=True)
         return Batch(
             step=step,
@@ -68,7 +69,7 @@ class Batches:
             texts=self._inputs.texts(distinct_texts),
             text_index=index[: len(shard)],
             prompt_index=index[len(shard) :],
-            text_ids=self._inputs.text_ids[rows],
+            text_ids=text_ids,
             labels=self._labels[rows],
             groups={name: codes[rows] for name, codes in self._groups.items()},
             strata=self._strata[draw.rows],

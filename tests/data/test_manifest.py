@@ -9,9 +9,10 @@ from PIL import Image
 
 from fairray import UserError, check, load_job
 from fairray.data.images import ImageStore
-from fairray.data.lookalikes import lookalike_pairs, thumbnails
 from fairray.data.manifest import load_dataset
+from fairray.data.parallel import no_progress
 from fairray.data.splits import clusters_of, draw_splits
+from fairray.data.survey import survey_images
 from tests.support import ROOT, edited_manifest, require_real_data
 
 
@@ -43,7 +44,7 @@ def test_splits_follow_the_split_seed_alone(make_job, manifest, tmp_path):
 )
 def test_no_subject_or_image_is_in_two_splits(rows, seed):
     subjects, digests = np.array(rows, dtype=np.uint64).T
-    clusters = clusters_of(subjects, lookalike_pairs(digests[:, None].astype(float)))
+    clusters = clusters_of(subjects, digests, pairs=np.empty((0, 2), dtype=int))
     codes = pd.Series(draw_splits(clusters, digests, seed).codes)
     assert codes.groupby(subjects).nunique().max() == codes.groupby(digests).nunique().max() == 1
 
@@ -60,7 +61,7 @@ def test_no_subject_or_image_is_in_two_splits(rows, seed):
         (
             lambda rows: rows.replace("scans/1-left.png", "manifest.csv"),
             None,
-            "manifest.csv is not a readable",
+            r"\('manifest.csv'\): not a readable",
         ),
         (lambda rows: rows.replace("no finding", ""), None, "the text is blank"),
         (lambda rows: rows.replace("yes", "maybe"), None, r"\('maybe'\).*not among \['no', 'yes'\]"),
@@ -105,7 +106,7 @@ def test_sixteen_bits_are_scaled_and_a_truncated_image_is_named(tmp_path):
     assert np.asarray(ImageStore(tmp_path).load("deep.png"))[0, :, 0].tolist() == [0, 100, 255]
     Image.effect_noise((64, 64), 50).save(tmp_path / "cut.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-500])
-    with pytest.raises(UserError, match=r"cut\.jpg is damaged"):
+    with pytest.raises(UserError, match=r"cut\.jpg: the image is damaged"):
         ImageStore(tmp_path).load("cut.jpg")
 
 
@@ -115,10 +116,8 @@ def test_a_copy_saved_as_jpeg_is_a_lookalike_and_other_scans_are_not(make_job, t
         dataset.store.load(name).resize((256, 256)).save(tmp_path / f"{row}.png")
     Image.open(tmp_path / "7.png").save(tmp_path / "copy.jpg", quality=98, subsampling=0)
     names, store = np.array([*(f"{row}.png" for row in range(100)), "copy.jpg"]), ImageStore(tmp_path)
-    pairs = lookalike_pairs(
-        thumbnails(store, names, np.array(list(map(store.digest, names)), dtype=np.uint64))
-    )
-    assert {(first, second) for first, second in zip(*pairs, strict=True) if first < second} == {(7, 100)}
+    pairs = survey_images(store, names, no_progress).lookalikes
+    assert {(first, second) for first, second in pairs if first < second} == {(7, 100)}
 
 
 def test_odir_has_its_published_counts_and_its_twin_patients_share_a_split():

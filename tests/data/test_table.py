@@ -28,6 +28,7 @@ def groups(tmp_path, cells, names=None, **source):
         CLEAN,
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
         CLEAN.replace("score\n", "score\r\n").replace("5\n", "5\r\n"),
         SEMICOLONS,
         SEMICOLONS.replace(";", "\t"),
@@ -61,7 +62,7 @@ def test_parquet_keeps_every_digit(tmp_path):
         (CLEAN + "9,a, b,0.5\n", "row 4: 4 cells"),
         (CLEAN + '9,"open,0.5\n10,b,0.5\n', "row 4: .* unpaired quote"),
         (CLEAN + "9,a,high\n", r"column score, row 4 \('high'\): not a number"),
-        (CLEAN.encode("cp1252"), "line 4: not UTF-8"),
+        (CLEAN.encode() + "9,Ödem,1\n".encode("cp1252"), "line 5: not UTF-8"),
         ("id,note,note,score\n1,a,b,1\n", "2 columns are called 'note'"),
         ("id,note,score\n", "no rows"),
         ("", "no column"),
@@ -101,7 +102,7 @@ def test_a_named_class_is_never_taken_for_missing(tmp_path):
 
 def test_a_number_without_bins_is_refused(tmp_path):
     with pytest.raises(UserError, match="bins"):
-        groups(tmp_path, range(101))
+        groups(tmp_path, range(257))
 
 
 def test_subjects_keep_leading_zeros_and_ignore_case(tmp_path):

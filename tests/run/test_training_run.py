@@ -219,13 +219,13 @@ def test_frozen_towers_are_encoded_once_and_again_when_an_image_changes(
         return Runner(Launcher(), listener, brief=True).train(job, RunFolder(tmp_path / name), tracked=False)
 
     cached = run("cold", *FROZEN)
-    assert stages == ["Encoding images", "Encoding texts", "Training"]
+    assert stages == ["Reading images", "Checking images", "Encoding images", "Encoding texts", "Training"]
     np.testing.assert_allclose(predictions(cached).score, predictions(run("uncached")).score, atol=1e-5)
     run("warm", *FROZEN, "fairness.lambda=2")
-    assert stages == ["Training"]
+    assert stages == ["Reading images", "Training"]
     Image.new("RGB", (32, 32)).save(tmp_path / "scans/0-left.png")
     run("changed", *FROZEN)
-    assert stages == ["Encoding images", "Training"]
+    assert stages == ["Reading images", "Checking images", "Encoding images", "Training"]
 
 
 def test_the_penalty_lowers_the_distance_that_it_targets(make_job, tmp_path):

@@ -53,7 +53,9 @@ def scaled(
     if settings.intensity == "image":
         low, high, rule = float(values.min()), float(values.max()), "each image's darkest to brightest"
     else:
-        low, high = (own_range or _usual_range(values)) if settings.intensity == "file" else settings.intensity
+        low, high = (
+            (own_range or _usual_range(values)) if settings.intensity == "file" else settings.intensity
+        )
         rule = f"{low:g} to {high:g}"
     levels = values.astype(np.float64 if values.itemsize > 2 else np.float32)
     levels -= low

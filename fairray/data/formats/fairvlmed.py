@@ -110,7 +110,9 @@ def _arrays(path: Path, keys: list[str], problems: Problems) -> Record:
                 if dtype.kind not in "biufUS" or math.prod(shape) != 1 or dtype.itemsize > 4 * MAX_CELL_BYTES:
                     problems.add(f"{path}: {key} is not one number or short text; objects are never loaded")
                 else:
-                    record[key] = _in_words(path, key, npy.read_array(file, allow_pickle=False).item(), problems)
+                    record[key] = _in_words(
+                        path, key, npy.read_array(file, allow_pickle=False).item(), problems
+                    )
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         # The row stays, with blank cells, and checking its image names the fault.
         return dict.fromkeys(keys, "")
@@ -118,7 +120,9 @@ def _arrays(path: Path, keys: list[str], problems: Problems) -> Record:
 
 
 def _in_words(path: Path, key: str, value: Any, problems: Problems) -> str:
-    text = value.decode() if isinstance(value, bytes) else str(int(value) if isinstance(value, bool) else value)
+    text = (
+        value.decode() if isinstance(value, bytes) else str(int(value) if isinstance(value, bool) else value)
+    )
     if key not in WORDS or isinstance(value, str | bytes):
         return text
     words = {"-1": "unknown"} | {str(code): word for code, word in enumerate(WORDS[key])}

@@ -20,7 +20,9 @@ def read_parquet(path: Path, wanted: Wanted) -> pd.DataFrame:
             schema, groups = file.schema_arrow, map(file.metadata.row_group, range(file.num_row_groups))
             check_expansion(path, sum(group.total_byte_size for group in groups))
             fields = {name: schema.field(place) for name, place in wanted.locate(path, schema.names).items()}
-            titles = {name: field.name for name, field in fields.items() if not pa.types.is_nested(field.type)}
+            titles = {
+                name: field.name for name, field in fields.items() if not pa.types.is_nested(field.type)
+            }
             if wanted.names and (nested := [name for name in fields if name not in titles]):
                 raise UserError(f"{path}: column {nested[0]} holds lists or records; give each row one value")
             return from_parts(path, list(titles), _parts(file, list(titles.values())))

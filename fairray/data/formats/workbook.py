@@ -108,7 +108,9 @@ def _rows(
             raise UserError(f"{path}: over a workbook's limit of {EXCEL_ROWS:,} rows; save it as CSV")
         present = [position for position in positions if position < len(row)]
         written = next(as_written) if as_written else row
-        if any(written[p].data_type == "f" and (row[p].value, row[p].data_type) == (None, "n") for p in present):
+        if any(
+            written[p].data_type == "f" and (row[p].value, row[p].data_type) == (None, "n") for p in present
+        ):
             uncomputed.append(number)
         for left, right, bottom in starting.get(number, ()):
             text = _as_text(row[left]) if left < len(row) else ""
