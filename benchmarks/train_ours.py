@@ -1,8 +1,10 @@
-"""fairray's training loop on rows that are held in memory, for the training benchmarks."""
+"""fairray's training loop on made-up rows, for the training benchmarks."""
 
+import os
+import tempfile
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import cycle
 from types import SimpleNamespace
 from typing import Any
@@ -12,11 +14,12 @@ import torch
 from torch import Tensor
 
 from fairray.config import Job
+from fairray.data.arrays import cached_arrays
 from fairray.model.loading import load_clip
 from fairray.model.towers import Parts
 from fairray.training.batches import Batch, Batches
 from fairray.training.embedding import Embedder
-from fairray.training.inputs import Inputs, Tokens
+from fairray.training.inputs import VALUES, Inputs, Pixels, Tokens, normalized
 from fairray.training.loop import Step, training_steps
 from fairray.training.loss import Objective
 from fairray.training.optimizer import create_optimizer
@@ -24,6 +27,7 @@ from fairray.training.speed import Stopwatch
 
 GROUP_SHARES = (0.08, 0.15, 0.77)
 HELD_BATCHES = 8
+DISTINCT_IMAGES = 4096
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,12 @@ class Loop:
 class HeldBatches(Batches):
     """A few batches over and over, with nothing read or drawn, as the peers get theirs."""
 
+    def __init__(self, images: Tensor, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._images = images
+
     def starting_at(self, step: int, device: torch.device) -> Generator[Batch, None, None]:
-        held = [self.at(number) for number in range(HELD_BATCHES)]
+        held = [self.at(number, lambda _: self._images) for number in range(HELD_BATCHES)]
         for number, batch in zip(range(step, self.steps), cycle(held)):
             yield replace(batch, step=number)
 
@@ -55,17 +63,16 @@ class Trainer:
         self.encoder = self.parts.encoder.copy_to(device)
         self.optimizer = create_optimizer(self.encoder, self.job.train)
         self.rows = HELD_BATCHES * self.job.train.batch_size
-        # Coarse and tinted, because white noise would give every image nearly the same embedding.
-        count = min(self.job.train.batch_size, 4096)
-        coarse = torch.randn(count, 3, 4, 4) + torch.randn(count, 3, 1, 1)
-        self._pixels = torch.nn.functional.interpolate(coarse, self.parts.clip.preprocessing["size"])
-
-    def pixels(self, rows: np.ndarray) -> Tensor:
-        return self._pixels[rows % len(self._pixels)]
+        self._cache = tempfile.TemporaryDirectory()
+        os.environ["FAIRRAY_CACHE"] = self._cache.name
+        preprocessing, count = self.parts.clip.preprocessing, min(self.rows, DISTINCT_IMAGES)
+        path = cached_arrays("pixels", [], partial(_images, count, preprocessing["size"]))
+        self.pixels = Pixels(path, np.arange(self.rows) % count, preprocessing["mean"], preprocessing["std"])
 
     @cached_property
     def pixels_on_device(self) -> Tensor:
-        return self.pixels(np.arange(self.job.train.batch_size)).to(self.encoder.log_scale.device)
+        levels = torch.from_numpy(self.pixels.read(np.arange(self.job.train.batch_size)))
+        return normalized(levels.to(self.encoder.log_scale.device), self.pixels.mean, self.pixels.std)
 
     def drawn_from(self, notes: list[str]) -> tuple[Tokens, np.ndarray]:
         distinct, ids = np.unique(notes, return_inverse=True)
@@ -80,15 +87,23 @@ class Trainer:
         return Tokens(tokens, length.numpy().repeat(self.rows)), np.arange(self.rows)
 
     def loop(self, texts: tuple[Tokens, np.ndarray], *, fair: bool = True, reads: bool = False) -> Loop:
-        """With `reads`, each batch is drawn, collected from the host's memory and sent, as in a run."""
-        kind, images = (Batches, self.pixels) if reads else (HeldBatches, lambda _: self.pixels_on_device)
+        """With `reads`, each batch is drawn, read from the cache, sent and normalised, as in a run."""
+        kind = Batches if reads else partial(HeldBatches, self.pixels_on_device)
         job, no_prompts = self.job.model_copy(deep=True), np.empty(0, dtype=np.int64)
         job.fairness.lambda_ *= fair
         codes = np.random.default_rng(1).choice(len(GROUP_SHARES), self.rows, p=GROUP_SHARES)
-        inputs = Inputs(images, *texts, no_prompts, no_prompts)
+        inputs = Inputs(self.pixels, *texts, no_prompts, no_prompts)
         batches, embedder = kind(job, _Rows(codes), inputs), Embedder(job, self.encoder, inputs)
         objective = Objective(job, embedder, batches.stratum_count)
         return Loop(training_steps(objective, self.optimizer, batches, job.train, 0), embedder.stopwatch)
+
+
+def _images(count: int, size: tuple[int, int]) -> Iterator[dict[str, np.ndarray]]:
+    """Coarse and tinted, because white noise would give every image nearly the same embedding."""
+    generator = torch.Generator().manual_seed(0)
+    tints, patterns = (torch.randint(128, (count, 3, side, side), generator=generator) for side in (1, 4))
+    for coarse in (tints + patterns).byte().split(16):
+        yield {VALUES: torch.nn.functional.interpolate(coarse, size).numpy()}
 
 
 class _Rows:

@@ -72,7 +72,7 @@ def enter(arguments: argparse.Namespace, trainer: Trainer) -> Contenders:
     if arguments.device.type == "cuda":
         # A control's solve hides behind the backward pass, so the difference is all that the penalty costs.
         contenders |= {f"{name}_control": trainer.loop(texts[name], fair=False) for name in TEXTS}
-        contenders["full_text_from_host"] = trainer.loop(texts["full_text"], reads=True)
+        contenders["full_text_from_cache"] = trainer.loop(texts["full_text"], reads=True)
     if "open_clip" not in arguments.without:
         tokens = texts["full_text"][0](np.arange(arguments.batch_size))
         batch = (trainer.pixels_on_device, tokens.to(arguments.device))

@@ -26,9 +26,10 @@ def every_token(block: Any, tokens: Tensor, causal: bool) -> Tensor:
     """A whole block. Causality is a flag and not a mask, which the fastest kernels would refuse."""
     attention = block.attn
     packed = linear(block.ln_1(tokens), attention.in_proj_weight, attention.in_proj_bias)
-    parts = (part.transpose(1, 2) for part in packed.unflatten(2, (3, attention.num_heads, -1)).unbind(2))
+    parts = packed.unflatten(2, (3, attention.num_heads, -1)).unbind(2)
+    queries, keys, values = (part.transpose(1, 2) for part in parts)
     with sdpa_kernel(TEXT_ATTENTION) if causal else nullcontext():
-        attended = scaled_dot_product_attention(*parts, is_causal=causal)
+        attended = scaled_dot_product_attention(queries, keys, values, is_causal=causal)
     return _finish(block, tokens, attended.transpose(1, 2).flatten(2))
 
 

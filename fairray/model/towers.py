@@ -1,7 +1,6 @@
 """Takes an open_clip model apart into bodies and projections, and freezes what the job does not train."""
 
 import math
-from functools import reduce
 from typing import Any
 
 import open_clip
@@ -115,11 +114,13 @@ def _unfreeze(tower: Any, trained: TrainedPart, key: str) -> None:
 def _remove_projection(tower: nn.Module, paths: tuple[str, ...]) -> nn.Module:
     for path in paths:
         *parents, name = path.split(".")
-        owner: Any = reduce(lambda module, child: getattr(module, child, None), parents, tower)  # type: ignore[arg-type]
+        owner: Any = tower
+        for parent in parents:
+            owner = getattr(owner, parent, None)
         found = getattr(owner, name, None)
         if isinstance(found, nn.Parameter):
             setattr(owner, name, None)
-            projection = nn.Linear(*found.shape, bias=False, device="meta")
+            projection = nn.Linear(found.shape[0], found.shape[1], bias=False, device="meta")
             projection.weight = nn.Parameter(found.data.T)
             return projection
         if isinstance(found, nn.Linear):

@@ -23,7 +23,7 @@ class Batch:
     step: int
     # The share of the run that this step completes.
     progress: float
-    # This worker's shard. Each distinct text is there once; the indices say which is whose.
+    # This worker's shard, pixels still in 8 bits. Each distinct text is there once; indices say whose it is.
     images: Tensor
     texts: Tensor
     text_index: np.ndarray
@@ -59,8 +59,8 @@ class Batches:
         if isinstance(self._inputs.images, CachedFeatures):  # Too quick to be worth a thread.
             yield from map(self.at, steps)
             return
-        with parallel_reader(self._inputs.images, device) as images:
-            yield from read_ahead(partial(self.at, images=images), steps, threads=1)
+        with parallel_reader(self._inputs.images.read, device) as images:
+            yield from read_ahead(partial(self.at, images=images), steps)
 
     def at(self, step: int, images: Source | None = None) -> Batch:
         draw = self._sampler.draw(step)
@@ -72,7 +72,7 @@ class Batches:
         return Batch(
             step=step,
             progress=(step + 1) / self.steps,
-            images=(images or self._inputs.images)(shard),
+            images=images(shard) if images else torch.from_numpy(self._inputs.images.read(shard)),
             texts=self._inputs.texts(distinct_texts),
             text_index=index[: len(shard)],
             prompt_index=index[len(shard) :],

@@ -1,6 +1,5 @@
 """Each worker embeds its shard; every worker ends up with the embeddings of all rows."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +12,13 @@ from fairray.config import Job
 from fairray.model.encoder import DualEncoder, Tower
 from fairray.objective.zero_shot import class_embeddings
 from fairray.training.batches import Batch
-from fairray.training.inputs import CachedFeatures, Inputs, Source, Tokens
-from fairray.training.prefetch import read_ahead, reading_threads
+from fairray.training.inputs import CachedFeatures, Inputs, Pixels, Tokens, normalized
+from fairray.training.prefetch import read_ahead
 from fairray.training.speed import Stopwatch
 from fairray.training.transfer import send
 
-PIXEL_ROWS, OTHER_ROWS = 32, 512
+# Rows that evaluation embeds at once.
+PIXEL_ROWS, OTHER_ROWS = {"cpu": 32, "cuda": 128}, 512
 HALF_PRECISIONS = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -57,7 +57,8 @@ class Embedder(nn.Module):
         random = np.random.default_rng([self._seed, batch.step, 0, 1])
         images = image_tower.project(self._drop(image_features, size, random))
         texts = text_tower.project(self._drop(text_features, size, random))
-        return Embeddings(*self._gather(torch.stack([images, texts], dim=1), size).unbind(dim=1), classes)
+        images, texts = self._gather(torch.stack([images, texts], dim=1), size).unbind(dim=1)
+        return Embeddings(images, texts, classes)
 
     @torch.no_grad()
     def embed_rows(self, rows: np.ndarray, text_ids: np.ndarray) -> Embeddings:
@@ -90,20 +91,25 @@ class Embedder(nn.Module):
         self.stopwatch.lap_on_gradient(shard, "gather")
         return whole
 
-    def _embed_all(self, tower: Tower, source: Source, keys: np.ndarray) -> Tensor:
+    def _embed_all(self, tower: Tower, source: Pixels | Tokens | CachedFeatures, keys: np.ndarray) -> Tensor:
         # A worker whose shard is empty still needs the embeddings' width.
         shard = keys[distributed.own_shard(len(keys))]
-        embedded = in_chunks(
-            lambda inputs: tower.project(self._features(tower, inputs)),
-            source,
-            shard if len(shard) else keys[:1],
-        )
+        wanted = shard if len(shard) else keys[:1]
+        size = PIXEL_ROWS[self._device.type] if isinstance(source, Pixels) else OTHER_ROWS
+        size = min(size, self._micro_batch_size or size) if tower.body else size
+        chunks = np.split(wanted, range(size, len(wanted), size))
+        inputs = read_ahead(source.read, chunks) if isinstance(source, Pixels) else map(source, chunks)
+        embedded = torch.cat([tower.project(self._features(tower, each)) for each in inputs])
         return distributed.gather(embedded[: len(shard)], _sizes(len(keys))).cpu().double()
 
-    def _features(self, tower: Tower, inputs: Tensor) -> Tensor:
+    def _features(self, tower: Tower, given: np.ndarray | Tensor) -> Tensor:
         """Only the body runs in reduced precision: projections and the loss never do."""
-        like = self.encoder.log_scale
-        inputs = send(inputs, like.device).to(like.dtype if inputs.is_floating_point() else inputs.dtype)
+        like, images = self.encoder.log_scale, self._inputs.images
+        inputs = send(given, like.device)
+        # Here, so that pixels travel and wait in a quarter of the bytes.
+        if inputs.dtype == torch.uint8 and isinstance(images, Pixels):
+            inputs = normalized(inputs, images.mean, images.std)
+        inputs = inputs.to(like.dtype) if inputs.is_floating_point() else inputs
         with torch.autocast(like.device.type, self._half, enabled=self._half is not None):
             return tower.features(inputs).to(like.dtype)
 
@@ -120,23 +126,6 @@ class Embedder(nn.Module):
             return prompts
         codes = self._inputs.prompt_classes
         return class_embeddings(prompts, send(codes, prompts.device), int(codes.max()) + 1)
-
-
-def in_chunks(
-    function: Callable[[Tensor], Tensor],
-    source: Source,
-    keys: np.ndarray,
-    on_rows: Callable[[int], None] | None = None,
-) -> Tensor:
-    size, threads = (
-        (OTHER_ROWS, 0) if isinstance(source, CachedFeatures | Tokens) else (PIXEL_ROWS, reading_threads())
-    )
-    chunks, outputs = np.split(keys, range(size, len(keys), size)), []
-    for inputs in read_ahead(source, chunks, threads) if threads else map(source, chunks):
-        outputs.append(function(inputs))
-        if on_rows:
-            on_rows(len(inputs))
-    return torch.cat(outputs)
 
 
 def _sizes(rows: int) -> list[int]:

@@ -11,15 +11,17 @@ from torch import Tensor
 
 from fairray.data.arrays import read_rows
 from fairray.data.long_texts import Windows
+from fairray.training.transfer import send
 
 Source = Callable[[np.ndarray], Tensor]
 VALUES = "values"
 
 
-def normalized(levels: np.ndarray, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+def normalized(levels: np.ndarray | Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """8-bit images, (rows, channels, height, width), as open_clip's transform leaves them."""
-    centre, spread = (torch.tensor(values, dtype=torch.float32).view(-1, 1, 1) for values in (mean, std))
-    return torch.from_numpy(levels).float().div_(255).sub_(centre).div_(spread)
+    pixels = torch.as_tensor(levels)
+    centre, spread = send(torch.tensor([mean, std], dtype=torch.float32), pixels.device)[..., None, None]
+    return pixels.float().div_(255).sub_(centre).div_(spread)
 
 
 @dataclass(frozen=True)

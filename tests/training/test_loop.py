@@ -109,7 +109,7 @@ def test_speed_is_averaged_over_a_second_of_steps_and_leaves_out_the_time_betwee
 
 def test_the_next_batch_is_read_before_it_is_asked_for():
     was_read = [threading.Event() for _ in range(3)]
-    keys = read_ahead(lambda key: was_read[key].set() or key, range(3), threads=1)
+    keys = read_ahead(lambda key: was_read[key].set() or key, range(3))
     assert next(keys) == 0 and was_read[1].wait(60) and not was_read[2].is_set()
     assert list(keys) == [1, 2]
 
@@ -118,7 +118,7 @@ def test_threads_read_rows_in_order_and_pass_errors_on():
     def source(rows):
         if 99 in rows:
             raise UserError("row 99 is damaged")
-        return torch.tensor(rows)
+        return rows
 
     with parallel_reader(source, CPU) as read:
         assert read(np.arange(70)[::-1].copy()).tolist() == list(range(69, -1, -1))

@@ -13,6 +13,7 @@ from fairray.model.bodies import Body, ClipBody
 from fairray.model.loading import load_clip
 from fairray.training.batches import Batches
 from fairray.training.embedding import Embedder
+from fairray.training.inputs import normalized
 from tests.training.gradients import assert_same_gradients, step_gradients
 from tests.training.preparation import prepared, started
 
@@ -92,7 +93,8 @@ def test_trimmed_shared_texts_and_a_last_block_of_one_token_give_open_clips_grad
     assert len(batch.texts) < 10 and len(set(tokens.argmax(dim=1).tolist())) > 1 and batch.texts.shape[1] < 16
 
     model, encoder = clip.module.double(), encoder.double()
-    open_clip.ClipLoss()(*model(batch.images.double(), tokens)).backward()
+    pixels = normalized(batch.images, inputs.images.mean, inputs.images.std)
+    open_clip.ClipLoss()(*model(pixels.double(), tokens)).backward()
     images, texts, _ = Embedder(job, encoder, inputs)(batch)
     open_clip.ClipLoss()(images, texts, encoder.log_scale.exp()).backward()
     expected = {
