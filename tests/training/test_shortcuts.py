@@ -128,19 +128,19 @@ def test_no_backward_pass_runs_through_frozen_blocks(make_job):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["tiny", "tiny-coca"])
-def test_compiling_changes_no_gradient_and_happens_once_for_all_text_lengths(make_job, model):
+@pytest.mark.parametrize(("model", "lengths"), [("tiny", (9, 13, 16)), ("tiny-coca", (16, 16, 16))])
+def test_compiling_changes_no_gradient_and_happens_once_for_all_texts(make_job, model, lengths):
+    """CoCa's texts are never trimmed, so only their number varies."""
     plain = prepared(make_job(f"model.name={model}", "train.batch_size=24"))
     compiled = changed(plain, "train.compile=true", "train.micro_batch_size=12")
     torch.compiler.reset()
     with torch.compiler.set_stance(force_backend="aot_eager"):
         assert_same_gradients(step_gradients(*compiled), step_gradients(*plain))
-    torch.compiler.reset()
     objective, batch = started(*compiled)[0].train(), Batches(*compiled[:3]).at(0)
     with torch.compiler.set_stance(force_backend="aot_eager"):
         objective(batch).total.backward()
         compilations = torch._dynamo.utils.counters["stats"]["unique_graphs"]
-        for count, length in ((9, 9), (10, 13), (11, 16)):
+        for count, length in zip((9, 10, 11), lengths, strict=True):
             texts = torch.from_numpy(np.random.default_rng(0).integers(1, 1000, (count, length)))
             objective(replace(batch, texts=texts)).total.backward()
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == compilations > 0
