@@ -32,6 +32,9 @@ _MODULES = {
     "fairray.runtime.submission": ("submit",),
     "fairray.runtime.tuning": ("tune",),
     "fairray.search.conclusion": ("SearchResult",),
+    "fairray.serving.classifier": ("Classifier", "load_model"),
+    "fairray.serving.prediction": ("predict",),
+    "fairray.tracking.models": ("register",),
     "fairray.tracking.records": ("list_runs", "show_run", "sync_run"),
     "fairray.tracking.server": ("serve_ui",),
 }

@@ -3,22 +3,41 @@
 import logging
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from fairray.cli import cluster, data, judging, records, training
+import fairray
+from fairray.cli import cluster, data, judging, models, records, training
+from fairray.cli.options import examples
 from fairray.errors import RunError, UserError
 from fairray.runtime.environment import restore_home
 
 app = typer.Typer(
-    help="Fine-tune CLIP fairly on Ray, and show whether the gap fell. Start with: fairray demo",
+    help="Fine-tune CLIP fairly on Ray, and show whether the gap fell.",
+    epilog=examples("demo", "init table.csv", "check job.yaml", "study job.yaml", "train --help"),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (data.app, training.app, judging.app, cluster.app, records.app):
+for commands in (data.app, training.app, judging.app, models.app, cluster.app, records.app):
     app.add_typer(commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fairray {fairray.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 
 import fairray
 from fairray.cli import display
-from fairray.cli.options import AsJson, JobFile, Out, Settings
+from fairray.cli.options import AsJson, JobFile, Out, Settings, examples
 from fairray.cli.tables import console, printable, table
 
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ Folder = Annotated[Path, Option("--dir", help="Holds the service's secrets, runs
 Port = Annotated[int, Option(min=1, max=65535)]
 
 
-@app.command()
+@app.command(
+    epilog=examples("submit train job.yaml --follow", "submit tune job.yaml --out s3://runs/search --no-wait")
+)
 def submit(
     command: Annotated[Literal["train", "tune"], Argument(metavar="train|tune")],
     job: JobFile,

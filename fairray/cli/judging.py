@@ -7,14 +7,18 @@ from typer import Argument, Context, Option, Typer
 
 import fairray
 from fairray.cli import display
-from fairray.cli.options import AsJson, JobFile, Out, Settings
+from fairray.cli.options import AsJson, JobFile, ModelName, Out, Settings, examples
 from fairray.errors import UserError
 
 app = Typer()
 RUNS_HELP = "A run's folder, several joined by commas, or a folder that holds a run for each seed."
 
 
-@app.command()
+@app.command(
+    epilog=examples(
+        "compare runs/control runs/fair", "compare runs/odir-study/control runs/odir-study/candidate"
+    )
+)
 def compare(
     control: Annotated[str, Argument(metavar="CONTROL", help=RUNS_HELP)],
     fair: Annotated[str, Argument(metavar="FAIR", help="The candidate, likewise.")],
@@ -27,7 +31,10 @@ def compare(
     (display.json if as_json else display.comparison)(fairray.compare(*arms, split=split, out=out))
 
 
-@app.command(context_settings={"allow_extra_args": True})
+@app.command(
+    context_settings={"allow_extra_args": True},
+    epilog=examples("audit scores.csv --label ill --score risk --attribute sex site"),
+)
 def audit(
     context: Context,
     table: Annotated[Path, Argument(metavar="TABLE", help="CSV or Parquet, with a row for each prediction.")],
@@ -66,9 +73,11 @@ def audit(
     (display.json if as_json else display.audit)(figures)
 
 
-@app.command()
+@app.command(
+    epilog=examples("evaluate runs/odir other-site.yaml --all-rows", "evaluate ViT-B-32:openai job.yaml")
+)
 def evaluate(
-    model: Annotated[str, Argument(metavar="MODEL", help="A run or model folder, hf-hub:ID, or NAME:TAG.")],
+    model: ModelName,
     job: JobFile,
     all_rows: Annotated[bool, Option("--all-rows", help="Treat every row as a test row.")] = False,
     out: Out = None,

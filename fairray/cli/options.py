@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 JobFile = Annotated[Path, Argument(metavar="JOB", help="The job file.")]
+ModelName = Annotated[str, Argument(metavar="MODEL", help="A run or model folder, hf-hub:ID, or NAME:TAG.")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key, as in --set fairness.lambda=0."),
@@ -20,3 +21,8 @@ Store = Annotated[
     str | None,
     Option("--uri", help="The MLflow store; by default MLFLOW_TRACKING_URI, else ./runs/mlflow.db."),
 ]
+
+
+def examples(*commands: str) -> str:
+    """The end of a command's help. After a backspace, lines are not wrapped."""
+    return "\b\nExamples:\n" + "\n".join(f"  fairray {command}" for command in commands)

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option, Typer
 
 import fairray
 from fairray.cli import display
-from fairray.cli.options import AsJson, Store
+from fairray.cli.options import AsJson, Store, examples
 
 app = Typer()
 runs = Typer(help="Read the records in MLflow.", no_args_is_help=True)
@@ -19,7 +19,7 @@ Sort = Annotated[str | None, Option(metavar="COLUMN", help="Any parameter or met
 Descending = Annotated[bool, Option("--descending", help="Sort with the largest first.")]
 
 
-@runs.command("list")
+@runs.command("list", epilog=examples("runs list --sort validation/auc --descending"))
 def list_runs(
     uri: Store = None,
     experiment: Experiment = None,

@@ -7,12 +7,12 @@ from typer import Option, Typer
 
 import fairray
 from fairray.cli import display
-from fairray.cli.options import AsJson, JobFile, Local, Out, Settings
+from fairray.cli.options import AsJson, JobFile, Local, Out, Settings, examples
 
 app = Typer()
 
 
-@app.command()
+@app.command(epilog=examples("demo"))
 def demo(out: Out = None, local: Local = False) -> None:
     """Train a control and a fair model on simulated data, and compare them."""
     with display.progress() as listener:
@@ -21,7 +21,7 @@ def demo(out: Out = None, local: Local = False) -> None:
     display.comparison(comparison)
 
 
-@app.command()
+@app.command(epilog=examples("train job.yaml", "train job.yaml --set fairness.lambda=0 --out runs/control"))
 def train(job: JobFile, out: Out = None, local: Local = False, settings: Settings = None) -> None:
     """Train one run. The same command resumes it."""
     loaded = fairray.load_job(job, settings or [])
@@ -30,7 +30,7 @@ def train(job: JobFile, out: Out = None, local: Local = False, settings: Setting
     display.run(folder)
 
 
-@app.command()
+@app.command(epilog=examples("tune job.yaml --set search.trials=20"))
 def tune(job: JobFile, out: Out = None, settings: Settings = None) -> None:
     """Search lambda and epsilon, or other keys, and give the winner's verdict. The same command resumes."""
     loaded = fairray.load_job(job, settings or [])
@@ -39,7 +39,7 @@ def tune(job: JobFile, out: Out = None, settings: Settings = None) -> None:
     display.search(result)
 
 
-@app.command()
+@app.command(epilog=examples("study job.yaml", "study fair.yaml --control plain.yaml"))
 def study(
     job: JobFile,
     control: Annotated[

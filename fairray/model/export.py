@@ -10,7 +10,7 @@ from fairray.config import FORMAT_VERSION
 from fairray.config.training import Model
 from fairray.files import atomically, write_json
 from fairray.model.towers import Parts
-from fairray.model.usage import SEEN_IMAGES_FILE, USAGE_FILE, seen_images
+from fairray.model.usage import SEEN_IMAGES_FILE, TEXT_TOWER_FILE, USAGE_FILE, seen_images
 
 
 def export_model(
@@ -30,6 +30,8 @@ def export_model(
         )
         if hasattr(clip.tokenizer, "save_pretrained"):
             clip.tokenizer.save_pretrained(scratch)
+        if clip.config["text_cfg"].get("hf_model_name"):
+            clip.module.text.config.to_json_file(scratch / TEXT_TOWER_FILE)
         write_json(scratch / USAGE_FILE, {"format_version": FORMAT_VERSION, **usage})
         np.save(scratch / SEEN_IMAGES_FILE, np.union1d(seen_digests, seen_images(origin)))
 

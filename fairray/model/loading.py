@@ -19,7 +19,7 @@ from PIL.Image import Image
 
 from fairray.config.training import Model
 from fairray.errors import UserError
-from fairray.model.usage import fetched
+from fairray.model.usage import fetched, read_usage, text_tower_folder
 
 RANDOM_WEIGHTS = "random"
 open_clip.add_model_config(Path(__file__).with_name("tiny.json"))
@@ -44,6 +44,8 @@ class Clip:
 def load_clip(settings: Model, seed: int) -> Clip:
     """Load from the local cache if possible, and ask the model hub only for what that lacks."""
     settings = fetched(settings)
+    # Refuses a model from a newer fairray.
+    read_usage(settings)
     with suppress(Exception), _hub_offline():
         return _build(settings, seed)
     try:
@@ -81,6 +83,10 @@ def _named(name: str, settings: Model) -> Clip:
         config["quick_gelu"] = tag.get("quick_gelu", False) or config.get("quick_gelu", False)
     if settings.image_size:
         config["vision_cfg"]["image_size"] = settings.image_size
+    overrides = {}
+    if folder := text_tower_folder(settings):
+        offline = {"hf_model_name": str(folder), "hf_model_pretrained": False}
+        overrides["text_cfg"] = config["text_cfg"] | offline
     module = open_clip.create_model(
         name,
         pretrained,
@@ -89,6 +95,7 @@ def _named(name: str, settings: Model) -> Clip:
         force_image_size=settings.image_size,
         pretrained_text=False,
         require_pretrained=not random,
+        **overrides,
     )
     if not (hasattr(module, "visual") and hasattr(module, "text") and hasattr(module, "logit_scale")):
         raise UserError(f"model.name: {name} is not an image tower and a text tower; choose a CLIP model")

@@ -9,10 +9,36 @@ from fairray.config import FORMAT_VERSION
 from fairray.config.training import Model
 from fairray.errors import UserError
 from fairray.files import read_json
+from fairray.folder import RunFolder
 from fairray.storage.locations import is_uri, local_path
+from fairray.storage.working_copy import for_reading
 
 USAGE_FILE = "fairray.json"
 SEEN_IMAGES_FILE = "seen_images.npy"
+# A Hugging Face text tower's architecture, under the name that transformers looks for.
+TEXT_TOWER_FILE = "config.json"
+
+
+def model_settings(model: str) -> dict[str, str]:
+    """The job's `model` section for a run or model folder, `hf-hub:ID`, or `NAME:TAG`."""
+    if is_uri(model) and ":" not in model.partition("://")[0]:
+        model = str(for_reading(model).path)
+    if (folder := Path(model).absolute()).is_dir():
+        for candidate in (RunFolder(folder).model_folder, folder):
+            if (candidate / "open_clip_config.json").is_file():
+                return {"name": f"local-dir:{candidate}"}
+        seeds = [run for run in RunFolder(folder).children() if run.model_folder.is_dir()]
+        example = f", such as {seeds[0]}" if seeds else ""
+        raise UserError(f"{model} holds no model; give the folder of one finished run{example}")
+    if model.startswith(("hf-hub:", "local-dir:")):
+        return {"name": model}
+    name, _, tag = model.partition(":")
+    if not tag:
+        raise UserError(
+            f"{model} is not a folder; give a run or model folder, hf-hub:ID, "
+            "or NAME:TAG as in ViT-B-32:openai"
+        )
+    return {"name": name, "pretrained": tag}
 
 
 def fetched(settings: Model) -> Model:
@@ -38,6 +64,12 @@ def seen_images(settings: Model) -> np.ndarray:
     """Digests of the images that the model was trained or selected on, as far as it says."""
     path = _exported_file(settings, SEEN_IMAGES_FILE)
     return np.load(path) if path else np.empty(0, dtype=np.uint64)
+
+
+def text_tower_folder(settings: Model) -> Path | None:
+    """The exported folder, if it holds the architecture that open_clip would ask the hub for."""
+    path = _exported_file(settings, TEXT_TOWER_FILE)
+    return path.parent if path and _exported_file(settings, USAGE_FILE) else None
 
 
 def _exported_file(settings: Model, name: str) -> Path | None:

@@ -1,5 +1,6 @@
 """Renders a template into one file. A new kind of report extends base.html and calls `write_page`."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,11 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def markdown(text: str) -> str:
+    """Users' text, on one line and with nothing in it that Markdown or HTML would act on."""
+    return re.sub(r"([\\`*_\[\]<>|#&$~!:@])", r"\\\1", " ".join(str(text).split()))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -47,6 +53,7 @@ def _environment() -> Environment:
         "name_of": wording.name_of,
         "thousands": "{:,}".format,
         "sentence": sentence,
+        "markdown": markdown,
         "job_text": job_text,
     }
     return environment

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from fairray.model.export import export_model
 from fairray.model.towers import Parts
 from fairray.report import write_run_report
+from fairray.run.handover import hand_over
 from fairray.run.results import write_results
 from fairray.run.worker import Outcome, Plan
 from fairray.training.checkpoints import Checkpoints
@@ -26,9 +26,7 @@ def deliver(plan: Plan, parts: Parts, outcome: Outcome, seconds: float, *, brief
     if not brief:
         if progress.best_epoch:
             parts.encoder.load_trainable(Checkpoints(plan.checkpoints).load_epoch(progress.best_epoch))
-        usage = {"prompts": job.data.prompts, "positive": job.data.positive, "threshold": threshold}
-        shaped_by = plan.dataset.rows_of("train", "validation") if progress.step else []
-        export_model(parts, folder.model_folder, usage, plan.dataset.digests[shaped_by], job.model)
+        hand_over(plan, parts, outcome, threshold)
         write_run_report(folder)
     folder.update_summary(status="stopped" if outcome.stopped else "finished")
 

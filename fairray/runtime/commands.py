@@ -15,15 +15,14 @@ from fairray.data.groups import Groups
 from fairray.data.splits import SPLITS
 from fairray.errors import UserError
 from fairray.folder import RunFolder
-from fairray.model.usage import read_usage
+from fairray.model.usage import model_settings, read_usage
 from fairray.ray_job import local_runs_folder
 from fairray.run.assembly import Runner
 from fairray.run.launcher import Launcher
 from fairray.run.listener import Listener
 from fairray.run.study import run_study
 from fairray.runtime.launcher import launcher_for
-from fairray.storage.locations import is_uri
-from fairray.storage.working_copy import for_reading, for_writing
+from fairray.storage.working_copy import for_writing
 
 JobSource = Job | str | Path
 DEMO_JOB = Path(__file__).parents[1] / "data" / "demo.yaml"
@@ -77,7 +76,7 @@ def evaluate(
     A model that fairray exported keeps its threshold if the job has its prompts and fixes no other.
     With `all_rows`, every row is a test row, as for data from another site.
     """
-    job = override_job(as_job(job), {"model": _model_settings(str(model)), "train.epochs": 0})
+    job = override_job(as_job(job), {"model": model_settings(str(model)), "train.epochs": 0})
     usage = read_usage(job.model)
     if job.evaluation.threshold is None and (usage.get("prompts"), usage.get("positive")) == (
         job.data.prompts,
@@ -112,20 +111,3 @@ def plain_name(name: str) -> str:
 
 def _launcher(folder: RunFolder, local: bool) -> AbstractContextManager[Launcher]:
     return nullcontext(Launcher()) if local else launcher_for(folder)
-
-
-def _model_settings(model: str) -> dict[str, str]:
-    if is_uri(model) and ":" not in model.partition("://")[0]:
-        model = str(for_reading(model).path)
-    if Path(model).is_dir():
-        exported = RunFolder(Path(model)).model_folder
-        return {"name": f"local-dir:{exported if exported.is_dir() else model}"}
-    if model.startswith(("hf-hub:", "local-dir:")):
-        return {"name": model}
-    name, _, tag = model.partition(":")
-    if not tag:
-        raise UserError(
-            f"{model} is not a folder; give a run or model folder, hf-hub:ID, "
-            "or NAME:TAG as in ViT-B-32:openai"
-        )
-    return {"name": name, "pretrained": tag}

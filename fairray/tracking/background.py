@@ -10,7 +10,7 @@ from fairray.config import without_password
 from fairray.config.platform import Tracking
 from fairray.folder import RunFolder
 from fairray.ray_job import RUN_LINE, ray_job_id
-from fairray.tracking.client import import_mlflow, resolve_uri
+from fairray.tracking.client import import_mlflow, reason_for, resolve_uri
 from fairray.tracking.mirror import Mirror, recorded_at
 
 INTERVAL_SECONDS = 3
@@ -43,9 +43,10 @@ def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
                 announced = True
             except Exception as error:
                 if not failing:
-                    reason = without_password(" ".join(str(error).split()))[:200]
                     logger.warning(
-                        "Cannot write to MLflow at %s (%s). The run goes on.", without_password(uri), reason
+                        "Cannot write to MLflow at %s (%s). The run goes on.",
+                        without_password(uri),
+                        reason_for(error),
                     )
                 failing = True
             if last_try:

@@ -7,6 +7,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from fairray.config import without_password
 from fairray.errors import UserError
 from fairray.ray_job import local_runs_folder
 
@@ -42,6 +43,11 @@ def require_store(uri: str) -> None:
 def artifact_root(uri: str) -> str | None:
     """Beside a SQLite file, where MLflow would use ./mlruns. A server decides for itself."""
     return (path.parent / "mlflow-artifacts").as_uri() if (path := database_file(uri)) else None
+
+
+def reason_for(error: Exception) -> str:
+    """One line, with no password."""
+    return without_password(" ".join(str(error).split()))[:300]
 
 
 def import_mlflow() -> Any:

@@ -15,6 +15,7 @@ from fairray.storage.working_copy import for_reading, for_writing
 from fairray.tracking.client import (
     import_mlflow,
     open_client,
+    reason_for,
     require_store,
     resolve_uri,
 )
@@ -88,7 +89,7 @@ def _sync(root: RunFolder, uri: str | None) -> str:
     except Timeout:
         raise UserError(f"a command is still writing to {root}, and sends its records itself") from None
     except import_mlflow().MlflowException as error:
-        raise RunError(f"cannot write to MLflow at {without_password(store)}: {_reason(error)}") from None
+        raise RunError(f"cannot write to MLflow at {without_password(store)}: {reason_for(error)}") from None
     return recorded_at(root)["run_id"]
 
 
@@ -99,7 +100,7 @@ def _reading(uri: str | None) -> Iterator[Any]:
     try:
         yield open_client(store)
     except import_mlflow().MlflowException as error:
-        raise UserError(f"MLflow at {without_password(store)}: {_reason(error)}") from None
+        raise UserError(f"MLflow at {without_password(store)}: {reason_for(error)}") from None
 
 
 def _search(client: Any, experiment: str | None, where: str) -> Iterator[Any]:
@@ -134,7 +135,3 @@ def _row(run: Any) -> dict[str, Any]:
 def _as_numbers_if_possible(column: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(column, errors="coerce")
     return numbers if numbers.count() == column.count() else column
-
-
-def _reason(error: Exception) -> str:
-    return without_password(" ".join(str(error).split()))[:300]

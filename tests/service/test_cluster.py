@@ -9,10 +9,10 @@ import numpy as np
 import psutil
 import pytest
 from safetensors.numpy import load_file
-from tests.service.site import HEAD, LAPTOP, NODES, Site
 
 from fairray import RunFolder
 from fairray.training.checkpoint_store import epoch_file
+from tests.service.site import HEAD, LAPTOP, NODES, Site
 from tests.support import FAIRRAY, FROZEN, predictions, sets, train_briefly, wait_until
 
 pytestmark = pytest.mark.slow

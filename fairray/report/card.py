@@ -1,0 +1,29 @@
+"""The model card: what an engineer must know of a model, with its results by group."""
+
+from pathlib import Path
+
+from fairray.config import without_password
+from fairray.files import read_json
+from fairray.folder import RunFolder
+from fairray.report.page import write_page
+from fairray.report.run import standing
+
+
+def write_model_card(run: RunFolder, model_folder: Path, difference: float) -> Path:
+    """`difference` is the largest between the reloaded model's scores and the run's."""
+    job, metrics = run.job(), run.metrics()
+    split = "test" if "test" in metrics else "validation"
+    config = read_json(model_folder / "open_clip_config.json")
+    origin = (job.model.name, job.model.pretrained, job.model.image_tower, job.model.text_tower)
+    return write_page(
+        "card.md",
+        model_folder / "README.md",
+        job=job,
+        summary=run.summary(),
+        origin=[without_password(part) for part in origin if part],
+        split=split,
+        audit=metrics[split],
+        standing=standing,
+        difference=difference,
+        hub_tower=config["model_cfg"]["text_cfg"].get("hf_model_name"),
+    )

@@ -1,0 +1,101 @@
+"""Scores images against class prompts, through open_clip's own model and nothing of the training path."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL.Image import Image
+
+from fairray.config.data import Decoding
+from fairray.config.training import Model
+from fairray.data.decoding import decode
+from fairray.errors import UserError
+from fairray.model.loading import load_clip
+from fairray.model.precision import full_precision
+from fairray.model.usage import model_settings, read_usage
+from fairray.objective.zero_shot import class_embeddings
+
+Prompts = Mapping[str, str | Sequence[str]]
+BATCH_SIZE = 32
+EVEN_THRESHOLD = 0.5
+
+
+def load_model(model: str | Path, prompts: Prompts | None = None, *, device: str = "cpu") -> "Classifier":
+    """`model` is a run or model folder, `hf-hub:ID`, or `NAME:TAG`.
+
+    A model that fairray trained brings its prompts and threshold. With other `prompts`, the last of two
+    classes is the positive one, and the threshold is 0.5.
+    """
+    classifier = Classifier(Model.model_validate(model_settings(str(model))), prompts, device)
+    if len(classifier.classes) < 2:
+        raise UserError(
+            f"{model} needs prompts for two classes or more, as in "
+            "--prompt 'no=normal fundus' --prompt 'yes=glaucoma'"
+        )
+    return classifier
+
+
+class Classifier:
+    """Of two `classes`, the second is selected when its score exceeds `threshold`."""
+
+    def __init__(self, settings: Model, prompts: Prompts | None = None, device: str = "cpu") -> None:
+        usage = read_usage(settings)
+        self._decoding = Decoding.model_validate(usage.get("decoding", {}))
+        if prompts:
+            usage = {"prompts": prompts}
+        given = usage.get("prompts", {})
+        self.classes: list[str] = sorted(given, key=lambda name: name == usage.get("positive"))
+        self.prompts = {c: [given[c]] if isinstance(given[c], str) else list(given[c]) for c in self.classes}
+        self.threshold: float | None = (
+            usage.get("threshold", EVEN_THRESHOLD) if len(self.classes) == 2 else None
+        )
+        self._clip, self._device = load_clip(settings, seed=0), device
+        self._clip.module.to(device)
+        self._transform = self._clip.transform()
+        texts = [text for texts in self.prompts.values() for text in texts]
+        codes = [code for code, texts in enumerate(self.prompts.values()) for _ in texts]
+        self._class_embeddings = (
+            class_embeddings(self.embed_texts(texts), torch.tensor(codes)) if texts else torch.empty(0)
+        )
+
+    @property
+    def score_columns(self) -> list[str]:
+        """As in predictions.parquet."""
+        return ["score"] if len(self.classes) == 2 else [f"score_{name}" for name in self.classes]
+
+    def decode(self, content: bytes) -> Image:
+        """A file's bytes as the picture that training would have seen."""
+        return decode(content, self._decoding).image
+
+    def predict(self, images: Sequence[Image]) -> pd.DataFrame:
+        """A row for each image, with its scores and its `prediction`."""
+        scores = self.probabilities(self.embed_images(images))
+        if self.threshold is None:
+            chosen = scores.argmax(axis=1)
+        else:
+            scores, chosen = scores[:, 1:], (scores[:, 1] > self.threshold).astype(int)
+        table = pd.DataFrame(scores, columns=self.score_columns)
+        return table.assign(prediction=[self.classes[code] for code in chosen])
+
+    def probabilities(self, image_embeddings: torch.Tensor) -> np.ndarray:
+        scale = self._clip.module.logit_scale.exp().item()
+        return (scale * image_embeddings @ self._class_embeddings.T).softmax(dim=1).numpy()
+
+    @torch.no_grad()
+    def embed_images(self, images: Sequence[Image]) -> torch.Tensor:
+        """Unit vectors."""
+        embedded = [torch.empty(0, self._clip.config["embed_dim"])]
+        for start in range(0, len(images), BATCH_SIZE):
+            pixels = torch.stack([self._transform(image) for image in images[start : start + BATCH_SIZE]])
+            with full_precision():
+                embedded.append(self._clip.module.encode_image(pixels.to(self._device), normalize=True).cpu())
+        return torch.cat(embedded).double()
+
+    @torch.no_grad()
+    def embed_texts(self, texts: Sequence[str]) -> torch.Tensor:
+        """Unit vectors."""
+        tokens = self._clip.tokenizer(list(texts)).to(self._device)
+        with full_precision():
+            return self._clip.module.encode_text(tokens, normalize=True).cpu().double()

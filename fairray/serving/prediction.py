@@ -1,0 +1,79 @@
+"""`predict`: a model's scores for files and folders of images."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fairray.data.decoding import BadImage
+from fairray.data.images import ImageStore
+from fairray.errors import UserError
+
+if TYPE_CHECKING:
+    from fairray.serving.classifier import Classifier, Prompts
+
+# DICOM files often have no suffix, or the last number of their UID for one.
+IMAGE_SUFFIXES = {"", "bmp", "dcm", "dicom", "gif", "jpeg", "jpg", "npy", "npz", "png", "tif", "tiff", "webp"}
+FILES_AT_ONCE = 32
+logger = logging.getLogger(__name__)
+
+
+def predict(
+    model: str | Path,
+    images: str | Path | Iterable[str | Path],
+    *,
+    prompts: "Prompts | None" = None,
+    device: str = "cpu",
+) -> pd.DataFrame:
+    """A row for each file, and for each image under a folder: `image`, its scores, and `prediction`.
+
+    A file that cannot be read keeps its row, with no score and with the reason under `problem`.
+    """
+    given = [images] if isinstance(images, str | Path) else images
+    files = [file for path in given for file in _files(Path(path))]
+    from fairray.serving.classifier import load_model
+
+    classifier = load_model(model, prompts, device=device)
+    rows = [
+        row
+        for start in range(0, len(files), FILES_AT_ONCE)
+        for row in _rows(classifier, files[start : start + FILES_AT_ONCE])
+    ]
+    return pd.DataFrame(rows, columns=["image", *classifier.score_columns, "prediction", "problem"])
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        return [path]
+    visible = [Path(name) for name in ImageStore(path).names() if not Path(name).name.startswith(".")]
+    others = {name for name in visible if not _is_named_like_an_image(name)}
+    if len(others) == len(visible):
+        raise UserError(f"{path} holds no file that is named like an image; name the files themselves")
+    if others:
+        logger.warning(
+            "%s: files not named like images are left out: %d, such as %s", path, len(others), min(others)
+        )
+    return sorted(path / name for name in visible if name not in others)
+
+
+def _is_named_like_an_image(name: Path) -> bool:
+    suffix = name.suffix[1:].lower()
+    return suffix in IMAGE_SUFFIXES or suffix.isdigit()
+
+
+def _rows(classifier: "Classifier", files: list[Path]) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{"image": str(file)} for file in files]
+    readable, pictures = [], []
+    for row, file in zip(rows, files, strict=True):
+        try:
+            pictures.append(classifier.decode(ImageStore(file.parent).read(file.name)))
+            readable.append(row)
+        except BadImage as error:
+            row["problem"] = str(error)
+    for row, scored in zip(readable, classifier.predict(pictures).to_dict("records"), strict=True):
+        row.update(scored)
+    return rows

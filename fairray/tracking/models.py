@@ -1,0 +1,79 @@
+"""Makes a model folder an MLflow pyfunc model, with no pickled code, and registers it on request."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fairray.config import without_password
+from fairray.errors import RunError, UserError
+from fairray.storage.working_copy import for_reading
+from fairray.tracking.client import import_mlflow, open_client, reason_for
+from fairray.tracking.mirror import recorded_at
+from fairray.tracking.records import sync_run
+
+if TYPE_CHECKING:
+    from fairray.serving.classifier import Classifier
+
+DESCRIPTION_FILE = "MLmodel"
+
+
+def describe_for_mlflow(folder: Path, score_columns: list[str]) -> None:
+    """Does nothing where MLflow is not installed."""
+    try:
+        mlflow = import_mlflow()
+    except ImportError:
+        return
+    column, schema = mlflow.types.ColSpec, mlflow.types.Schema
+    outputs = [*(column("double", name) for name in score_columns), column("string", "prediction")]
+    signature = mlflow.models.ModelSignature(schema([column("binary", "image")]), schema(outputs))
+    model = mlflow.models.Model(signature=signature)
+    # Stored models name this module: it must keep its name, and `_load_pyfunc`.
+    mlflow.pyfunc.add_to_model(model, loader_module="fairray.tracking.models")
+    model.save(folder / DESCRIPTION_FILE)
+
+
+def register(run: str | Path, name: str, uri: str | None = None) -> str:
+    """Copy a finished run's model into its MLflow record, and register it. Returns `models:/NAME/VERSION`."""
+    folder = for_reading(run)
+    if not (folder.finished and (folder.model_folder / DESCRIPTION_FILE).is_file()):
+        raise UserError(f"{run} has no model to register; give the folder of one finished run with a label")
+    if not recorded_at(folder) or uri:
+        sync_run(run, uri)
+    recorded, mlflow = recorded_at(for_reading(run)), import_mlflow()
+    store, run_id = uri or recorded["uri"], recorded["run_id"]
+    try:
+        client = open_client(store)
+        with suppress(mlflow.MlflowException):
+            # It may exist already; any other cause shows in the next line.
+            client.create_registered_model(name)
+        client.get_registered_model(name)
+        client.log_artifacts(run_id, str(folder.model_folder), "model")
+        source = f"{client.get_run(run_id).info.artifact_uri}/model"
+        return f"models:/{name}/{client.create_model_version(name, source, run_id).version}"
+    except mlflow.MlflowException as error:
+        kind = UserError if error.error_code == "INVALID_PARAMETER_VALUE" else RunError
+        raise kind(f"cannot register {name!r} at {without_password(store)}: {reason_for(error)}") from None
+
+
+class _Served:
+    def __init__(self, classifier: "Classifier") -> None:
+        self._classifier = classifier
+
+    def predict(self, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        from fairray.data.decoding import BadImage
+
+        pictures = []
+        for row, content in enumerate(model_input["image"]):
+            try:
+                pictures.append(self._classifier.decode(bytes(content)))
+            except BadImage as error:
+                raise import_mlflow().MlflowException.invalid_parameter_value(f"row {row}: {error}") from None
+        return self._classifier.predict(pictures)
+
+
+def _load_pyfunc(path: str) -> _Served:
+    from fairray.serving.classifier import load_model
+
+    return _Served(load_model(path))
