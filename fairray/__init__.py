@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Resolved on first use, so that `fairray --help` loads no torch and the solver loads no Ray.
 _MODULES = {
     "fairray.config": ("Job", "load_job", "override_job"),
+    "fairray.config.json_schema": ("job_schema",),
     "fairray.errors": ("RunError", "UserError"),
     "fairray.folder": ("RunFolder",),
     "fairray.objective": (

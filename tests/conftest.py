@@ -1,9 +1,11 @@
 import os
+import sys
 
 import pytest
 import yaml
 from hypothesis import settings
 
+from fairray.cli import main
 from fairray.config import load_job
 from fairray.data.demo import write_simulated_data
 
@@ -55,3 +57,20 @@ def job_file(manifest):
 @pytest.fixture(scope="session")
 def make_job(job_file):
     return lambda *overrides: load_job(job_file, overrides)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs the command line in this process; returns its standard output, or its error if it is to fail."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *arguments: None)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["fairray", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        out, error = capsys.readouterr()
+        assert exited.value.code == status, error
+        return error if status else out
+
+    return run

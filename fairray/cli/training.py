@@ -61,3 +61,9 @@ def study(
     with display.progress() as listener:
         comparison = fairray.study(candidate, out, control=baseline, local=local, listener=listener)
     (display.json if as_json else display.comparison)(comparison)
+
+
+@app.command(epilog=examples("schema > job.schema.json"))
+def schema() -> None:
+    """Print a JSON Schema of job files, with which an editor completes and checks them."""
+    display.json(fairray.job_schema())

@@ -8,27 +8,9 @@ import pytest
 from fairlearn.metrics import equalized_odds_difference
 from sklearn.metrics import roc_auc_score
 
-from fairray.cli import main
 from tests.support import FROZEN, edited_manifest, sets
 
 AUDIT = ("--label", "ill", "--score", "risk", "--attribute", "site")
-
-
-@pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
-    """Runs the command line in this process; returns its standard output, or its error if it is to fail."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *arguments: None)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["fairray", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        out, error = capsys.readouterr()
-        assert exited.value.code == status, error
-        return error if status else out
-
-    return run
 
 
 @pytest.fixture

@@ -1,0 +1,36 @@
+"""A JSON Schema of job files, for editors. The rules between keys are checked on loading only."""
+
+from typing import Any
+
+from fairray.config.schema import Job
+
+Schema = dict[str, Any]
+# To an editor's YAML, `no` and `1` are no strings; to fairray they are text.
+TEXT: Schema = {"type": ["string", "number", "boolean"]}
+NAMES: Schema = {"anyOf": [TEXT, {"type": "array", "items": TEXT, "minItems": 1}]}
+
+
+def job_schema() -> Schema:
+    schema = _lenient(Job.model_json_schema(by_alias=True))
+    sections = schema["$defs"]
+    # The short forms, which validators expand.
+    _allow(sections, "Column", TEXT)
+    _allow(sections, "Range", {"type": "array", "minItems": 1})
+    _allow(sections["Data"]["properties"], "attributes", NAMES)
+    _allow(sections["Fairness"]["properties"], "attributes", NAMES)
+    _allow(sections["Data"]["properties"]["prompts"], "additionalProperties", TEXT)
+    _allow(sections["Column"]["anyOf"][0]["properties"]["map"]["anyOf"][0], "additionalProperties", TEXT)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "fairray job"}
+
+
+def _allow(owner: Schema, key: str, short_form: Schema) -> None:
+    owner[key] = {"anyOf": [owner[key], short_form]}
+
+
+def _lenient(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_lenient(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _lenient(value) for key, value in node.items()}
+    return node | TEXT if node.get("type") == "string" else node

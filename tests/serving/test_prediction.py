@@ -1,0 +1,77 @@
+import io
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import fairray
+from fairray import RunError, UserError
+from fairray.model import export
+from tests.support import FROZEN, edited_manifest, predictions
+
+
+def test_predict_gives_the_scores_and_decisions_that_were_judged(run, manifest):
+    judged = predictions(run)
+    found = fairray.predict(run.path, [manifest.parent / name for name in judged.image])
+    np.testing.assert_allclose(found.score, judged.score, atol=1e-5)
+    assert list(found.prediction == "yes") == list(judged.score > run.summary()["threshold"])
+    assert found.problem.isna().all() and 0 < (found.prediction == "yes").mean() < 1
+
+
+def test_a_folder_is_searched_and_no_file_vanishes_silently(run, manifest, tmp_path, command):
+    (tmp_path / "in/deeper").mkdir(parents=True)
+    for name in ("=1+1.PNG", "deeper/IM0001", ".hidden.png", "notes.txt"):
+        shutil.copy(manifest.parent / "scans/0-left.png", tmp_path / "in" / name)
+    (tmp_path / "in/cut.png").write_bytes((tmp_path / "in/deeper/IM0001").read_bytes()[:200])
+    error = command("predict", run.path, "in", "--out", "scores.csv", status=2)
+    assert "1 of 3 files have no score, such as in/cut.png" in error and "notes.txt" in error
+    table = pd.read_csv("scores.csv")
+    assert list(table.image) == ["in/=1+1.PNG", "in/cut.png", "in/deeper/IM0001"]
+    assert table.score[0] == table.score[2] and np.isnan(table.score[1]) and pd.isna(table.prediction[1])
+    assert "it exists" in command("predict", run.path, "in", "--out", "scores.csv", status=2)
+    assert "no such file" in command("predict", run.path, "absent.png", status=2)
+    assert "holds no model" in command("predict", "in", "in", status=2)
+
+
+def test_other_prompts_replace_the_models_own_and_its_threshold(run, manifest, command):
+    image = manifest.parent / "scans/0-left.png"
+    (own,) = json.loads(command("predict", run.model_folder, image, "--json"))
+    swapped = ("--prompt", "ill=a scan with a lesion", "--prompt", "well=a healthy scan")
+    other = pd.read_csv(io.StringIO(command("predict", run.path, image, *swapped)))
+    assert other.score[0] == pytest.approx(1 - own["score"])
+    assert other.prediction[0] == ("well" if other.score[0] > 0.5 else "ill")
+    assert "needs prompts" in command("predict", "tiny:random", image, status=2)
+
+
+def test_three_classes_have_a_score_each(make_job, manifest, tmp_path):
+    rows = edited_manifest(
+        manifest, tmp_path / "rows.csv", lambda rows: rows.assign(disease=np.resize(list("abc"), len(rows)))
+    )
+    job = make_job(*FROZEN, rows, "data.prompts={a: one, b: [two, both], c: three}", "train.epochs=1")
+    judged = predictions(run := fairray.train(job, tmp_path / "run", local=True))[:5]
+    found = fairray.predict(run.path, [manifest.parent / name for name in judged.image])
+    columns = ["score_a", "score_b", "score_c"]
+    np.testing.assert_allclose(found[columns], judged[columns], atol=1e-5)
+    assert list(found.prediction) == [name[-1] for name in judged[columns].idxmax(axis=1)]
+
+
+def test_a_model_that_does_not_give_the_runs_scores_is_withheld(make_job, tmp_path, monkeypatch):
+    def save_wrongly(weights, path, save=export.save_file):
+        save(weights | {"visual.proj": torch.roll(weights["visual.proj"], 1)}, path)
+
+    job = make_job(*FROZEN, "train.epochs=1")
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="withheld"):
+        patch.setattr(export, "save_file", save_wrongly)
+        fairray.train(job, tmp_path, local=True)
+    assert not (tmp_path / "model").exists() and (tmp_path / "predictions.parquet").exists()
+    assert fairray.train(job, tmp_path, local=True).model_folder.is_dir()
+
+
+def test_a_model_from_a_newer_fairray_is_refused(run, tmp_path):
+    folder = shutil.copytree(run.model_folder, tmp_path / "model")
+    (folder / "fairray.json").write_text('{"format_version": 2}')
+    with pytest.raises(UserError, match="newer fairray"):
+        fairray.load_model(folder)
