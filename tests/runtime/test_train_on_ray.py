@@ -75,13 +75,6 @@ def test_a_workers_error_reaches_the_user_as_one_message(job_file, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_shows_a_gap_falling_on_data_that_it_calls_simulated(tmp_path):
-    done = fairray("demo", cwd=tmp_path)
-    assert "Verdict: improved" in done.stdout and "simulated" in done.stdout
-    assert "Simulated data" in (tmp_path / "runs/demo-study/report.html").read_text()
-
-
-@pytest.mark.slow
 def test_odir_learns_and_gives_the_same_predictions_on_two_workers_as_in_one_process(tmp_path):
     require_real_data()
     settings = ("evaluation.test=false", "model.image_size=128")

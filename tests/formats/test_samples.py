@@ -1,0 +1,69 @@
+"""What earlier releases stored must open. If one of these fails, write a migration; never a new sample."""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import fairray
+from fairray.config import FORMAT_VERSION
+from fairray.tracking.client import import_mlflow
+from tests.formats.write_sample import PLACE, move
+from tests.support import predictions
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def sample(request, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"version-{request.param}.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    folder = tmp_path / "sample"
+    move(folder, PLACE, str(folder))
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+    return folder
+
+
+def test_the_job_still_means_the_run_that_it_made(sample):
+    before = (sample / "finished/run.json").read_text()
+    assert fairray.train("job.yaml", "finished", local=True).job() == fairray.load_job("job.yaml")
+    assert (sample / "finished/run.json").read_text() == before
+
+
+def test_the_checkpoint_resumes_to_the_stored_result_and_the_runs_compare(sample):
+    resumed = fairray.train("job.yaml", "interrupted", local=True)
+    assert resumed.events()[-1].startswith("Resuming at step")
+    np.testing.assert_allclose(predictions(resumed).score, predictions("finished").score, atol=1e-3)
+    stored = json.loads(Path("finished/metrics.json").read_text())["test"]["auc"]
+    assert fairray.compare("finished", "interrupted")["control"]["auc"] == pytest.approx(stored)
+
+
+def test_the_model_gives_its_stored_scores(sample):
+    stored = predictions("finished")
+    np.testing.assert_allclose(fairray.predict("finished/model", stored.image).score, stored.score, atol=1e-4)
+    served = import_mlflow().pyfunc.load_model("finished/model")
+    answer = served.predict({"image": [Path(name).read_bytes() for name in stored.image]})
+    np.testing.assert_allclose(answer.score, stored.score, atol=1e-4)
+
+
+def test_the_records_are_read(sample):
+    assert sorted(fairray.list_runs().status) == ["finished", "interrupted"]
+    stored = json.loads(Path("finished/metrics.json").read_text())["test"]["auc"]
+    assert fairray.show_run("finished")["test/auc"] == stored
+
+
+@pytest.mark.parametrize("file", ["job.yaml", "interrupted/run.json", "interrupted/checkpoints"])
+def test_a_newer_format_is_refused(sample, file):
+    newer = str(FORMAT_VERSION + 1)
+    for path in Path(file).glob("step-*"):
+        with safe_open(path, "pt") as opened:
+            metadata = opened.metadata() | {"format_version": newer}
+        save_file({name: tensor.clone() for name, tensor in load_file(path).items()}, path, metadata)
+    if Path(file).is_file():
+        Path(file).write_text(re.sub(r'(format_version"?: )\d+', rf"\g<1>{newer}", Path(file).read_text()))
+    with pytest.raises(fairray.UserError, match="newer fairray"):
+        fairray.train("job.yaml", "interrupted", local=True)
