@@ -10,8 +10,9 @@ data:
   attributes: [clinic, sex]
   prompts: {no: a healthy scan, yes: a scan with a lesion}
 model: {name: tiny, pretrained: random}
-fairness: {attributes: [clinic], lambda: 1, epsilon: 0.05, score: decision, given_label: true}
-train: {epochs: 8, batch_size: 256, learning_rate: 2e-3}
+fairness:
+  {attributes: [clinic], lambda: 0.3, warmup_fraction: 0.5, epsilon: 0.05, score: decision, given_label: true}
+train: {epochs: 4, batch_size: 128, learning_rate: 2e-3}
 evaluation: {select: last}
 comparison: {seeds: 1}
 cluster: {workers: 2, device: cpu}

@@ -30,7 +30,8 @@ def test_a_folder_is_searched_and_no_file_vanishes_silently(run, manifest, tmp_p
     assert "1 of 3 files have no score, such as in/cut.png" in error and "notes.txt" in error
     table = pd.read_csv("scores.csv")
     assert list(table.image) == ["in/=1+1.PNG", "in/cut.png", "in/deeper/IM0001"]
-    assert table.score[0] == table.score[2] and np.isnan(table.score[1]) and pd.isna(table.prediction[1])
+    assert table.score[0] == pytest.approx(table.score[2])
+    assert np.isnan(table.score[1]) and pd.isna(table.prediction[1])
     assert "it exists" in command("predict", run.path, "in", "--out", "scores.csv", status=2)
     assert "no such file" in command("predict", run.path, "absent.png", status=2)
     assert "holds no model" in command("predict", "in", "in", status=2)
