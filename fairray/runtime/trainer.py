@@ -1,5 +1,6 @@
 """One Ray Train run. Train's controller imports this module, so it must not import torch itself."""
 
+import re
 import tempfile
 import threading
 import zlib
@@ -90,6 +91,8 @@ def _explained(error: Exception) -> Exception:
         if hasattr(failure, "health_check_failure"):
             return WorkerFailure(f"worker {rank} died, or its node did")
     cause = next(iter(failures.values()), error)
+    if re.search(r"Connection (reset|closed) by peer", str(cause)):
+        return WorkerFailure("a worker lost its connection to another")
     return WorkerFailure(f"a worker failed with {type(cause).__name__}: {' '.join(str(cause).split())[:200]}")
 
 

@@ -134,28 +134,28 @@ def test_a_run_survives_every_fault_and_ends_as_one_run_with_the_uninterrupted_w
         wait_until(lambda: any(r["step"] > step + 12 for r in user.copy_on_head("faults").history()))
         return step, starts()[-1]
 
-    submit()
+    job = submit("cluster.min_workers=1")
     start(1)
     user.processes("node1", "RayTrainWorker")[0].kill()
     after_worker, line = start(2)
     assert line.startswith("Resuming") and line.endswith("on 2 workers.")
 
-    for driver in user.processes(HEAD, "fairray train"):
-        driver.kill()
-    job = submit("cluster.min_workers=1")
-    after_driver, line = start(3)
-    assert line.endswith("on 2 workers.")
-
     site.kill_node("node2")
-    after_node, line = start(4)
+    after_node, line = start(3)
     assert line.endswith("on 1 worker.")
 
     assert "stopped" in user.fairray("jobs", "stop", job).stdout
     assert [run["status"] for run in user.records("faults")] == ["interrupted"]
     site.start_node("node2")
+    submit()
+    after_stop, line = start(4)
+    assert line.endswith("on 2 workers.")
+
+    for driver in user.processes(HEAD, "fairray train"):
+        driver.kill()
     job = submit()
-    after_stop, _ = start(5)
-    assert 0 < after_worker < after_driver < after_node < after_stop
+    after_driver, _ = start(5)
+    assert 0 < after_worker < after_node < after_stop < after_driver
 
     site.stop_storage()
     assert "Everything is kept in" in user.fairray("jobs", "logs", job, "--follow", status=1).stderr
