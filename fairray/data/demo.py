@@ -24,7 +24,9 @@ DISEASE_NOTES = ("a scan with a lesion", "a bright lesion", "lesion seen")
 
 def demo_manifest() -> Path:
     """The demo's manifest, which is written to the cache on first use."""
-    folder = cached("demo", [VERSION], lambda path: write_simulated_data(path, patients=3000, seed=1), Path.exists)
+    folder = cached(
+        "demo", [VERSION], lambda path: write_simulated_data(path, patients=3000, seed=1), Path.exists
+    )
     return folder / "manifest.csv"
 
 
