@@ -36,9 +36,11 @@ class Hosts:
     """A laptop, which sees the test's files, and the named hosts, which do not. One bridge joins them.
 
     The checkout, Python, the tools and the model cache are visible everywhere, as if installed there.
+    So are the folders in `shared`, as if on a network file system.
     """
 
-    def __init__(self, folder, names):
+    def __init__(self, folder, names, shared=()):
+        self.shared = shared
         self.folder = Path(folder).resolve()
         self.addresses = {name: f"10.77.0.{number}" for number, name in enumerate([LAPTOP, *names], 1)}
         self._keepers = {}
@@ -155,18 +157,17 @@ class Hosts:
     def _private_disk(self, disk):
         """Puts `disk` in the place of /tmp, and covers the other folders that hold a test's data."""
         search_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        installed = {
-            Path(path).resolve() for path in (ROOT, TOOLS, MODELS, sys.prefix, sys.base_prefix, *search_path)
-        }
+        visible = (ROOT, TOOLS, MODELS, sys.prefix, sys.base_prefix, *search_path, *self.shared)
+        private = (self.folder, tempfile.gettempdir(), ROOT.parent / "shared" / "data", "/dev/shm")
         steps = []
-        for path in sorted(installed):
-            if path.is_relative_to("/tmp") and path.is_dir():
+        for path in _folders(visible):
+            if path.is_relative_to("/tmp"):
                 inside = disk / path.relative_to("/tmp")
                 steps += [["mkdir", "-p", inside], ["mount", "--bind", path, inside]]
         steps.append(["mount", "--rbind", disk, "/tmp"])
-        private = (self.folder, tempfile.gettempdir(), ROOT.parent / "shared" / "data", "/dev/shm")
-        for path in (Path(path).resolve() for path in private):
-            if path.is_dir() and not path.is_relative_to("/tmp"):
+        for path in reversed(_folders(private)):
+            holds_more = any(kept.is_relative_to(path) for kept in _folders(visible))
+            if not path.is_relative_to("/tmp") and not holds_more:
                 steps.append(["mount", "-t", "tmpfs", "tmpfs", path])
         return steps
 
@@ -182,3 +183,8 @@ class Hosts:
 
     def _ip(self, host, *commands):
         self.check(host, [program("ip"), "-batch", "-"], input="\n".join(commands) + "\n")
+
+
+def _folders(paths):
+    """Those that exist, each before the ones inside it."""
+    return sorted({Path(path).resolve() for path in paths if Path(path).is_dir()})

@@ -4,6 +4,7 @@ import secrets
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from tests.programs import program
@@ -22,20 +23,12 @@ NO_REPORTS = {
 }
 # Six hosts share this machine's cores: Ray gets longer to start, and measures itself less often.
 SHARED_CORES = {
-    "RAY_agent_register_timeout_ms": "300000",
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
     "METRICS_RECORD_INTERVAL_S": "600",
     "RAY_DASHBOARD_AGENT_CHECK_PARENT_INTERVAL_S": "5",
     "RAY_enable_metrics_collection": "0",
 }
-# Left to choose their ports, the agents must report them within 15 s, or the node dies.
-AGENT_PORTS = (
-    "--dashboard-agent-listen-port=52365",
-    "--dashboard-agent-grpc-port=6381",
-    "--runtime-env-agent-port=6382",
-    "--metrics-export-port=6383",
-)
 COPY = "import sys, pyarrow.fs; pyarrow.fs.copy_files(*sys.argv[1:])"
 WRITE_AND_READ = f"""
 import pyarrow.fs
@@ -106,11 +99,14 @@ class Site(Hosts):
         else:
             role = [f"--address={self.addresses[HEAD]}:6379", "--num-cpus=1"]
         size = ["--num-gpus=0", f"--object-store-memory={200 * 2**20}"]
-        start = ["ray", "start", *role, *size, *AGENT_PORTS, f"--node-ip-address={self.addresses[host]}"]
-        assert self._serve(host, start).wait(600) == 0, self._log(host).read_text()
-        self._wait_for(host, 52365)
-        if host == HEAD:
-            self._wait_for(HEAD, 8265)
+        start = ["ray", "start", *role, *size, f"--node-ip-address={self.addresses[host]}"]
+        # A node dies unless its agents are up in 15 s. No setting extends that, and a busy machine misses it.
+        for _ in range(4):
+            with suppress(subprocess.TimeoutExpired):
+                if self._serve(host, start).wait(180) == 0:
+                    return self._wait_for(host, 8265 if host == HEAD else 52365)
+            self.kill(host)
+        raise AssertionError(f"Ray did not start on {host}:\n{self._log(host).read_text()[-4000:]}")
 
     def kill_node(self, host):
         self.kill(host)
