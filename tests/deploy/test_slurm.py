@@ -1,0 +1,140 @@
+"""The Slurm script, on a real Slurm of two nodes that share one folder."""
+
+import secrets
+import subprocess
+
+import pytest
+
+from fairray.folder import RunFolder
+from tests.deploy.files import SLURM
+from tests.programs import program
+from tests.service.hosts import HOME, Hosts
+from tests.support import ROOT, predictions, sets, wait_until
+
+pytestmark = pytest.mark.slow
+
+CONTROLLER, NODES = "login", ("node1", "node2")
+SETTINGS = f"""
+ClusterName=test
+SlurmctldHost={CONTROLLER}
+SlurmUser=root
+AuthInfo=socket={HOME}/munge
+StateSaveLocation={HOME}
+SlurmdSpoolDir={HOME}
+SlurmctldPidFile={HOME}/pid
+SlurmdPidFile={HOME}/pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SlurmdParameters=config_overrides
+NodeName={",".join(NODES)} CPUs=1 RealMemory=8000
+PartitionName=all Nodes=ALL Default=YES State=UP
+"""
+
+
+class Slurm(Hosts):
+    def __init__(self, folder):
+        self.work = folder / "work"
+        self.work.mkdir()
+        super().__init__(folder / "hosts", [CONTROLLER, *NODES], shared=[self.work])
+
+    def environment(self, host):
+        return super().environment(host) | {"SLURM_CONF": self.work / "slurm.conf"}
+
+    def start(self):
+        super().start()
+        (self.work / "slurm.conf").write_text(SETTINGS)
+        key = secrets.token_bytes(64)
+        for host in (CONTROLLER, *NODES):
+            (self.storage(host) / "key").write_bytes(key)
+            files = [f"--{name}-file={HOME}/{name}" for name in ("key", "log", "seed")]
+            munge = [program("munged"), "--force", f"--socket={HOME}/munge", f"--pid-file={HOME}/munge.pid"]
+            self.check(host, [*munge, *files])
+            with (self.folder / f"{host}.log").open("w") as log:
+                daemon = program("slurmctld" if host == CONTROLLER else "slurmd")
+                self.popen(host, [daemon, "-D"], stdout=log, stderr=subprocess.STDOUT)
+        wait_until(
+            lambda: self.ask("sinfo", "--noheader", "--format=%D %T").stdout == "2 idle\n", seconds=120
+        )
+
+    def ask(self, name, *arguments):
+        return self.run(CONTROLLER, [program(name), *arguments], cwd=self.work)
+
+    def submit(self, name, *arguments):
+        """An sbatch that ends with the job, and with its exit status."""
+        command = [
+            program("sbatch"),
+            "--wait",
+            f"--job-name={name}",
+            f"--output={name}.log",
+            SLURM,
+            *arguments,
+        ]
+        return self.popen(CONTROLLER, command, cwd=self.work, stdout=subprocess.DEVNULL)
+
+    def log(self, name):
+        return (self.work / f"{name}.log").read_text()
+
+    def leftovers(self):
+        processes = [process.name() for node in NODES for process in self.processes(node)]
+        folders = [folder.name for node in NODES for folder in (self.folder / node).glob("fairray-*")]
+        return [name for name in processes + folders if name not in ("munged", "slurmd", "slurmstepd")]
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    with Slurm(tmp_path_factory.mktemp("slurm")) as slurm:
+        yield slurm
+
+
+def test_shellcheck_passes_every_script_and_would_find_a_mistake():
+    scripts = [SLURM, ROOT / "docker" / "make-env", *(ROOT / ".ci").iterdir()]
+    done = subprocess.run([program("shellcheck"), *scripts], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    unquoted = SLURM.read_text().replace('rm -rf "$RAY_TMPDIR"', "rm -rf $RAY_TMPDIR")
+    done = subprocess.run([program("shellcheck"), "-"], input=unquoted, capture_output=True, text=True)
+    assert "SC2086" in done.stdout
+
+
+def test_slurm_accepts_the_directives_and_would_refuse_a_wrong_one(slurm):
+    (slurm.work / "wrong").write_text(SLURM.read_text().replace("B:TERM@", "B:TREM@"))
+    assert slurm.ask("sbatch", "--test-only", SLURM).returncode == 0
+    assert "--signal" in slurm.ask("sbatch", "--test-only", "wrong").stderr
+
+
+def test_a_wrong_command_fails_before_ray_starts(slurm):
+    assert slurm.submit("wrong", "trian", "job.yaml").wait(120) == 2
+    assert slurm.log("wrong").startswith("usage:")
+
+
+def test_a_node_where_ray_cannot_start_fails_the_job(slurm):
+    occupy = (
+        "import socket, time; port = socket.create_server(('', 6379)); print(flush=True); time.sleep(900)"
+    )
+    with slurm.popen(NODES[0], ["python", "-c", occupy], stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        status = slurm.submit("occupied", "train", "job.yaml").wait(800)
+        assert other.poll() is None
+        other.kill()
+    assert status == 1 and "Ray did not start on every node" in slurm.log("occupied")
+    assert slurm.leftovers() == []
+
+
+def test_a_job_trains_on_both_nodes_stops_at_the_warning_and_resumes(slurm):
+    out = RunFolder(slurm.work / "run")
+    brief = sets("train.epochs=4", "evaluation.resamples=100")
+    command = ["train", ROOT / "jobs" / "demo.yaml", "--out", out.path, *brief]
+
+    first = slurm.submit("first", *command)
+    wait_until(lambda: list(out.path.glob("checkpoints/[!.]*")), first)
+    for node in NODES:
+        assert any("RayTrainWorker" in " ".join(process.cmdline()) for process in slurm.processes(node))
+    slurm.ask("scancel", "--batch", "--signal=TERM", "--name=first")
+    assert first.wait(600) == 130, slurm.log("first")
+    assert slurm.leftovers() == []
+
+    assert slurm.submit("second", *command).wait(900) == 0, slurm.log("second")
+    assert "Resuming" in slurm.log("second")
+    assert len(predictions(out)) > 0
+    assert slurm.leftovers() == []
