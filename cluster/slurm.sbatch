@@ -81,7 +81,7 @@ echo '{}' >"$RAY_TMPDIR/ray_bootstrap_config.yaml"
 user_packages=$(python -c 'import site; print(site.getuserbase())')
 on --nodes=1 --ntasks=1 --nodelist="$head" \
   env FAIRRAY_REAL_HOME="$HOME" HOME="$RAY_TMPDIR" PYTHONUSERBASE="$user_packages" \
-  "${start_node[@]}" --head --port=6379 --node-ip-address="$head_ip" --dashboard-host=127.0.0.1 &
+  "${start_node[@]}" --head --port=6379 --node-ip-address="$head_ip" --include-dashboard=false &
 steps+=($!)
 wait_for bash -c ": </dev/tcp/$head_ip/6379"
 

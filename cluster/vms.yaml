@@ -1,8 +1,5 @@
 # Ray's launcher, for virtual or real machines that you reach by SSH, in any cloud or in none.
 # Set the addresses, the SSH user and the image; see docs/deploy.md.
-#   ray up cluster/vms.yaml          starts it, and sends the nodes your token from ~/.ray/auth_token
-#   ray dashboard cluster/vms.yaml   tunnels the Jobs server to 127.0.0.1:8265
-#   ray down cluster/vms.yaml        stops it; do this before another `ray up`
 cluster_name: fairray
 auth_mode: token
 
@@ -21,10 +18,10 @@ docker:
   image: registry.example.com/fairray:0.1.0-cuda
   container_name: fairray
   run_options:
-    - --env-file=/etc/fairray.env
     - --volume=fairray-cache:/home/fairray/.cache
     - --ulimit=nofile=65536:65536
     - --init
+  head_run_options: [--env-file=/etc/fairray.env]
   worker_run_options: [--gpus=all]
 
 # The image holds everything.

@@ -13,8 +13,11 @@ COPY constraints.txt ./
 
 # torch has a layer of its own, since it is most of the image and seldom changes.
 FROM base AS torch-cpu
-RUN pip install --constraint constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu \
-    torch torchvision
+# uv knows where PyTorch keeps its CPU wheels.
+RUN pip install uv==0.13.8 \
+    && uv pip install --system --no-cache --constraint constraints.txt --no-deps --torch-backend=cpu \
+        torch torchvision \
+    && pip uninstall --yes uv
 
 # These wheels bring CUDA's libraries, so the host needs only NVIDIA's driver and container toolkit.
 FROM base AS torch-cuda
@@ -41,4 +44,6 @@ ENV RAY_USAGE_STATS_ENABLED=0 \
     MLFLOW_MODEL_CATALOG_URI="" \
     HF_HUB_DISABLE_TELEMETRY=1 \
     AWS_EC2_METADATA_DISABLED=true
+# Ray would give a stopped job three seconds to close its records and send its last checkpoint.
+ENV RAY_JOB_STOP_WAIT_TIME_S=120
 CMD ["fairray", "--help"]

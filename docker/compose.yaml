@@ -25,13 +25,8 @@ x-ray-node: &ray-node
   # Holds Ray's object store, and the batches on their way from the loader's processes.
   shm_size: 4gb
   volumes: ["cache:/home/fairray/.cache"]
-  environment:
-    <<: *storage-client
+  environment: &ray-token
     RAY_AUTH_TOKEN: ${STACK_RAY_TOKEN:?run docker/make-env}
-    MLFLOW_TRACKING_URI: http://mlflow:5000
-    MLFLOW_TRACKING_USERNAME: admin
-    MLFLOW_TRACKING_PASSWORD: ${STACK_MLFLOW_PASSWORD:?run docker/make-env}
-    FAIRRAY_RUNS: s3://fairray/runs
 
 x-patience: &patience {interval: 10s, timeout: 10s, start_period: 5m, retries: 6}
 
@@ -44,6 +39,13 @@ services:
     command: >-
       ray start --block --head --port=6379 --dashboard-host=0.0.0.0
       --num-cpus=0 --num-gpus=0 --object-store-memory=1000000000
+    # A job's driver runs here, and alone talks to the storage and to MLflow.
+    environment:
+      <<: [*ray-token, *storage-client]
+      MLFLOW_TRACKING_URI: http://mlflow:5000
+      MLFLOW_TRACKING_USERNAME: admin
+      MLFLOW_TRACKING_PASSWORD: ${STACK_MLFLOW_PASSWORD:?run docker/make-env}
+      FAIRRAY_RUNS: s3://fairray/runs
     ports: ["127.0.0.1:8265:8265"]
     healthcheck:
       <<: *patience

@@ -18,7 +18,7 @@ spec:
       seccompProfile: {type: RuntimeDefault}
   headGroupSpec:
     serviceType: ClusterIP
-    # The head runs the jobs' drivers, which need memory and disk, and no training.
+    # The head runs the jobs' drivers, which need memory, disk and the site's keys, and no training.
     rayStartParams: {num-cpus: "0"}
     template:
       metadata: &ours
@@ -28,7 +28,7 @@ spec:
         containers:
           - name: head
             image: &image registry.example.com/fairray:0.1.0-cuda
-            envFrom: &site [{secretRef: {name: fairray-site}}]
+            envFrom: [{secretRef: {name: fairray-site}}]
             securityContext: *unprivileged
             ports:
               - {name: gcs-server, containerPort: 6379}
@@ -51,7 +51,6 @@ spec:
           containers:
             - name: worker
               image: *image
-              envFrom: *site
               securityContext: *unprivileged
               resources:
                 requests: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1", ephemeral-storage: 50Gi}

@@ -59,7 +59,7 @@ spec:
           containers:
             - name: head
               image: *image
-              envFrom: &site [{secretRef: {name: fairray-site}}]
+              envFrom: [{secretRef: {name: fairray-site}}]
               securityContext: *unprivileged
               volumeMounts: [{name: job, mountPath: /etc/fairray, readOnly: true}]
               ports:
@@ -82,7 +82,6 @@ spec:
             containers:
               - name: worker
                 image: *image
-                envFrom: *site
                 securityContext: *unprivileged
                 resources:
                   requests: {cpu: "6", memory: 24Gi, nvidia.com/gpu: "1", ephemeral-storage: 50Gi}

@@ -11,6 +11,7 @@ import pytest
 from tests.deploy.files import compose_stack, docker_folder, image_environment, image_home_commands
 from tests.programs import program
 from tests.service.hosts import HOME, LAPTOP, Hosts
+from tests.service.site import SHARED_CORES
 from tests.support import ROOT, sets, wait_until
 
 pytestmark = pytest.mark.slow
@@ -81,7 +82,7 @@ class Stack(Hosts):
 
     def _up(self, host, service):
         ours = image_environment() if service["image"].startswith("fairray") else {}
-        environment = ours | service["environment"] | {"HOME": HOME}
+        environment = SHARED_CORES | ours | service["environment"] | {"HOME": HOME}
         command, log = self._command(host, service), self.folder / f"{host}.log"
         for _ in range(1 if service["restart"] == "no" else 3):
             with log.open("a") as output:
@@ -104,7 +105,7 @@ class Stack(Hosts):
 def stack(tmp_path_factory):
     with Stack(tmp_path_factory.mktemp("stack")) as stack:
         brief = sets("train.epochs=1", "evaluation.resamples=100")
-        stack.client("ray", "job", "submit", "--", "fairray", "train", ROOT / "jobs" / "demo.yaml", *brief)
+        stack.client("fairray", "submit", "train", ROOT / "jobs" / "demo.yaml", *brief)
         yield stack
 
 
@@ -113,7 +114,7 @@ def test_a_job_leaves_its_run_in_the_bucket_and_in_mlflow(stack):
     assert re.search(r"fairray/runs/\S+/predictions\.parquet", stored)
     assert re.search(r"fairray/mlflow/\S+/report\.html", stored)
     (run,) = json.loads(stack.client("fairray", "runs", "list", "--json"))
-    assert run["status"] == "FINISHED"
+    assert run["status"] == "finished"
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from fairray.folder import RunFolder
 from tests.deploy.files import SLURM
 from tests.programs import program
 from tests.service.hosts import HOME, Hosts
+from tests.service.site import SHARED_CORES
 from tests.support import ROOT, predictions, sets, wait_until
 
 pytestmark = pytest.mark.slow
@@ -40,7 +41,7 @@ class Slurm(Hosts):
         super().__init__(folder / "hosts", [CONTROLLER, *NODES], shared=[self.work])
 
     def environment(self, host):
-        return super().environment(host) | {"SLURM_CONF": self.work / "slurm.conf"}
+        return super().environment(host) | SHARED_CORES | {"SLURM_CONF": self.work / "slurm.conf"}
 
     def start(self):
         super().start()
@@ -61,17 +62,10 @@ class Slurm(Hosts):
     def ask(self, name, *arguments):
         return self.run(CONTROLLER, [program(name), *arguments], cwd=self.work)
 
-    def submit(self, name, *arguments):
+    def submit(self, name, *arguments, env=None):
         """An sbatch that ends with the job, and with its exit status."""
-        command = [
-            program("sbatch"),
-            "--wait",
-            f"--job-name={name}",
-            f"--output={name}.log",
-            SLURM,
-            *arguments,
-        ]
-        return self.popen(CONTROLLER, command, cwd=self.work, stdout=subprocess.DEVNULL)
+        command = [program("sbatch"), "--wait", f"--job-name={name}", f"--output={name}.log", SLURM]
+        return self.popen(CONTROLLER, [*command, *arguments], cwd=self.work, env=env)
 
     def log(self, name):
         return (self.work / f"{name}.log").read_text()
@@ -109,15 +103,12 @@ def test_a_wrong_command_fails_before_ray_starts(slurm):
 
 
 def test_a_node_where_ray_cannot_start_fails_the_job(slurm):
-    occupy = (
-        "import socket, time; port = socket.create_server(('', 6379)); print(flush=True); time.sleep(900)"
-    )
-    with slurm.popen(NODES[0], ["python", "-c", occupy], stdout=subprocess.PIPE) as other:
-        other.stdout.readline()
-        status = slurm.submit("occupied", "train", "job.yaml").wait(800)
-        assert other.poll() is None
-        other.kill()
-    assert status == 1 and "Ray did not start on every node" in slurm.log("occupied")
+    broken = slurm.work / "broken"
+    broken.mkdir()
+    (broken / "ray").symlink_to("/bin/false")
+    path = f"{broken}:{slurm.environment(CONTROLLER)['PATH']}"
+    assert slurm.submit("broken", "train", "job.yaml", env={"PATH": path}).wait(300) == 1
+    assert "Ray did not start on every node" in slurm.log("broken")
     assert slurm.leftovers() == []
 
 
