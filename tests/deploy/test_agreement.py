@@ -16,6 +16,9 @@ from fairray.errors import UserError
 from tests.deploy.files import FILES, PAGE, SLURM, VMS, manifests
 from tests.support import ROOT
 
+# Ray's command line imports Serve, which warns.
+pytestmark = pytest.mark.filterwarnings("ignore::pydantic.PydanticDeprecatedSince20")
+
 TEXT = "\n".join(path.read_text() for path in [*FILES, PAGE])
 
 
@@ -36,11 +39,10 @@ def ray_parameters(line):
     return parse(cli, shlex.split(line)[1:])
 
 
-def examples():
-    """The arguments of every fairray command that a file or the page gives as an example."""
+def examples(pattern):
+    """The commands that the Slurm script or the page gives as examples."""
     text = SLURM.read_text() + "".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL))
-    pattern = r"(?:^fairray|-- fairray|sbatch .* cluster/slurm\.sbatch) (.*?)(?: +#.*)?$"
-    return re.findall(pattern, text.replace("\\\n", " "), re.MULTILINE)
+    return re.findall(pattern + r"(?: +#.*)?$", text.replace("\\\n", " "), re.MULTILINE)
 
 
 def ray_starts():
@@ -63,9 +65,15 @@ def ray_versions(text):
 
 
 def test_every_example_parses_and_sets_real_keys(job_file):
-    assert len(examples()) >= 4
-    for line in examples():
-        fairray.load_job(job_file, fairray_parameters(line).get("settings") or [])
+    lines = examples(r"(?:^fairray|sbatch .* cluster/slurm\.sbatch) (.*?)")
+    assert len(lines) == 4
+    for line in lines:
+        fairray.load_job(job_file, fairray_parameters(line)["settings"] or [])
+
+
+def test_the_launchers_commands_parse_and_name_its_file():
+    files = [ray_parameters(line)["cluster_config_file"] for line in examples(r"^(ray .*?)")]
+    assert [ROOT / file for file in files] == [VMS] * 3
 
 
 def test_the_ray_jobs_entrypoint_loads_the_job_file_that_it_mounts(tmp_path):
@@ -118,4 +126,4 @@ def test_every_image_is_tagged_with_this_version():
 
 def test_nothing_ends_processes_by_name():
     scripts = "\n".join(path.read_text() for path in FILES)
-    assert not re.search(r"ray stop|symmetric-run|pkill|killall", scripts)
+    assert not re.search(r"\bray stop|symmetric-run|pkill|killall", scripts)

@@ -84,7 +84,8 @@ def refusal(tmp_path_factory):
     with Hosts(tmp_path_factory.mktemp("kubernetes"), []) as hosts:
         kubectl = start_api_server(hosts)
         hosts.check(LAPTOP, [*kubectl, "apply", "--server-side", "--filename", CRDS])
-        hosts.check(LAPTOP, [*kubectl, "wait", "--for=condition=Established", "crd", "--all", "--timeout=5m"])
+        # `kubectl wait` fails on a CRD that has no status yet.
+        wait_until(lambda: hosts.run(LAPTOP, [*kubectl, "get", "rayclusters,rayjobs"]).returncode == 0)
         create = [*kubectl, "create", "--validate=strict", "--warnings-as-errors", "--filename=-"]
         hosts.check(LAPTOP, create, input=json.dumps(OBJECTS["Namespace"]))
 
@@ -127,7 +128,8 @@ def start_api_server(hosts):
         server = hosts.popen(LAPTOP, api_server, stdout=log, stderr=subprocess.STDOUT)
     kubectl = [program("kubectl"), "--server=https://127.0.0.1:6443", f"--token={token}"]
     kubectl.append("--certificate-authority=apiserver.crt")
-    wait_until(lambda: hosts.run(LAPTOP, [*kubectl, "get", "--raw=/readyz"]).returncode == 0, server)
+    ready = ["sh", "-c", 'sleep 1 && "$@"', "-", *kubectl, "get", "--raw=/readyz"]
+    wait_until(lambda: hosts.run(LAPTOP, ready).returncode == 0, server)
     return kubectl
 
 
