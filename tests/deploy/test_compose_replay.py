@@ -11,8 +11,8 @@ import pytest
 from tests.deploy.files import compose_stack, docker_folder, image_environment, image_home_commands
 from tests.programs import program
 from tests.service.hosts import HOME, LAPTOP, Hosts
-from tests.service.site import SHARED_CORES
-from tests.support import ROOT, sets, wait_until
+from tests.service.site import COPY, SHARED_CORES
+from tests.support import FROZEN, sets, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -102,10 +102,11 @@ class Stack(Hosts):
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
+def stack(tmp_path_factory, job_file):
     with Stack(tmp_path_factory.mktemp("stack")) as stack:
-        brief = sets("train.epochs=1", "evaluation.resamples=100")
-        stack.client("fairray", "submit", "train", ROOT / "jobs" / "demo.yaml", *brief)
+        stack.client("python", "-c", COPY, job_file.parent, "s3://fairray/data")
+        data = ("data.manifest=s3://fairray/data/manifest.csv", "data.images=s3://fairray/data")
+        stack.client("fairray", "submit", "train", job_file, *sets(*data, *FROZEN, "cluster.workers=2"))
         yield stack
 
 

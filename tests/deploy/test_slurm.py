@@ -1,8 +1,11 @@
 """The Slurm script, on a real Slurm of two nodes that share one folder."""
 
 import secrets
+import shutil
 import subprocess
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from fairray.folder import RunFolder
@@ -10,7 +13,7 @@ from tests.deploy.files import SLURM
 from tests.programs import program
 from tests.service.hosts import HOME, Hosts
 from tests.service.site import SHARED_CORES
-from tests.support import ROOT, predictions, sets, wait_until
+from tests.support import FROZEN, ROOT, predictions, sets, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -70,6 +73,13 @@ class Slurm(Hosts):
     def log(self, name):
         return (self.work / f"{name}.log").read_text()
 
+    def workers(self, node):
+        found = []
+        for process in self.processes(node):
+            with suppress(psutil.Error):
+                found += [process] * ("RayTrainWorker" in " ".join(process.cmdline()))
+        return found
+
     def leftovers(self):
         processes = [process.name() for node in NODES for process in self.processes(node)]
         folders = [folder.name for node in NODES for folder in (self.folder / node).glob("fairray-*")]
@@ -112,20 +122,22 @@ def test_a_node_where_ray_cannot_start_fails_the_job(slurm):
     assert slurm.leftovers() == []
 
 
-def test_a_job_trains_on_both_nodes_stops_at_the_warning_and_resumes(slurm):
-    out = RunFolder(slurm.work / "run")
-    brief = sets("train.epochs=4", "evaluation.resamples=100")
-    command = ["train", ROOT / "jobs" / "demo.yaml", "--out", out.path, *brief]
+def test_a_job_trains_on_both_nodes_stops_at_the_warning_and_resumes(slurm, job_file):
+    shutil.copytree(job_file.parent, slurm.work / "data")
+    out = RunFolder(slurm.work / "runs" / "small")
+    command = ["train", "data/job.yaml", *sets(*FROZEN, "train.epochs=15", "cluster.workers=2")]
 
     first = slurm.submit("first", *command)
-    wait_until(lambda: list(out.path.glob("checkpoints/[!.]*")), first)
-    for node in NODES:
-        assert any("RayTrainWorker" in " ".join(process.cmdline()) for process in slurm.processes(node))
+    wait_until(lambda: any(out.checkpoint_folder.glob("step-*")) or first.poll() is not None)
+    assert [len(slurm.workers(node)) for node in NODES] == [1, 1], slurm.log("first")
+    # So that the run cannot end before the signal comes.
+    slurm.workers(NODES[1])[0].suspend()
     slurm.ask("scancel", "--batch", "--signal=TERM", "--name=first")
     assert first.wait(600) == 130, slurm.log("first")
+    assert out.summary()["status"] == "interrupted"
     assert slurm.leftovers() == []
 
     assert slurm.submit("second", *command).wait(900) == 0, slurm.log("second")
-    assert "Resuming" in slurm.log("second")
+    assert "Resuming at step" in slurm.log("second")
     assert len(predictions(out)) > 0
     assert slurm.leftovers() == []
