@@ -26,6 +26,20 @@ echo 'host all all all scram-sha-256' >>data/pg_hba.conf
 echo "CREATE DATABASE $POSTGRES_DB" | "$2" --single -D data postgres
 exec "$2" -D data -F -h '*' -k "$PWD"
 """
+# Writes down each name that is not in /etc/hosts, and answers that there is no such name.
+NAME_SERVER = """
+import socket
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("", 53))
+while True:
+    query, client = server.recvfrom(512)
+    labels, at = [], 12
+    while length := query[at]:
+        labels.append(query[at + 1 : at + 1 + length].decode())
+        at += 1 + length
+    print(".".join(labels), flush=True)
+    server.sendto(query[:2] + bytes.fromhex("81830001000000000000") + query[12 : at + 5], client)
+"""
 STATUS = """
 import sys, requests
 print(requests.get(sys.argv[1]).status_code)
@@ -40,12 +54,19 @@ print(*(file.path for file in storage.get_file_info(pyarrow.fs.FileSelector(buck
 class Stack(Hosts):
     def __init__(self, folder):
         self.docker = docker_folder(folder)
+        with (self.docker / ".env").open("a") as settings:
+            print("STACK_WORKERS=1", file=settings)
         self.config = compose_stack(self.docker)
         self.services = self.config["services"]
         super().__init__(folder / "hosts", [host for name in self.services for host in self._replicas(name)])
 
     def start(self):
         super().start()
+        with (self.folder / "names").open("w") as names:
+            self.popen(LAPTOP, ["python", "-c", NAME_SERVER], stdout=names)
+        for host in self.addresses:
+            (self.storage(host) / "resolv.conf").write_text(f"nameserver {self.addresses[LAPTOP]}\n")
+            self.check(host, ["mount", "--bind", "resolv.conf", "/etc/resolv.conf"])
         needs = {name: service.get("depends_on", {}) for name, service in self.services.items()}
         for name in TopologicalSorter(needs).static_order():
             for host in self._replicas(name):
@@ -106,7 +127,7 @@ def stack(tmp_path_factory, job_file):
     with Stack(tmp_path_factory.mktemp("stack")) as stack:
         stack.client("python", "-c", COPY, job_file.parent, "s3://fairray/data")
         data = ("data.manifest=s3://fairray/data/manifest.csv", "data.images=s3://fairray/data")
-        stack.client("fairray", "submit", "train", job_file, *sets(*data, *FROZEN, "cluster.workers=2"))
+        stack.client("fairray", "submit", "train", job_file, *sets(*data, *FROZEN))
         yield stack
 
 
@@ -130,7 +151,14 @@ def test_each_published_port_asks_for_its_secret(stack, url, status):
     assert int(stack.check(LAPTOP, ["python", "-c", STATUS, url])) == status
 
 
-def test_nothing_tries_to_reach_beyond_the_stack(stack):
+def test_nothing_looks_up_an_outside_name(stack):
+    stack.run("head", ["getent", "hosts", "control.invalid"])
+    names = set((stack.folder / "names").read_text().split())
+    inside = {"arpa", "localhost", *stack.addresses}
+    assert {name for name in names if name.rpartition(".")[2] not in inside} == {"control.invalid"}
+
+
+def test_nothing_tries_an_outside_address(stack):
     traces = "".join(trace.read_text() for trace in stack.folder.glob(f"*/{HOME.name}/trace"))
     reached = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"(?:::ffff:)?([^"]*)"', traces))
     assert stack.addresses["head"] in reached
