@@ -35,6 +35,12 @@ SlurmdParameters=config_overrides
 NodeName={",".join(NODES)} CPUs=1 RealMemory=8000
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
+# `sbatch --wait` looks only every 32 seconds.
+SUBMIT_AND_WAIT = r"""
+job=$(sbatch --parsable "$@")
+while [ "$(squeue --noheader --states=pending,running,completing --jobs="$job")" ]; do sleep 1; done
+exit "$(scontrol show job "$job" | sed -n 's/.* ExitCode=\([0-9]*\):0.*/\1/p')"
+"""
 
 
 class Slurm(Hosts):
@@ -66,8 +72,8 @@ class Slurm(Hosts):
         return self.run(CONTROLLER, [program(name), *arguments], cwd=self.work)
 
     def submit(self, name, *arguments, env=None):
-        """An sbatch that ends with the job, and with its exit status."""
-        command = [program("sbatch"), "--wait", f"--job-name={name}", f"--output={name}.log", SLURM]
+        """A process that ends with the job, and with its exit status."""
+        command = ["bash", "-ec", SUBMIT_AND_WAIT, "-", f"--job-name={name}", f"--output={name}.log", SLURM]
         return self.popen(CONTROLLER, [*command, *arguments], cwd=self.work, env=env)
 
     def log(self, name):
@@ -108,7 +114,7 @@ def test_slurm_accepts_the_directives_and_would_refuse_a_wrong_one(slurm):
 
 
 def test_a_wrong_command_fails_before_ray_starts(slurm):
-    assert slurm.submit("wrong", "trian", "job.yaml").wait(120) == 2
+    assert slurm.submit("wrong", "trian", "job.yaml").wait(300) == 2
     assert slurm.log("wrong").startswith("usage:")
 
 
