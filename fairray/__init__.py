@@ -8,6 +8,9 @@ __version__ = "0.1.0"
 # Resolved on first use, so that `fairray --help` loads no torch and the solver loads no Ray.
 _MODULES = {
     "fairray.config": ("Job", "load_job", "override_job"),
+    "fairray.data.cache": ("clear_cache", "list_cache"),
+    "fairray.data.drafting": ("init_job",),
+    "fairray.data.images": ("load_image",),
     "fairray.errors": ("RunError", "UserError"),
     "fairray.folder": ("RunFolder",),
     "fairray.objective": (

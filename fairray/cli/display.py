@@ -45,24 +45,6 @@ def json(value: Any) -> None:
     print(to_json(value))
 
 
-def counts(found: Record) -> None:
-    parts = {"all": found, **found["splits"]}
-    rows = [[name, "", *(part[name] for part in parts.values())] for name in ("rows", "subjects")]
-    for name in found["labels"]:
-        rows.append(["label", name, *(part["labels"].get(name, 0) for part in parts.values())])
-    for attribute, groups in found["attributes"].items():
-        rows += [
-            [attribute, g, *(part["attributes"][attribute].get(g, 0) for part in parts.values())]
-            for g in groups
-        ]
-    console().print(table(["", "", *parts], rows, text_columns=2))
-    _lines(
-        "",
-        f"{found['distinct_texts']:,} distinct texts.",
-        *(f"Warning: {text}" for text in found["warnings"]),
-    )
-
-
 def audit(figures: Record) -> None:
     labelled = bool(figures["classes"])
     columns = ("auc", "sensitivity", "specificity") if labelled else ("recall", "recall_at_1")

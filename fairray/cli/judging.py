@@ -7,7 +7,7 @@ from typer import Argument, Context, Option, Typer
 
 import fairray
 from fairray.cli import display
-from fairray.cli.options import AsJson, JobFile, Out, Settings
+from fairray.cli.options import AsJson, JobFile, Out, Settings, Sheet
 from fairray.errors import UserError
 
 app = Typer()
@@ -30,7 +30,7 @@ def compare(
 @app.command(context_settings={"allow_extra_args": True})
 def audit(
     context: Context,
-    table: Annotated[Path, Argument(metavar="TABLE", help="CSV or Parquet, with a row for each prediction.")],
+    table: Annotated[Path, Argument(metavar="TABLE", help="A table with a row for each prediction.")],
     label: Annotated[str, Option(metavar="COLUMN", help="The true class.")],
     score: Annotated[
         str, Option(metavar="COLUMN", help="The score; for 3+ classes, the columns COLUMN_CLASS.")
@@ -43,6 +43,7 @@ def audit(
     positive: Annotated[str | None, Option(metavar="CLASS", help="What a high score stands for.")] = None,
     bins: Annotated[list[str] | None, Option(metavar="COLUMN=EDGES", help="As in age=50,60,70.")] = None,
     where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="As in split=test.")] = None,
+    sheet: Sheet = None,
     resamples: Annotated[int, Option(min=0, max=100_000, help="For intervals and noise floors.")] = 1000,
     as_json: AsJson = False,
 ) -> None:
@@ -61,6 +62,7 @@ def audit(
         positive=positive,
         bins=edges,
         where=_pairs(where),
+        sheet=sheet,
         resamples=resamples,
     )
     (display.json if as_json else display.audit)(figures)

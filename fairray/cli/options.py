@@ -16,6 +16,7 @@ Out = Annotated[
 ]
 Local = Annotated[bool, Option("--local", help="Train in this process, without Ray.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, to standard output.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet, if a workbook has several.")]
 Store = Annotated[
     str | None,
     Option("--uri", help="The MLflow store; by default MLFLOW_TRACKING_URI, else ./runs/mlflow.db."),

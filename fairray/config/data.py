@@ -95,6 +95,8 @@ class Data(Section):
     @field_validator("image", "text", mode="before")
     @classmethod
     def _not_a_bare_template(cls, value: Any) -> Any:
+        if not value or isinstance(value, list):
+            raise ValueError('give a column, or a template such as "{id}.png" or "a {kind} scan"')
         if isinstance(value, dict) and not any(value.values()):
             raise ValueError('put a template in quotes, as in "{note}"')
         return value

@@ -3,10 +3,12 @@
 import hashlib
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from fairray.errors import UserError
 from fairray.files import atomically, cache_folder
@@ -40,10 +42,10 @@ def cached(
     try:
         # Private, since it holds patients' images.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with lock_of(path):
+        with _lock_of(path):
             if not is_valid(path):
                 for abandoned in path.parent.glob(f".partial-*-{path.name}"):
-                    remove(abandoned)
+                    _remove(abandoned)
                 with atomically(path) as scratch:
                     write(scratch)
     except OSError as error:
@@ -54,19 +56,52 @@ def cached(
     return path
 
 
-def entries(kind: str) -> Iterator[Path]:
+def list_cache() -> dict[str, Any]:
+    """The cache's folder, and the number and size of its entries of each kind."""
+    sizes = {kind: list(map(_size, _entries(kind))) for kind in KINDS}
+    kinds = {kind: {"holds": KINDS[kind], "entries": len(of), "bytes": sum(of)} for kind, of in sizes.items()}
+    return {"folder": str(cache_folder()), "kinds": kinds}
+
+
+def clear_cache(kinds: Sequence[str] = ()) -> dict[str, int]:
+    """Remove the entries of these kinds, or of all. Returns the `bytes` freed, and how many were `busy`."""
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise UserError(f"the cache has no {unknown[0]!r}; choose among {list(KINDS)}")
+    done = {"bytes": 0, "busy": 0}
+    for entry in (entry for kind in kinds or KINDS for entry in _entries(kind)):
+        try:
+            with _lock_of(entry).acquire(blocking=False):
+                done["bytes"] += _size(entry)
+                _remove(entry)
+        except Timeout:
+            done["busy"] += 1
+        except OSError as error:
+            raise UserError(f"cannot remove {entry}: {error.strerror}; check your rights") from None
+    return done
+
+
+def _size(entry: Path) -> int:
+    size = 0
+    # What is being written may be renamed meanwhile.
+    with suppress(FileNotFoundError):
+        for file in entry.rglob("*") if entry.is_dir() else [entry]:
+            size += file.stat().st_size * file.is_file()
+    return size
+
+
+def _entries(kind: str) -> Iterator[Path]:
     """Whole entries, and those that are being written or were abandoned."""
     return (path for path in sorted((cache_folder() / kind).glob("*")) if _ENTRY.fullmatch(path.name))
 
 
-def lock_of(entry: Path) -> FileLock:
+def _lock_of(entry: Path) -> FileLock:
     """Held while the entry is written. The system releases it when its holder dies."""
     found = _ENTRY.fullmatch(entry.name)
     assert found
     return FileLock(entry.with_name(f"{found['key']}.lock"))
 
 
-def remove(entry: Path) -> None:
+def _remove(entry: Path) -> None:
     if entry.is_dir():
         # Under another name first, so that a kill cannot leave a part that passes for the whole.
         whole = not entry.name.startswith(".")

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -23,9 +23,12 @@ NO_SUCH_IMAGE = "no such image"
 Span = tuple[Path, int, int]
 
 
-def load_image(path: Path, decoding: Decoding | None = None) -> Image.Image:
-    """One file, decoded just as in training. Give the `decoding` that an exported model records."""
-    return ImageStore(path.parent, decoding).load(path.name)
+def load_image(path: str | Path, decoding: Decoding | Mapping[str, Any] | None = None) -> Image.Image:
+    """A file as training sees it: upright, in 8-bit RGB. An exported model records its `decoding`."""
+    try:
+        return decode(_read(_whole_file(Path(path))), Decoding.model_validate(decoding or {})).image
+    except BadImage as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 class ImageStore:
@@ -38,6 +41,12 @@ class ImageStore:
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_spans"}
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            return bool(self._locate(name))
+        except BadImage:
+            return False
 
     def names(self) -> Iterator[str]:
         """Every file in the store."""
@@ -71,28 +80,16 @@ class ImageStore:
             raise UserError(f"{self.location}, {name}: {error}") from None
 
     def read(self, name: str) -> bytes:
-        try:
-            path, offset, size = self._locate(normalized(name))
-            if size > MAX_FILE_BYTES:
-                raise BadImage(f"the file is over the limit of {MAX_FILE_BYTES // 2**20} MB; scale it down")
-            with path.open("rb") as file:
-                file.seek(offset)
-                return file.read(size)
-        except OSError as error:
-            raise BadImage(
-                f"cannot read the file ({error.strerror}); check the disk and your rights"
-            ) from None
+        return _read(self._locate(name))
 
     def _locate(self, name: str) -> Span:
         if self._is_folder:
-            # Not a pipe or a device, whose reading would never end.
-            if (path := self.location / name).is_file():
-                return path, 0, path.stat().st_size
-        elif name in self._spans:
-            if span := self._spans[name]:
-                return span
+            return _whole_file(self.location / normalized(name))
+        if normalized(name) not in self._spans:
+            raise BadImage(NO_SUCH_IMAGE)
+        if not (span := self._spans[normalized(name)]):
             raise BadImage("several archives hold a file of this name; write it as ARCHIVE/NAME")
-        raise BadImage(NO_SUCH_IMAGE)
+        return span
 
     @cached_property
     def _spans(self) -> dict[str, Span | None]:
@@ -108,6 +105,32 @@ class ImageStore:
 
 def digest_of(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
+
+
+def _whole_file(path: Path) -> Span:
+    try:
+        # Not a pipe or a device, whose reading would never end.
+        if path.is_file():
+            return path, 0, path.stat().st_size
+    except OSError as error:
+        raise _unreadable(error) from None
+    raise BadImage(NO_SUCH_IMAGE)
+
+
+def _read(span: Span) -> bytes:
+    path, offset, size = span
+    if size > MAX_FILE_BYTES:
+        raise BadImage(f"the file is over the limit of {MAX_FILE_BYTES // 2**20} MB; scale it down")
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+    except OSError as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: OSError) -> BadImage:
+    return BadImage(f"cannot read the file ({error.strerror}); check the disk and your rights")
 
 
 def _stem(name: str) -> str:

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from fairray.config.data import Choice
-from fairray.data.spelling import canonical
+from fairray.data.spelling import canonical, plain_number
 from fairray.data.table import Table
 from fairray.data.values import MISSING_VALUES
 
+SHORT_CELL = 12
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
@@ -35,10 +36,17 @@ def fill_template(template: str, cells: pd.DataFrame) -> pd.Series:
 def read_texts(table: Table, source: str | Choice) -> pd.Series:
     if isinstance(source, Choice):
         return _chosen(table, source)
-    for column in dict.fromkeys(_PLACEHOLDER.findall(source)):
-        unknown = [cell for cell in table.cells[column].unique() if canonical(cell[:20]) in MISSING_VALUES]
-        table.warn(table.cells[column].isin(unknown), f"Some texts are filled in from a missing {column}")
-    return fill_template(source, table.cells)
+    cells = {}
+    for column in dict.fromkeys(template_columns(source)):
+        cells[column] = found = table.cells[column]
+        short = found[found.str.len() <= SHORT_CELL].unique().tolist()
+        unknown = [cell for cell in short if canonical(cell) in MISSING_VALUES]
+        table.warn(found.isin(unknown), f"Some texts are filled in from a missing {column}")
+        # `aged 69.0` is `aged 69`.
+        respelt = found.isin([cell for cell in short if plain_number(cell) != cell])
+        if respelt.any():
+            cells[column] = found.mask(respelt, found[respelt].map(plain_number))
+    return fill_template(source, pd.DataFrame(cells))
 
 
 def _chosen(table: Table, choice: Choice) -> pd.Series:

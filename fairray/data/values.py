@@ -22,6 +22,8 @@ MISSING_VALUES = frozenset(
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d+")
 _OPEN_ENDED = re.compile(r"(?P<below><=?) ?(?P<under>\d+)|(?:>=?|\u2265) ?(?P<over>\d+)|(?P<plus>\d+) ?\+")
 UNLISTED = -2
+# Negative and positive, where the words leave no doubt.
+_KNOWN_PAIRS = ("0 1", "-1 1", "no yes", "n y", "false true", "negative positive")
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,12 @@ def read_subjects(table: Table, column: str) -> np.ndarray:
     found = np.array(first_spellings, dtype=object)[subjects[distinct.of_row]]
     found[unknown] = [f"{MISSING} {row}" for row in np.flatnonzero(unknown)]
     return found
+
+
+def evident_positive(names: Sequence[str]) -> str | None:
+    """The canonical key of the positive class, if `names` are a pair such as no and yes."""
+    keys = set(map(canonical, names))
+    return next((pair[1] for pair in map(str.split, _KNOWN_PAIRS) if set(pair) == keys), None)
 
 
 def _binned(

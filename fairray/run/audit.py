@@ -1,5 +1,6 @@
 """Group metrics for any model's table of predictions."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -9,18 +10,16 @@ from typing import Any
 import numpy as np
 
 from fairray.config import INTERSECTION
-from fairray.config.data import Column
+from fairray.config.data import MAX_GROUPS, Column
 from fairray.config.fields import tidy_attribute
 from fairray.data.groups import Groups, intersect
+from fairray.data.problems import Problems, all_problems
 from fairray.data.spelling import canonical
 from fairray.data.table import Table, read_table
-from fairray.data.values import read_groups, read_subjects
+from fairray.data.values import evident_positive, read_groups, read_subjects
 from fairray.errors import UserError
 from fairray.evaluation import Predictions
 from fairray.evaluation import audit as audit_predictions
-
-# Negative and positive, where the words leave no doubt.
-KNOWN_PAIRS = (("0", "1"), ("no", "yes"), ("n", "y"), ("false", "true"), ("negative", "positive"))
 
 
 def audit(
@@ -34,9 +33,10 @@ def audit(
     positive: str | None = None,
     bins: Mapping[str, Sequence[float]] | None = None,
     where: Mapping[str, str] | None = None,
+    sheet: str | None = None,
     resamples: int = 1000,
 ) -> dict[str, Any]:
-    """Audit a CSV or Parquet table, or its rows that match `where`.
+    """Audit a table, or its rows that match `where`. Doubts about its cells are logged as warnings.
 
     For three classes or more, the scores are in the columns `<score>_<class>`. The threshold is never fitted
     to the table: it is 0.5 unless given, and without one, scores outside 0 to 1 get no decision metrics.
@@ -46,20 +46,21 @@ def audit(
     parts = list(dict.fromkeys(part for name in names for part in name.split(INTERSECTION)))
     _check_options(parts, bins, threshold)
     columns = [label, *parts, *where, *filter(None, [subject])]
-    rows = _matching(read_table(path, columns, optional=[score]), where)
-    labels = _read_labels(rows, label, positive)
-    score_columns = [score] if len(labels.names) == 2 else [f"{score}_{name}" for name in labels.names]
-    if score_columns != [score] and score in rows.cells:
-        raise UserError(
-            f"{path}: column {label} has the classes {labels.names}, but {score} is one score; correct the "
-            f"labels, or give a column for each class, such as {score_columns[0]}, and none called {score}"
-        )
-    if score not in rows.cells:
-        rows = _matching(read_table(path, [*columns, *score_columns]), where)
-    scores = np.column_stack([rows.numbers(column) for column in score_columns])
-    groups = {
-        part: read_groups(rows, Column(column=part, bins=list(bins.get(part, [])) or None)) for part in parts
-    }
+    with all_problems() as problems:
+        rows = _matching(read_table(path, columns, [score], sheet=sheet, problems=problems), where)
+        sources = {part: Column(column=part, bins=list(bins.get(part, [])) or None) for part in parts}
+        groups = {part: read_groups(rows, source) for part, source in sources.items()}
+        subjects = read_subjects(rows, subject) if subject else np.arange(len(rows.cells))
+        labels = _read_labels(rows, label, positive)
+        score_columns = _score_columns(rows, label, labels.names, score)
+        scored = rows
+        if score not in rows.cells:
+            scored = _matching(
+                read_table(path, [*columns, *score_columns], sheet=sheet, problems=problems), where
+            )
+        scores = np.column_stack([scored.numbers(column) for column in score_columns])
+    for warning in dict.fromkeys(rows.warnings):
+        logging.getLogger("fairray").warning(warning)
     predictions = Predictions(
         labels=labels.codes,
         scores=scores if len(score_columns) > 1 else scores[:, 0],
@@ -68,7 +69,7 @@ def audit(
             name: groups.get(name) or intersect([groups[p] for p in name.split(INTERSECTION)])
             for name in names
         },
-        subjects=read_subjects(rows, subject) if subject else np.arange(len(scores)),
+        subjects=subjects,
     )
     if threshold is None and scores.min() >= 0 and scores.max() <= 1:
         threshold = 0.5
@@ -85,10 +86,22 @@ def _check_options(
     for column, edges in bins.items():
         if (
             column not in attributes
+            or len(edges) >= MAX_GROUPS
             or not np.isfinite(edges).all()
             or any(a >= b for a, b in pairwise(edges))
         ):
             raise UserError(f"--bins {column}: name an attribute and rising edges, as in --bins age=50,60,70")
+
+
+def _score_columns(table: Table, label: str, classes: list[str], score: str) -> list[str]:
+    if len(classes) == 2:
+        return [score]
+    if score in table.cells:
+        raise UserError(
+            f"{table.path}: column {label} has the classes {classes}, but {score} is one score; correct the "
+            f"labels, or give a column for each class, such as {score}_{classes[0]}, and none called {score}"
+        )
+    return [f"{score}_{name}" for name in classes]
 
 
 def _matching(table: Table, where: Mapping[str, str]) -> Table:
@@ -101,7 +114,8 @@ def _matching(table: Table, where: Mapping[str, str]) -> Table:
 
 def _read_labels(table: Table, column: str, positive: str | None) -> Groups:
     source = Column(column=column)
-    names = read_groups(table, source).names
+    # Its warnings are dropped, since -1 may yet turn out to be a class.
+    names = read_groups(replace(table, problems=Problems(), warnings=[]), source).names
     keys = [canonical(name) for name in names]
     # Elsewhere -1 means unknown, but not among labels that are -1 and 1.
     if keys == ["1"] and "-1" in map(canonical, table.cells[column].unique()):
@@ -109,8 +123,7 @@ def _read_labels(table: Table, column: str, positive: str | None) -> Groups:
     if len(names) < 2:
         raise UserError(f"{table.path}: column {column} has only the class {names[0]!r}; an audit needs two")
     if len(names) == 2:
-        evident = next((pair[1] for pair in (*KNOWN_PAIRS, ("-1", "1")) if set(pair) == set(keys)), None)
-        chosen = canonical(positive) if positive else evident
+        chosen = canonical(positive) if positive else evident_positive(names)
         if chosen not in keys:
             raise UserError(f"{table.path}: say with --positive which of {names} a high score stands for")
         names = sorted(names, key=lambda name: canonical(name) == chosen)

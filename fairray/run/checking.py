@@ -1,29 +1,48 @@
 """What must hold of the data before a job starts, and what is worth a warning."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
-from fairray.data.groups import MISSING, Groups
+from fairray.data.groups import MISSING
 from fairray.data.manifest import load_dataset
-from fairray.errors import UserError
-from fairray.model.usage import seen_images
+from fairray.data.power import detectable_gap, subjects_by_cell
+from fairray.data.problems import all_problems
+from fairray.model.usage import read_usage, seen_images
+from fairray.run.listener import Listener
 
 FEW_CASES = 20
+# A word is at least one token, and CLIP's 77 include two marks.
+CLIP_WORDS = 75
 
 
-def check(job: Job) -> dict[str, Any]:
+def check(job: Job, listener: Listener | None = None) -> dict[str, Any]:
     """Validate a job's data without loading its model. Returns the counts and any warnings."""
-    dataset = load_dataset(job)
+    dataset = load_dataset(job, (listener or Listener()).stage)
     warnings = check_dataset(job, dataset)
-    return {**dataset.counts(), "distinct_texts": len(set(dataset.texts)), "warnings": warnings}
+    test = dataset.take(dataset.rows_of("test"))
+    return {
+        **dataset.counts(),
+        **_text_counts(dataset),
+        "detectable_gaps": {name: detectable_gap(test, name) for name in dataset.attributes},
+        "warnings": warnings,
+    }
 
 
 def check_dataset(job: Job, dataset: Dataset) -> list[str]:
-    """Raise what would spoil the run, and return the warnings."""
-    trains = job.train.epochs > 0
+    """Raise all that would spoil the run, and return the warnings."""
+    with all_problems() as problems:
+        for problem in _problems(job, dataset):
+            problems.add(problem)
+    return [*dataset.warnings, *_decoding_warnings(job), *_group_warnings(dataset)]
+
+
+def _problems(job: Job, dataset: Dataset) -> Iterator[str]:
+    trains, manifest = job.train.epochs > 0, job.data.manifest
     needed = {
         "train": trains or job.evaluation.probe,
         "validation": trains or job.evaluation.probe or not job.evaluation.test or _chooses_threshold(job),
@@ -32,53 +51,58 @@ def check_dataset(job: Job, dataset: Dataset) -> list[str]:
     for split in (split for split, is_needed in needed.items() if is_needed):
         if not len(rows := dataset.rows_of(split)):
             fix = "set evaluation.test: false" if split == "test" else "add some"
-            raise UserError(f"{job.data.manifest}: the {split} split has no rows; {fix}")
-        if dataset.labels and split != "test":
-            _require_classes(job, dataset.labels.take(rows), split)
-    if trains and len(set(dataset.texts[dataset.rows_of("train")])) < 2:
-        raise UserError(f"{job.data.manifest}: every training text is the same; check data.text")
+            yield f"{manifest}: the {split} split has no rows; {fix}"
+        elif dataset.labels and split != "test":
+            counts = dataset.labels.take(rows).counts()
+            if len(present := [name for name, count in counts.items() if count and name != MISSING]) < 2:
+                yield f"{manifest}: the {split} split has only the classes {present}; it needs two"
+    if trains and len(set(dataset.texts[dataset.rows_of("train")])) == 1:
+        yield f"{manifest}: every training text is the same; check data.text"
     if job.evaluation.test and (
         seen := np.isin(dataset.digests[dataset.rows_of("test")], seen_images(job.model)).sum()
     ):
-        raise UserError(
+        yield (
             f"{job.model.name} was trained or selected on {seen:,} of this job's test images, which would "
             "flatter it; use the split that it was trained with, or other data"
         )
-    return [
-        *dataset.warnings,
-        *(each for name in dataset.attributes for each in _group_warnings(dataset, name)),
-    ]
 
 
 def _chooses_threshold(job: Job) -> bool:
     return len(job.data.classes) == 2 and job.evaluation.threshold is None
 
 
-def _require_classes(job: Job, labels: Groups, split: str) -> None:
-    present = [name for name, count in labels.counts().items() if count and name != MISSING]
-    if len(present) < 2:
-        raise UserError(
-            f"{job.data.manifest}: the {split} split has only the classes {present}; it needs two"
-        )
+def _decoding_warnings(job: Job) -> Iterator[str]:
+    own = job.data.decoding.model_dump(mode="json")
+    if (recorded := read_usage(job.model).get("decoding", own)) != own:
+        yield f"The model was trained with data.decoding {recorded}, and this job has {own}."
 
 
-def _group_warnings(dataset: Dataset, attribute: str) -> list[str]:
-    groups, warnings = dataset.attributes[attribute], []
-    if missing := groups.counts().get(MISSING):
-        warnings.append(f"{missing:,} rows have no {attribute}; they count overall and in no group.")
-    if len(np.unique(groups.codes[groups.codes >= 0])) < 2:
-        warnings.append(f"{attribute} has fewer than two groups, so there is no gap to measure.")
-    rows = dataset.rows_of("validation")
-    labels = dataset.labels or Groups(np.zeros(len(dataset), dtype=int), [""])
-    fewest = [
-        min(labels.take(rows[groups.codes[rows] == code]).counts()[name] for name in labels.names)
-        for code in range(len(groups.names))
-    ]
-    if len(rows) and (
-        small := [name for name, count in zip(groups.names, fewest, strict=True) if count < FEW_CASES]
-    ):
-        unit = "validation rows of some class" if dataset.labels else "validation rows"
-        warnings.append(
-            f"Groups of {attribute} with under {FEW_CASES} {unit} give noisy figures: {', '.join(small)}."
-        )
-    return warnings
+def _group_warnings(dataset: Dataset) -> Iterator[str]:
+    held_out = {split: dataset.take(dataset.rows_of(split)) for split in ("validation", "test")}
+    held_out = {split: rows for split, rows in held_out.items() if len(rows)}
+    for attribute, groups in dataset.attributes.items():
+        counts = groups.counts()
+        if missing := counts.pop(MISSING, 0):
+            yield f"{missing:,} rows have no {attribute}; they count overall and in no group."
+        if np.count_nonzero(list(counts.values())) < 2:
+            yield f"{attribute} has fewer than two groups, so there is no gap to measure."
+        cells = [subjects_by_cell(rows, attribute) for rows in held_out.values()]
+        if small := [
+            n for code, n in enumerate(groups.names) if any(c[code].min() < FEW_CASES for c in cells)
+        ]:
+            unit = f"{' or '.join(held_out)} subjects" + " of some class" * bool(dataset.labels)
+            listed = ", ".join(small)
+            yield f"Groups of {attribute} with under {FEW_CASES} {unit} give noisy figures: {listed}."
+
+
+def _text_counts(dataset: Dataset) -> dict[str, int]:
+    codes, distinct = pd.factorize(dataset.texts)
+    uses = np.bincount(codes)
+    long = np.fromiter((len(text.split(maxsplit=CLIP_WORDS)) > CLIP_WORDS for text in distinct), dtype=bool)
+    in_training = np.isin(codes[dataset.rows_of("test")], codes[dataset.rows_of("train")])
+    return {
+        "distinct_texts": len(distinct),
+        "rows_with_a_repeated_text": int(uses[uses > 1].sum()),
+        "test_rows_with_a_training_text": int(in_training.sum()),
+        "rows_with_over_75_words": int(uses[long].sum()),
+    }

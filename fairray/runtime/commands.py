@@ -77,8 +77,11 @@ def evaluate(
     A model that fairray exported keeps its threshold if the job has its prompts and fixes no other.
     With `all_rows`, every row is a test row, as for data from another site.
     """
-    job = override_job(as_job(job), {"model": _model_settings(str(model)), "train.epochs": 0})
+    given = as_job(job)
+    job = override_job(given, {"model": _model_settings(str(model)), "train.epochs": 0})
     usage = read_usage(job.model)
+    if "decoding" in usage and "decoding" not in given.data.model_fields_set:
+        job = override_job(job, {"data.decoding": usage["decoding"]})
     if job.evaluation.threshold is None and (usage.get("prompts"), usage.get("positive")) == (
         job.data.prompts,
         job.data.positive,

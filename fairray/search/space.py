@@ -13,6 +13,8 @@ DEFAULT_TRIALS = 12
 FIXED_KEYS = (
     *("data.manifest", "data.images", "data.image", "data.label", "data.subject"),
     *("data.split", "data.split_seed", "data.attributes", "data.positive"),
+    *("data.sheet", "data.missing", "data.missing_values", "data.bad_images", "data.blank_images"),
+    "data.decoding",
     *("train.seed", "evaluation.test", "evaluation.threshold"),
     *("comparison", "search", "cluster", "checkpoints", "tracking", "name", "format_version"),
 )

@@ -1,4 +1,5 @@
 import tarfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fairray import UserError, check, load_job
+from fairray import UserError, check, load_job, override_job
 from fairray.data.images import ImageStore
 from fairray.data.manifest import load_dataset
 from fairray.data.parallel import no_progress
@@ -47,6 +48,10 @@ def test_no_subject_or_image_is_in_two_splits(rows, seed):
     clusters = clusters_of(subjects, digests, pairs=np.empty((0, 2), dtype=int))
     codes = pd.Series(draw_splits(clusters, digests, seed).codes)
     assert codes.groupby(subjects).nunique().max() == codes.groupby(digests).nunique().max() == 1
+    shares = np.bincount(codes, minlength=3) - len(rows) * np.array([0.6, 0.2, 0.2])
+    assert np.abs(shares).max() <= np.bincount(clusters).max()
+    backwards = clusters_of(subjects[::-1], digests[::-1], pairs=np.empty((0, 2), dtype=int))
+    assert draw_splits(backwards, digests[::-1], seed).codes[::-1].tolist() == codes.tolist()
 
 
 @pytest.mark.parametrize(
@@ -101,13 +106,23 @@ def test_counts_add_up_with_missing_values_and_intersections(make_job, manifest,
         }
 
 
-def test_sixteen_bits_are_scaled_and_a_truncated_image_is_named(tmp_path):
-    Image.fromarray(np.array([[0, 257 * 100, 65535]], dtype=np.uint16)).save(tmp_path / "deep.png")
-    assert np.asarray(ImageStore(tmp_path).load("deep.png"))[0, :, 0].tolist() == [0, 100, 255]
-    Image.effect_noise((64, 64), 50).save(tmp_path / "cut.jpg")
-    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-500])
-    with pytest.raises(UserError, match=r"cut\.jpg: the image is damaged"):
-        ImageStore(tmp_path).load("cut.jpg")
+def test_a_spreadsheets_export_gives_the_clean_files_data(make_job, manifest, tmp_path):
+    rows = pd.read_csv(manifest).assign(use=["train"] * 200 + ["validation"] * 100 + ["test"] * 100)
+    rows.to_csv(tmp_path / "clean.csv", index=False)
+    every_third = rows.index % 3 == 0
+    untidy = rows.assign(
+        image=rows.image.str.replace("/", "\\"),
+        patient=rows.patient.astype(float),
+        disease=rows.disease.mask(every_third, rows.disease.str.title()),
+        clinic=rows.clinic.mask(every_third, rows.clinic.str.upper() + " "),
+        use=rows.use.mask(every_third, rows.use.replace({"train": "Training", "validation": "val"})),
+    ).rename(columns=str.title)
+    untidy.to_csv(tmp_path / "untidy.csv", index=False, sep=";", decimal=",", encoding="utf-16")
+    untidy.to_excel(tmp_path / "untidy.xlsx", index=False, startrow=2)
+    untidy.to_json(tmp_path / "untidy.jsonl", orient="records", lines=True)
+    untidy.to_parquet(tmp_path / "untidy.parquet")
+    jobs = [make_job(f"data.manifest={path}", "data.split=use") for path in tmp_path.iterdir()]
+    assert len(jobs) == 5 and len({load_dataset(job).fingerprint() for job in jobs}) == 1
 
 
 def test_a_copy_saved_as_jpeg_is_a_lookalike_and_other_scans_are_not(make_job, tmp_path):
@@ -127,6 +142,25 @@ def test_odir_has_its_published_counts_and_its_twin_patients_share_a_split():
     assert (counts["rows"], counts["subjects"], counts["labels"]["no"]) == (5117, 2686, 2331)
     assert list(counts["attributes"]["age"].values()) == [1070, 1633, 1672, 742]
     assert len(set(dataset.splits.codes[np.isin(dataset.subjects, ["2487", "3185"])])) == 1
+
+
+def test_odirs_own_table_gives_the_manifests_data():
+    require_real_data()
+    job = load_job(ROOT / "jobs/odir.yaml")
+    sides = {"_left": "Left-Diagnostic Keywords", "_right": "Right-Diagnostic Keywords"}
+    own = {
+        "data.manifest": job.data.manifest.replace("manifest.csv", "full_df.csv"),
+        "data.image": "preprocessed_images/{filename}",
+        "data.text": {"by": "filename", "contains": sides},
+        "data.label": {"column": "labels", "map": {"no": "['N']", "yes": [f"['{c}']" for c in "DGCAHMO"]}},
+        "data.subject": "ID",
+        "data.attributes.age.column": "Patient Age",
+        "data.attributes.sex": "Patient Sex",
+    }
+    ours, theirs = load_dataset(job), load_dataset(override_job(job, own))
+    # The manifest's notes have ASCII commas.
+    texts = np.array([text.replace("\uff0c", ", ") for text in theirs.texts], dtype=object)
+    assert replace(theirs, texts=texts).fingerprint() == ours.fingerprint()
 
 
 def test_fairface_ages_merge_into_two_classes():

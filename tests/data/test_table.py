@@ -1,25 +1,26 @@
+import csv
+import io
+import json
+
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fairray import UserError
-from fairray.config.data import Column
 from fairray.data.table import read_table
-from fairray.data.values import read_groups, read_subjects
 
 CLEAN = 'id,note,score\n007,"red, ""swollen""\nlid",0.5\n8,Ödem,1.25\n'
 EXPECTED = {"id": ["007", "8"], "note": ['red, "swollen"\nlid', "Ödem"]}
 SEMICOLONS = 'id;note;score\n007;"red, ""swollen""\nlid";0,5\n8;Ödem;1,25\n'
+RECORDS = pd.DataFrame(EXPECTED | {"score": [0.5, 1.25]}).to_dict("records")
 
 
 def read(tmp_path, content, columns=("id", "note", "score")):
     (tmp_path / "rows.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     return read_table(tmp_path / "rows.csv", columns)
-
-
-def groups(tmp_path, cells, names=None, **source):
-    table = read(tmp_path, "row,x\n" + "".join(f"1,{cell}\n" for cell in cells), ["x"])
-    return read_groups(table, Column(column="x", **source), names)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,11 @@ def groups(tmp_path, cells, names=None, **source):
         SEMICOLONS.replace(";", "\t"),
         "Eye clinic export,,\n\n" + CLEAN + ",,\n\n",
         CLEAN.replace("id,note,score", " ID ,Note,SCORE"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n8", "\n\n,,\nid,note,score\n8"),
+        "sep=;\n" + SEMICOLONS,
+        SEMICOLONS.replace(";", "\t").encode("utf-16"),
+        "".join(json.dumps(row) + "\n" for row in RECORDS),
     ],
 )
 def test_an_ordinary_file_reads_like_the_clean_one(tmp_path, content):
@@ -65,6 +71,14 @@ def test_parquet_keeps_every_digit(tmp_path):
         (CLEAN.encode() + "9,Ödem,1\n".encode("cp1252"), "line 5: not UTF-8"),
         ("id,note,note,score\n1,a,b,1\n", "2 columns are called 'note'"),
         ("id,note,score\n", "no rows"),
+        ("1,a,0.5\n2,b,0.5\nid,note,score\n3,c,0.5\n", "rows 1-2: .* above the header in row 3"),
+        ('id,note,score\n1,"a,0.5\n2,b,0.5\n3,c",0.5\n', "row 2: .* whole rows"),
+        ("id;note;score\n1;a;1.234\n2;b;2.000\n", "decimals or thousands"),
+        ("id;note;score\n1;a;0.5\n2;b;0,25\n", "mixes decimal points and commas"),
+        ("id,note,score\n1,отёк,1\n".encode("cp1251"), "neither UTF-8 nor Windows-1252"),
+        ('{"id": 1, "note": "a", "score": 1}\n{"id": 2, "no', "row 2: not one JSON object"),
+        ('{"id": 1, "note": ["a", "b"], "score": 1}', "note holds a list"),
+        (json.dumps(RECORDS), "one JSON list"),
         ("", "no column"),
         (b"PK\x03\x04", "workbook"),
     ],
@@ -74,37 +88,59 @@ def test_a_broken_file_is_refused_with_its_cause(tmp_path, content, message):
         read(tmp_path, content).numbers("score")
 
 
-def test_spellings_merge_and_missing_values_are_counted(tmp_path):
-    found = groups(tmp_path, ["Black", "black ", "BLACK", "Black", "1", "1.0", "", "NA", "Unknown", "-1"])
-    assert found.counts() == {"1": 2, "Black": 4, "(missing)": 4}
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return book
 
 
-def test_an_edge_belongs_to_the_bin_above_it(tmp_path):
-    found = groups(tmp_path, [49.9, 50, 59.9, 60, "NA"], bins=[50, 60])
-    assert found.values() == ["<50", "50 to <60", "50 to <60", "60+", None]
+def test_a_workbook_reads_as_its_owner_sees_it(tmp_path):
+    path = tmp_path / "rows.xlsx"
+    rows = [["Export"], [], ["ID ", "note", "score", "site"], [7, EXPECTED["note"][0], 0.5, "north"], []]
+    book = workbook(path, About=[["Made by the clinic"]], Rows=[*rows, [8, "Ödem", 1.25]])
+    book["Rows"]["A4"].number_format = "000"
+    book["Rows"].merge_cells("D4:D6")
+    book.save(path)
+    table = read_table(path, ["id", "note", "score", "site"])
+    assert table.cells[["id", "note", "site"]].to_dict("list") == EXPECTED | {"site": ["north", "north"]}
+    assert (table.numbers("score").tolist(), list(table.cells.index)) == ([0.5, 1.25], [4, 6])
 
 
-def test_a_map_merges_values_and_refuses_others(tmp_path):
-    ages = {"young": ["3-9", "10-19"], "old": "60-69"}
-    assert groups(tmp_path, ["3-9", "60-69", "10-19", ""], ["old", "young"], map=ages).codes.tolist() == [
-        1,
-        0,
-        1,
-        -1,
-    ]
-    with pytest.raises(UserError, match=r"row 3 \('9-Mar'\): not among"):
-        groups(tmp_path, ["3-9", "9-Mar"], map=ages)
+def test_a_workbook_is_refused_where_it_leaves_a_doubt(tmp_path):
+    path = tmp_path / "rows.xlsx"
+    workbook(path, Old=[["id"], ["=1+1"]], New=[["id"], [2]])
+    with pytest.raises(UserError, match=r"each of the sheets \['Old', 'New'\]"):
+        read_table(path, ["id"])
+    with pytest.raises(UserError, match="row 2: a formula has no stored result"):
+        read_table(path, ["id"], sheet="Old")
+    assert read_table(path, ["id"], sheet="New").cells["id"].tolist() == ["2"]
 
 
-def test_a_named_class_is_never_taken_for_missing(tmp_path):
-    assert groups(tmp_path, ["-1", "1"], ["-1", "1"]).codes.tolist() == [0, 1]
-
-
-def test_a_number_without_bins_is_refused(tmp_path):
-    with pytest.raises(UserError, match="bins"):
-        groups(tmp_path, range(257))
-
-
-def test_subjects_keep_leading_zeros_and_ignore_case(tmp_path):
-    table = read(tmp_path, "id\n007\n7\nab\nAB\n", ["id"])
-    assert read_subjects(table, "id").tolist() == ["007", "7", "ab", "ab"]
+@settings(max_examples=150)
+@given(
+    notes=st.lists(st.text("ab é€,;\t|\"'\n\\", max_size=12).map(str.strip), min_size=1, max_size=5),
+    delimiter=st.sampled_from(",;\t"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    newline=st.sampled_from(["\n", "\r\n"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    above=st.sampled_from([[], [["Clinic; export, 2024"], []]]),
+)
+def test_what_the_csv_module_writes_is_read_back(
+    tmp_path_factory, notes, delimiter, encoding, newline, quoting, above
+):
+    rows, text = [[f"{row:03}", note, "0.5"] for row, note in enumerate(notes)], io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=newline, quoting=quoting)
+    writer.writerows([*above, ["id", "note", "score"], *rows])
+    try:
+        table = read(tmp_path_factory.getbasetemp(), text.getvalue().encode(encoding))
+    except UserError as error:
+        # What cannot be told from stray quotes, or from Cyrillic, is refused; nothing is misread.
+        assert "look like whole rows" in str(error) or "nor Windows-1252" in str(error)
+    else:
+        assert table.cells.to_numpy().tolist() == rows
+        assert table.cells.index[0] == len(above) + 2

@@ -12,7 +12,7 @@ from typing import TextIO
 import pandas as pd
 
 from fairray.data.formats.cells import LONG_CELL, MAX_CELL_BYTES, MAX_COLUMNS, Row, from_rows
-from fairray.data.formats.header import SEARCHED_ROWS, Wanted, header_position
+from fairray.data.formats.header import SEARCHED_ROWS, Wanted, check_above, header_position
 from fairray.data.formats.text import bounded_lines
 from fairray.data.problems import Problems, row_list
 from fairray.errors import UserError
@@ -23,8 +23,8 @@ DELIMITERS = ",;\t|"
 @dataclass(frozen=True)
 class _Layout:
     delimiter: str
-    header: list[str]
-    header_row: int
+    # The first rows, down to the header.
+    top: list[list[str]]
     header_lines: int
     # How well it explains the file: wanted columns found, then rows as wide as the header, then that width.
     fit: tuple[int, float, int]
@@ -36,9 +36,10 @@ def read_delimited(path: Path, file: TextIO, wanted: Wanted, problems: Problems)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
     start = file.read(MAX_CELL_BYTES)
     layout = max((_layout(start, delimiter, wanted) for delimiter in DELIMITERS), key=lambda each: each.fit)
-    if len(layout.header) > MAX_COLUMNS:
+    if len(layout.top[-1]) > MAX_COLUMNS:
         raise UserError(f"{path}: over the limit of {MAX_COLUMNS:,} columns; keep those that you need")
-    positions = wanted.locate(path, layout.header)
+    positions = wanted.locate(path, layout.top[-1])
+    check_above(path, layout.top)
     file.seek(0)
     lines = islice(bounded_lines(path, file), layout.header_lines, None)
     rows = _rows(path, lines, layout, list(positions.values()), problems)
@@ -52,19 +53,20 @@ def _layout(start: str, delimiter: str, wanted: Wanted) -> _Layout:
     header, lines = found[position]
     widths = Counter(len(row) for row, _ in found if row)
     regular = widths[len(header)] / widths.total() if len(header) > 1 else 0
-    return _Layout(delimiter, header, position + 1, lines, (wanted.count_in(header), regular, len(header)))
+    top = [row for row, _ in found[: position + 1]]
+    return _Layout(delimiter, top, lines, (wanted.count_in(header), regular, len(header)))
 
 
 def _rows(
     path: Path, lines: Iterable[str], layout: _Layout, positions: list[int], problems: Problems
 ) -> Iterator[Row]:
-    delimiter, header, number = layout.delimiter, layout.header, layout.header_row
+    delimiter, header, number = layout.delimiter, layout.top[-1], len(layout.top)
     width = max((position + 1 for position, title in enumerate(header) if title.strip()), default=0)
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
     ragged: dict[int, list[int]] = {}
     merged, line = [], 0
     try:
-        for number, record in enumerate(reader, start=layout.header_row + 1):
+        for number, record in enumerate(reader, start=len(layout.top) + 1):
             spans_lines, line = reader.line_num > line + 1, reader.line_num
             # Files that were joined end to end repeat their header.
             if not any(map(str.strip, record)) or _is_header(record, header):

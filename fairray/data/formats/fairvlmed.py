@@ -18,6 +18,7 @@ from fairray.data.problems import Problems
 from fairray.data.spelling import canonical
 from fairray.data.splits import split_named_in
 from fairray.data.table import read_table
+from fairray.errors import UserError
 
 SUMMARY = "data_summary.csv"
 NOTES = ("gpt-4_summarized_notes.csv", "gpt4_summarized_notes.csv")
@@ -39,7 +40,13 @@ def split_folders(root: Path) -> dict[str, Path]:
     """Empty unless `root` has this layout."""
     folders = sorted(path for path in root.iterdir() if path.is_dir()) if root.is_dir() else []
     named = ((split_named_in(folder.name), folder) for folder in folders if folder.name.isalpha())
-    return {split: folder for split, folder in named if split and any(folder.glob("data_*.npz"))}
+    found: dict[str, Path] = {}
+    for split, folder in named:
+        if split and any(folder.glob("data_*.npz")) and found.setdefault(split, folder) != folder:
+            raise UserError(
+                f"{root}: both {found[split].name} and {folder.name} are the {split} split; keep one"
+            )
+    return found
 
 
 def read_fairvlmed(root: Path, wanted: Wanted, problems: Problems) -> tuple[Path, pd.DataFrame]:

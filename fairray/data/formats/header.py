@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairray.data.problems import all_problems
+from fairray.data.problems import all_problems, row_list
 from fairray.data.spelling import fold
+from fairray.errors import UserError
 
 SEARCHED_ROWS = 50
 # open_clip's names for the two columns that a job need not name.
@@ -68,6 +69,16 @@ def header_position(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
         return named.index(max(named))
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     return next((position for position, count in enumerate(filled) if count > 0.7 * max(filled)), 0)
+
+
+def check_above(path: Path, top: Sequence[Sequence[str]]) -> None:
+    """`top` ends with the header. Titles above it are dropped, but sorting a table can put data there."""
+    *above, width = (sum(bool(cell.strip()) for cell in row) for row in top)
+    if width > 1 and (full := [number for number, count in enumerate(above, start=1) if count >= width]):
+        raise UserError(
+            f"{path}, {row_list(full)}: what looks like data stands above the header in row {len(top)}; "
+            "move the header to the top, or remove what is above it"
+        )
 
 
 def _squeezed(title: str) -> str:

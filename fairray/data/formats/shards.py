@@ -28,7 +28,9 @@ def read_shards(location: Path, wanted: Wanted, problems: Problems) -> tuple[pd.
     """
     archives = archives_at(location)
     splits = {label: split_named_in(label) for label in archives}
-    named = None not in splits.values() and len(set(splits.values())) > 1
+    named = len(set(splits.values()) - {None}) > 1
+    if named and (unnamed := [label for label, split in splits.items() if split is None]):
+        problems.add(f"{location}: other shards are named for a split, but {unnamed[0]} is not; rename it")
 
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
         number = 0

@@ -17,7 +17,7 @@ from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from fairray.data.formats.cells import Row, check_expansion, from_rows
-from fairray.data.formats.header import SEARCHED_ROWS, Wanted, header_position
+from fairray.data.formats.header import SEARCHED_ROWS, Wanted, check_above, header_position
 from fairray.data.problems import Problems, row_list
 from fairray.errors import UserError
 
@@ -42,11 +42,12 @@ def read_workbook(path: Path, wanted: Wanted, sheet_name: str | None, problems: 
                 return {sheet.title: sheet for sheet in book.worksheets}
 
             sheet = _choose(path, sheets(results=True), wanted, sheet_name)
-            header_row, header = _header(sheet, wanted)
-            positions = wanted.locate(path, header)
+            top = _top(sheet, wanted)
+            positions = wanted.locate(path, top[-1])
+            check_above(path, top)
             merged, has_formulas = _scan(sheet)
             formulas = sheets(results=False)[sheet.title] if has_formulas else None
-            rows = _rows(path, sheet, formulas, header_row, list(positions.values()), merged, problems)
+            rows = _rows(path, sheet, formulas, len(top), list(positions.values()), merged, problems)
             return from_rows(path, list(positions), rows)
     except UserError:
         raise
@@ -59,21 +60,21 @@ def _choose(path: Path, sheets: dict[str, Any], wanted: Wanted, name: str | None
         if name not in sheets:
             raise UserError(f"{path}: no sheet {name!r}; set data.sheet to one of {list(sheets)}")
         return sheets[name]
-    headers = {title: _header(sheet, wanted)[1] for title, sheet in sheets.items()}
+    headers = {title: _top(sheet, wanted)[-1] for title, sheet in sheets.items()}
     counts = {title: wanted.count_in(header) for title, header in headers.items() if any(header)}
     best = [title for title, count in counts.items() if count == max(counts.values())] or list(sheets)[:1]
     if len(best) > 1 and counts[best[0]] == len(set(wanted.required)):
         raise UserError(
             f"{path}: each of the sheets {best} could be the table; name one (data.sheet in a job, --sheet "
-            "for init), or save it as a file of its own"
+            "for init and audit), or save it as a file of its own"
         )
     return sheets[best[0]]
 
 
-def _header(sheet: Any, wanted: Wanted) -> tuple[int, list[str]]:
+def _top(sheet: Any, wanted: Wanted) -> list[list[str]]:
+    """The first rows, down to the header."""
     rows = [list(map(_as_text, row)) for row in islice(sheet.iter_rows(), SEARCHED_ROWS)] or [[]]
-    position = header_position(rows, wanted)
-    return position + 1, rows[position]
+    return rows[: header_position(rows, wanted) + 1]
 
 
 def _scan(sheet: Any) -> tuple[set[tuple[int, ...]], bool]:

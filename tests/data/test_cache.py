@@ -1,0 +1,73 @@
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fairray import RunError, UserError, clear_cache, list_cache
+from fairray.data import arrays
+from fairray.data.arrays import cached_arrays, read_column, read_rows
+from tests.support import in_background, wait_until
+
+VALUES = np.arange(70 * 6, dtype=np.float32).reshape(70, 2, 3)
+NEVER_ENDS = """
+import time
+from fairray.data.cache import cached
+cached("pixels", [b"key"], lambda path: (path.write_bytes(b"half"), time.sleep(600)), lambda _: False, ".arrow")
+"""
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRRAY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(arrays, "BATCH_BYTES", 500)
+    return tmp_path / "cache"
+
+
+def parts():
+    return ({"values": VALUES[start : start + 8]} for start in range(0, len(VALUES), 8))
+
+
+def test_rows_come_back_in_any_order_across_batches():
+    path, rows = cached_arrays("pixels", [b"key"], parts), np.array([69, 0, 16, 15, 16, 40])
+    np.testing.assert_array_equal(read_rows(path, "values", rows), VALUES[rows])
+
+
+def test_concurrent_trials_build_an_entry_once():
+    builds = []
+
+    def slowly():
+        builds.append(time.sleep(0.1))
+        return parts()
+
+    with ThreadPoolExecutor(4) as pool:
+        paths = set(pool.map(lambda _: cached_arrays("pixels", [b"key"], slowly), range(4)))
+    assert len(builds) == len(paths) == 1
+
+
+def test_a_killed_writer_leaves_nothing_that_is_read_and_a_living_one_is_not_cleared(cache, tmp_path):
+    with in_background([sys.executable, "-c", NEVER_ENDS], tmp_path / "log") as writer:
+        wait_until(lambda: list(cache.glob("pixels/.partial-*")), writer)
+        assert clear_cache() == {"bytes": 0, "busy": 1}
+    np.testing.assert_array_equal(read_column(cached_arrays("pixels", [b"key"], parts), "values"), VALUES)
+    assert not list(cache.glob("pixels/.partial-*"))
+
+
+def test_a_file_that_was_cut_short_is_built_again():
+    path = cached_arrays("pixels", [b"key"], parts)
+    path.write_bytes(path.read_bytes()[:-100])
+    np.testing.assert_array_equal(read_column(cached_arrays("pixels", [b"key"], parts), "values"), VALUES)
+
+
+def test_clearing_removes_the_named_kinds_and_nothing_of_the_users(cache):
+    pixels, features = (cached_arrays(kind, [b"key"], parts) for kind in ("pixels", "features"))
+    (cache / "pixels/thesis.pdf").touch()
+    listed = list_cache()["kinds"]["pixels"]
+    assert (listed["entries"], listed["bytes"]) == (1, pixels.stat().st_size)
+    assert clear_cache(["pixels"]) == {"bytes": listed["bytes"], "busy": 0}
+    assert features.exists() and (cache / "pixels/thesis.pdf").exists()
+    with pytest.raises(RunError, match="has gone from the cache"):
+        read_rows(pixels, "values", np.array([0]))
+    with pytest.raises(UserError, match="choose among"):
+        clear_cache([".."])
