@@ -14,7 +14,8 @@ VALUES = np.arange(70 * 6, dtype=np.float32).reshape(70, 2, 3)
 NEVER_ENDS = """
 import time
 from fairray.data.cache import cached
-cached("pixels", [b"key"], lambda path: (path.write_bytes(b"half"), time.sleep(600)), lambda _: False, ".arrow")
+write = lambda path: (path.write_bytes(b"half"), time.sleep(600))
+cached("pixels", [b"key"], write, lambda path: False, ".arrow")
 """
 
 

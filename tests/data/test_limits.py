@@ -28,7 +28,7 @@ from fairray.data.table import read_table
 
 cap = psutil.Process().memory_info().data + 256 * 2**20
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-readers = {"image": fairray.load_image, "job": fairray.load_job, "table": lambda path: read_table(path, ["id"])}
+readers = {"image": fairray.load_image, "job": fairray.load_job, "table": lambda at: read_table(at, ["id"])}
 messages = {}
 for path in pathlib.Path(sys.argv[1]).iterdir():
     try:

@@ -1,5 +1,4 @@
 import tarfile
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -157,10 +156,7 @@ def test_odirs_own_table_gives_the_manifests_data():
         "data.attributes.age.column": "Patient Age",
         "data.attributes.sex": "Patient Sex",
     }
-    ours, theirs = load_dataset(job), load_dataset(override_job(job, own))
-    # The manifest's notes have ASCII commas.
-    texts = np.array([text.replace("\uff0c", ", ") for text in theirs.texts], dtype=object)
-    assert replace(theirs, texts=texts).fingerprint() == ours.fingerprint()
+    assert load_dataset(override_job(job, own)).fingerprint() == load_dataset(job).fingerprint()
 
 
 def test_fairface_ages_merge_into_two_classes():

@@ -67,7 +67,8 @@ def header_position(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
     named = [wanted.count_in(row) for row in rows]
     if any(named):
         return named.index(max(named))
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    # pandas and R leave the first title blank.
+    filled = [sum(bool(cell.strip()) for cell in row[1:]) for row in rows]
     return next((position for position, count in enumerate(filled) if count > 0.7 * max(filled)), 0)
 
 

@@ -26,6 +26,8 @@ def read_parquet(path: Path, wanted: Wanted) -> pd.DataFrame:
             if wanted.names and (nested := [name for name in fields if name not in titles]):
                 raise UserError(f"{path}: column {nested[0]} holds lists or records; give each row one value")
             return from_parts(path, list(titles), _parts(file, list(titles.values())))
+    except MemoryError:
+        raise
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path}: cannot read this Parquet file: {error}") from None
 
