@@ -1,5 +1,6 @@
 """YAML whose scalars stay text, so that the schema alone decides what `no`, `010` or `1e-5` means."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,9 @@ def parse_yaml(content: str | bytes, source: str) -> Any:
         return mapping
 
     try:
-        root = yaml.compose(content, Loader=yaml.SafeLoader)
+        text = content if isinstance(content, str) else content.decode(json.detect_encoding(content))
+        # Text that was copied from a web page has these for spaces.
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "), Loader=yaml.SafeLoader)
         return None if root is None else convert(root, 0)
     except RecursionError:
         raise UserError(f"{source}: over {MAX_DEPTH} levels deep or {MAX_VALUES:,} values long") from None
@@ -54,5 +57,5 @@ def parse_yaml(content: str | bytes, source: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "Indent with spaces, and put text that holds { } : or # in quotes"
         raise UserError(f"{source}{line}: not valid YAML: {error.problem}. {hint}") from None
-    except yaml.YAMLError:
+    except (yaml.YAMLError, UnicodeError):
         raise UserError(f"{source}: not UTF-8 text; save it with the encoding UTF-8") from None

@@ -34,8 +34,11 @@ def fill_template(template: str, cells: pd.DataFrame) -> pd.Series:
 
 
 def read_texts(table: Table, source: str | Choice) -> pd.Series:
-    if isinstance(source, Choice):
-        return _chosen(table, source)
+    texts = _chosen(table, source) if isinstance(source, Choice) else _filled(table, source)
+    return texts.str.replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _filled(table: Table, source: str) -> pd.Series:
     cells = {}
     for column in dict.fromkeys(template_columns(source)):
         cells[column] = found = table.cells[column]

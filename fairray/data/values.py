@@ -1,6 +1,7 @@
 """From a column's cells to groups: spelling, missing values, bins and maps."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -167,7 +168,7 @@ def _as_spelt(table: Table, column: str, distinct: _Distinct, missing: frozenset
     for _, cell, key in sorted(
         zip(-np.bincount(distinct.of_row), distinct.cells, distinct.keys, strict=True)
     ):
-        name_of.setdefault(key, plain_number(" ".join(cell.split())))
+        name_of.setdefault(key, plain_number(" ".join(unicodedata.normalize("NFC", cell).split())))
     code_of = {key: code for code, key in enumerate(sorted(keys, key=_natural_order))}
     groups = Groups(
         distinct.by_row([code_of.get(key, -1) for key in distinct.keys]), [name_of[key] for key in code_of]

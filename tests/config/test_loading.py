@@ -40,6 +40,10 @@ def test_a_file_saved_on_windows_is_the_same_job(load, encoding):
     assert load(JOB.replace("\n", "\r\n"), encoding=encoding) == load()
 
 
+def test_a_file_copied_from_a_web_page_is_the_same_job(load):
+    assert load(JOB.replace(" ", "\N{NO-BREAK SPACE}")) == load()
+
+
 def test_paths_follow_the_file_and_overrides_the_working_directory(load, tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")

@@ -86,4 +86,8 @@ def test_plain_groups_get_no_warning():
 
 def test_a_template_substitutes_columns_and_nothing_else():
     table = table_of(["69.0", "{x}", "1.10"])
-    assert read_texts(table, "aged {x} %s").tolist() == ["aged 69 %s", "aged {x} %s", "aged 1.10 %s"]
+    assert read_texts(table, "aged\N{NO-BREAK SPACE}{x} %s").tolist() == [
+        "aged 69 %s",
+        "aged {x} %s",
+        "aged 1.10 %s",
+    ]

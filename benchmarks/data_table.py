@@ -1,0 +1,96 @@
+"""Time and memory to read, validate and split a large manifest, images aside.
+
+    python benchmarks/data_table.py [--rows 1000000] [--format csv]
+
+Every row has an image name and a note of its own. What checking the images would find is made up, and
+all the rest is `fairray.check`. Each measurement has a new process, whose imports are counted.
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+JOB = """
+data:
+  manifest: rows.{suffix}
+  text: note
+  label: ill
+  subject: patient
+  attributes: {{sex: sex, race: race, age: {{column: age, bins: [50, 60, 70]}}}}
+  prompts: {{no: healthy, yes: ill}}
+"""
+
+
+def write(folder: Path, rows: int, suffix: str) -> None:
+    import numpy as np
+    import pandas as pd
+
+    random, numbers = np.random.default_rng(0), pd.Series(np.arange(rows))
+    patients = numbers // 2
+    table = pd.DataFrame(
+        {
+            "image": "scans/" + numbers.astype(str) + ".png",
+            "patient": patients.astype(str).str.zfill(8),
+            "note": "Seen again, no change to the optic disc; pressure within range at visit "
+            + numbers.astype(str),
+            "ill": random.choice(["no", "yes", "Yes"], rows),
+            "sex": random.choice(["female", "male"], rows)[patients],
+            "race": random.choice(["Asian", "Black", "black ", "White", "Unknown"], rows)[patients],
+            "age": random.integers(180, 950, rows) / 10,
+        }
+    )
+    path = folder / f"rows.{suffix}"
+    if suffix == "jsonl":
+        table.to_json(path, orient="records", lines=True)
+    else:
+        (table.to_csv if suffix == "csv" else table.to_parquet)(path, index=False)
+    (folder / "job.yaml").write_text(JOB.format(suffix=suffix))
+    print(f"{rows:,} rows, {path.stat().st_size / 1e6:.0f} MB of {suffix}")
+
+
+def measure(folder: Path) -> None:
+    began = time.perf_counter()
+    from unittest.mock import patch
+
+    import numpy as np
+
+    import fairray
+    from fairray.data.decoding.picture import EIGHT_BITS
+    from fairray.data.survey import Survey
+
+    def survey(store: object, names: np.ndarray, stage: object) -> Survey:
+        digests = np.random.default_rng(0).integers(2**63, size=len(names), dtype=np.uint64)
+        faults, scalings = (np.array([text], dtype=object).repeat(len(names)) for text in ("", EIGHT_BITS))
+        return Survey(faults, digests, digests, scalings, np.full(len(names), 200), np.empty((0, 2), int))
+
+    with patch("fairray.data.manifest.survey_images", survey):
+        found = fairray.check(fairray.load_job(folder / "job.yaml"))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print({name: split["rows"] for name, split in found["splits"].items()})
+    print(
+        f"{time.perf_counter() - began:.1f} s, {time.process_time():.1f} s of CPU, {peak / 1e9:.2f} GB at most"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--format", choices=["csv", "parquet", "jsonl"], default="csv")
+    parser.add_argument("--step", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if not options.step:
+        with tempfile.TemporaryDirectory() as folder:
+            for step in ("write", "measure"):
+                subprocess.run([sys.executable, *sys.argv, "--step", step, folder], check=True)
+    elif options.step[0] == "write":
+        write(Path(options.step[1]), options.rows, options.format)
+    else:
+        measure(Path(options.step[1]))
+
+
+if __name__ == "__main__":
+    main()
