@@ -59,8 +59,8 @@ def measure(job_file: Path) -> None:
         inputs.images(rows)
     print(
         f"{len(dataset):,} images checked, prepared and read once: {time.perf_counter() - began:.1f} s, "
-        f"{time.process_time() - cpu:.1f} s of CPU; {peak_megabytes():.0f} MB at most, {before:.0f} MB before; "
-        f"{inputs.images.path.stat().st_size / 1e6:.0f} MB cached"
+        f"{time.process_time() - cpu:.1f} s of CPU; {peak_megabytes():.0f} MB at most, "
+        f"{before:.0f} MB before; {inputs.images.path.stat().st_size / 1e6:.0f} MB cached"
     )
 
 

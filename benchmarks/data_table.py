@@ -71,9 +71,8 @@ def measure(folder: Path) -> None:
         found = fairray.check(fairray.load_job(folder / "job.yaml"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print({name: split["rows"] for name, split in found["splits"].items()})
-    print(
-        f"{time.perf_counter() - began:.1f} s, {time.process_time():.1f} s of CPU, {peak / 1e9:.2f} GB at most"
-    )
+    seconds = time.perf_counter() - began
+    print(f"{seconds:.1f} s, {time.process_time():.1f} s of CPU, {peak / 1e9:.2f} GB at most")
 
 
 def main() -> None:

@@ -13,6 +13,8 @@ from fairray.data.cache import cached
 from fairray.errors import RunError
 
 BATCH_BYTES = 8 * 2**20
+# Touching a row can map megabytes around it, which stay resident until the map is closed.
+MAPPED_BATCHES = 8
 
 Part = dict[str, np.ndarray]
 
@@ -34,15 +36,18 @@ def cached_arrays(
 
 
 def read_rows(path: Path, column: str, rows: np.ndarray) -> np.ndarray:
-    """A copy of these rows. The map is closed again, so resident memory does not grow with the file."""
+    """A copy of these rows."""
     with _opened(path) as reader:
         first = _values(reader.get_batch(0), column)
         batches, places = np.divmod(rows, len(first))
         found = np.empty((len(rows), *first.shape[1:]), first.dtype)
-        for batch in np.unique(batches).tolist():
-            wanted = batches == batch
-            found[wanted] = _values(reader.get_batch(batch), column)[places[wanted]]
-        return found
+    remaining = iter(np.unique(batches).tolist())
+    while some := list(islice(remaining, MAPPED_BATCHES)):
+        with _opened(path) as reader:
+            for batch in some:
+                wanted = batches == batch
+                found[wanted] = _values(reader.get_batch(batch), column)[places[wanted]]
+    return found
 
 
 def read_batches(path: Path, column: str) -> Iterator[np.ndarray]:

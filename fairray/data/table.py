@@ -108,7 +108,7 @@ def _read_text(path: Path, wanted: Wanted, problems: Problems) -> Table:
         file.seek(0)
         if re.match(r"\s*\[\s*\{", start):
             raise UserError(f"{path}: this is one JSON list; write JSON Lines, with an object on each line")
-        if re.match(r'\s*\{\s*["}]', start):
+        if re.match(r'((#|//|```).*\n)*\s*\{\s*["}]', start):
             return Table(path, read_json_lines(path, file, wanted, problems), problems)
         cells, delimiter = read_delimited(path, file, wanted, problems)
     return Table(path, cells, problems, semicolons=delimiter == ";")

@@ -23,6 +23,7 @@ cached("pixels", [b"key"], write, lambda path: False, ".arrow")
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRRAY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(arrays, "BATCH_BYTES", 500)
+    monkeypatch.setattr(arrays, "MAPPED_BATCHES", 3)
     return tmp_path / "cache"
 
 

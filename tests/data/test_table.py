@@ -78,6 +78,7 @@ def test_parquet_keeps_every_digit(tmp_path):
         ("id,note,score\n1,отёк,1\n".encode("cp1251"), "neither UTF-8 nor Windows-1252"),
         ('{"id": 1, "note": "a", "score": 1}\n{"id": 2, "no', "row 2: not one JSON object"),
         ('{"id": 1, "note": ["a", "b"], "score": 1}', "note holds a list"),
+        ('# exported\n{"id": 1, "note": "a", "score": 1}', "row 1: not one JSON object"),
         (json.dumps(RECORDS), "one JSON list"),
         ("", "no column"),
         (b"PK\x03\x04", "workbook"),

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +35,7 @@ class Wanted:
         if not self.names:
             titles = [title.strip() for title in header]
             return {title: place for place, title in enumerate(titles) if title and titles.count(title) == 1}
-        positions = {}
+        positions, absent = {}, []
         with all_problems() as problems:
             for name in self.names:
                 found = matches(name, header)
@@ -44,7 +44,9 @@ class Wanted:
                 elif found:
                     positions[name] = found[0]
                 elif name in self.required:
-                    problems.add(f"{path}: no column {name!r}; {_hint(name, header)}")
+                    absent.append(name)
+            for problem in _absences(absent, header):
+                problems.add(f"{path}: {problem}")
         return positions
 
 
@@ -86,8 +88,13 @@ def _squeezed(title: str) -> str:
     return re.sub(r"[ _-]", "", fold(title))
 
 
-def _hint(name: str, header: Sequence[str]) -> str:
-    titles = [title.strip()[:60] for title in header if title.strip()]
-    if close := difflib.get_close_matches(name, titles, n=1):
-        return f"did you mean {close[0]!r}?"
-    return f"its columns are {titles[:40]}" if titles else "the table is empty"
+def _absences(names: Sequence[str], header: Sequence[str]) -> Iterator[str]:
+    titles, strange = [title.strip()[:60] for title in header if title.strip()], []
+    for name in names:
+        if close := difflib.get_close_matches(name, titles, n=1):
+            yield f"no column {name!r}; did you mean {close[0]!r}?"
+        else:
+            strange.append(repr(name))
+    if strange:
+        hint = f"its columns are {titles[:40]}" if titles else "the table is empty"
+        yield f"no column {' or '.join(strange)}; {hint}"
