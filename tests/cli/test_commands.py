@@ -64,6 +64,14 @@ def test_check_counts_rows_as_json_and_as_a_table(command, job_file):
     assert "rural" in command("check", job_file)
 
 
+def test_init_then_check_then_clear_the_cache(command, manifest, monkeypatch, tmp_path):
+    monkeypatch.setenv("FAIRRAY_CACHE", str(tmp_path / "cache"))
+    assert "fairray check job.yaml" in command("init", manifest)
+    assert "between any two groups" in command("check", "job.yaml")
+    assert json.loads(command("cache", "list", "--json"))["kinds"]["surveys"]["entries"] == 1
+    assert "Freed" in command("cache", "clear") and not list(tmp_path.glob("cache/*/*.arrow"))
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
