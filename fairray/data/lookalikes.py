@@ -17,9 +17,8 @@ PART_ROWS = 2048
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
-    means = np.stack(
-        [band.convert("F").resize((SIDE, SIDE), Image.Resampling.BOX) for band in image.split()]
-    ).ravel()
+    bands = (band.convert("F").resize((SIDE, SIDE), Image.Resampling.BOX) for band in image.split())
+    means = np.stack([np.asarray(band) for band in bands]).ravel()
     # A blank image has no shape to compare, and is told from other blank ones by its brightness.
     return (means - means.mean()) / means.std() if means.std() > 0 else means
 

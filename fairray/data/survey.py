@@ -94,6 +94,6 @@ def _surveyed(store: ImageStore, names: np.ndarray, digests: np.ndarray, stage: 
     def still_true(path: Path) -> bool:
         # A fault may have gone without the file changing, as when a decoder has been installed.
         faults = read_column(path, "faults")
-        return all(examine(position)[0] == faults[position] for position in np.flatnonzero(faults != ""))
+        return all(examine(int(position))[0] == faults[position] for position in np.flatnonzero(faults != ""))
 
     return cached_arrays("surveys", [decoding_key(store.decoding), digests.tobytes()], parts, still_true)

@@ -57,7 +57,7 @@ def scaled(
             (own_range or _usual_range(values)) if settings.intensity == "file" else settings.intensity
         )
         rule = f"{low:g} to {high:g}"
-    levels = values.astype(np.float64 if values.itemsize > 2 else np.float32)
+    levels: np.ndarray = values.astype(np.float64 if values.itemsize > 2 else np.float32)
     levels -= low
     levels *= 255 / ((high - low) or 1)
     eight_bits = levels.clip(0, 255, out=levels).round(out=levels).astype(np.uint8)

@@ -21,7 +21,7 @@ _OTHER_SCRIPT = re.compile(rb"[\xa1-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
 def open_text(path: Path) -> TextIO:
     """In the Unicode encoding that the file's first bytes show, or else in Windows-1252."""
     with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
+        encoding: str = json.detect_encoding(file.read(4))
     if line := _first_undecodable_line(path, encoding):
         if encoding != "utf-8":
             raise UserError(f"{path}, line {line}: damaged {encoding} text; {SAVE_AS_UTF8}")
