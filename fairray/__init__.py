@@ -9,6 +9,9 @@ __version__ = "0.1.0"
 _MODULES = {
     "fairray.config": ("Job", "load_job", "override_job"),
     "fairray.config.json_schema": ("job_schema",),
+    "fairray.data.cache": ("clear_cache", "list_cache"),
+    "fairray.data.drafting": ("init_job",),
+    "fairray.data.images": ("load_image",),
     "fairray.errors": ("RunError", "UserError"),
     "fairray.folder": ("RunFolder",),
     "fairray.objective": (

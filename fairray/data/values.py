@@ -1,6 +1,7 @@
 """From a column's cells to groups: spelling, missing values, bins and maps."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -22,6 +23,8 @@ MISSING_VALUES = frozenset(
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d+")
 _OPEN_ENDED = re.compile(r"(?P<below><=?) ?(?P<under>\d+)|(?:>=?|\u2265) ?(?P<over>\d+)|(?P<plus>\d+) ?\+")
 UNLISTED = -2
+# Negative and positive, where the words leave no doubt.
+_KNOWN_PAIRS = ("0 1", "-1 1", "no yes", "n y", "false true", "negative positive")
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,12 @@ def read_subjects(table: Table, column: str) -> np.ndarray:
     return found
 
 
+def evident_positive(names: Sequence[str]) -> str | None:
+    """The canonical key of the positive class, if `names` are a pair such as no and yes."""
+    keys = set(map(canonical, names))
+    return next((pair[1] for pair in map(str.split, _KNOWN_PAIRS) if set(pair) == keys), None)
+
+
 def _binned(
     table: Table, column: str, distinct: _Distinct, missing: frozenset[str], edges: Sequence[float]
 ) -> Groups:
@@ -159,7 +168,7 @@ def _as_spelt(table: Table, column: str, distinct: _Distinct, missing: frozenset
     for _, cell, key in sorted(
         zip(-np.bincount(distinct.of_row), distinct.cells, distinct.keys, strict=True)
     ):
-        name_of.setdefault(key, plain_number(" ".join(cell.split())))
+        name_of.setdefault(key, plain_number(" ".join(unicodedata.normalize("NFC", cell).split())))
     code_of = {key: code for code, key in enumerate(sorted(keys, key=_natural_order))}
     groups = Groups(
         distinct.by_row([code_of.get(key, -1) for key in distinct.keys]), [name_of[key] for key in code_of]

@@ -2,12 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairray.data.problems import all_problems
+from fairray.data.problems import all_problems, row_list
 from fairray.data.spelling import fold
+from fairray.errors import UserError
 
 SEARCHED_ROWS = 50
 # open_clip's names for the two columns that a job need not name.
@@ -34,7 +35,7 @@ class Wanted:
         if not self.names:
             titles = [title.strip() for title in header]
             return {title: place for place, title in enumerate(titles) if title and titles.count(title) == 1}
-        positions = {}
+        positions, absent = {}, []
         with all_problems() as problems:
             for name in self.names:
                 found = matches(name, header)
@@ -43,7 +44,9 @@ class Wanted:
                 elif found:
                     positions[name] = found[0]
                 elif name in self.required:
-                    problems.add(f"{path}: no column {name!r}; {_hint(name, header)}")
+                    absent.append(name)
+            for problem in _absences(absent, header):
+                problems.add(f"{path}: {problem}")
         return positions
 
 
@@ -66,16 +69,32 @@ def header_position(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
     named = [wanted.count_in(row) for row in rows]
     if any(named):
         return named.index(max(named))
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    # pandas and R leave the first title blank.
+    filled = [sum(bool(cell.strip()) for cell in row[1:]) for row in rows]
     return next((position for position, count in enumerate(filled) if count > 0.7 * max(filled)), 0)
+
+
+def check_above(path: Path, top: Sequence[Sequence[str]]) -> None:
+    """`top` ends with the header. Titles above it are dropped, but sorting a table can put data there."""
+    *above, width = (sum(bool(cell.strip()) for cell in row) for row in top)
+    if width > 1 and (full := [number for number, count in enumerate(above, start=1) if count >= width]):
+        raise UserError(
+            f"{path}, {row_list(full)}: what looks like data stands above the header in row {len(top)}; "
+            "move the header to the top, or remove what is above it"
+        )
 
 
 def _squeezed(title: str) -> str:
     return re.sub(r"[ _-]", "", fold(title))
 
 
-def _hint(name: str, header: Sequence[str]) -> str:
-    titles = [title.strip()[:60] for title in header if title.strip()]
-    if close := difflib.get_close_matches(name, titles, n=1):
-        return f"did you mean {close[0]!r}?"
-    return f"its columns are {titles[:40]}" if titles else "the table is empty"
+def _absences(names: Sequence[str], header: Sequence[str]) -> Iterator[str]:
+    titles, strange = [title.strip()[:60] for title in header if title.strip()], []
+    for name in names:
+        if close := difflib.get_close_matches(name, titles, n=1):
+            yield f"no column {name!r}; did you mean {close[0]!r}?"
+        else:
+            strange.append(repr(name))
+    if strange:
+        hint = f"its columns are {titles[:40]}" if titles else "the table is empty"
+        yield f"no column {' or '.join(strange)}; {hint}"
