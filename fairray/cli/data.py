@@ -7,14 +7,14 @@ from typer import Argument, Option, Typer
 
 import fairray
 from fairray.cli import display, findings
-from fairray.cli.options import AsJson, JobFile, Settings, Sheet
+from fairray.cli.options import AsJson, JobFile, Settings, Sheet, examples
 
 app = Typer()
 cache = Typer(help="See and clear the prepared images and features.", no_args_is_help=True)
 app.add_typer(cache, name="cache")
 
 
-@app.command()
+@app.command(epilog=examples("init patients.xlsx --out job.yaml"))
 def init(
     table: Annotated[Path, Argument(metavar="TABLE", help="A table, or a folder of shards or of FairVLMed.")],
     out: Annotated[Path, Option(metavar="FILE", help="The job file to write.")] = Path("job.yaml"),
@@ -24,7 +24,7 @@ def init(
     findings.draft(out, fairray.init_job(table, out, sheet=sheet))
 
 
-@app.command()
+@app.command(epilog=examples("check job.yaml --set data.bad_images=skip"))
 def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Validate a job and its data, and count the rows. Loads no model."""
     loaded = fairray.load_job(job, settings or [])

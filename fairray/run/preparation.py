@@ -17,6 +17,7 @@ from fairray.data.dataset import Dataset
 from fairray.data.decoding import decoding_key
 from fairray.data.long_texts import Windows, overflowing, windows_of
 from fairray.data.parallel import in_parts
+from fairray.model.precision import full_precision
 from fairray.model.towers import Parts
 from fairray.run.listener import Listener
 from fairray.training.inputs import VALUES, CachedFeatures, Inputs, Pixels, Tokens, normalized
@@ -114,6 +115,8 @@ def _features(
         layout = torch.channels_last if body is parts.image_body else torch.preserve_format
         placed = copy.deepcopy(body).to(device, memory_format=layout)  # type: ignore[call-overload]
         for batch in inputs:
-            yield {VALUES: placed(batch.to(device)).cpu().numpy().copy()}
+            with full_precision():
+                features = placed(batch.to(device)).cpu()
+            yield {VALUES: features.numpy().copy()}
 
     return cached_arrays("features", identity(), encoded)

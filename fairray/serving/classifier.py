@@ -56,9 +56,8 @@ class Classifier:
         self._transform = self._clip.transform()
         texts = [text for texts in self.prompts.values() for text in texts]
         codes = [code for code, texts in enumerate(self.prompts.values()) for _ in texts]
-        self._class_embeddings = (
-            class_embeddings(self.embed_texts(texts), torch.tensor(codes)) if texts else torch.empty(0)
-        )
+        if texts:
+            self._embedded = class_embeddings(self.embed_texts(texts), torch.tensor(codes), len(self.classes))
 
     @property
     def score_columns(self) -> list[str]:
@@ -81,7 +80,7 @@ class Classifier:
 
     def probabilities(self, image_embeddings: torch.Tensor) -> np.ndarray:
         scale = self._clip.module.logit_scale.exp().item()
-        return (scale * image_embeddings @ self._class_embeddings.T).softmax(dim=1).numpy()
+        return (scale * image_embeddings @ self._embedded.T).softmax(dim=1).numpy()
 
     @torch.no_grad()
     def embed_images(self, images: Sequence[Image]) -> torch.Tensor:

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from fairray import distributed
 from fairray.config import Job
 from fairray.model.encoder import DualEncoder, Tower
+from fairray.model.precision import full_precision
 from fairray.objective.zero_shot import class_embeddings
 from fairray.training.batches import Batch
 from fairray.training.inputs import CachedFeatures, Inputs, Pixels, Tokens, normalized
@@ -61,6 +62,7 @@ class Embedder(nn.Module):
         return Embeddings(images, texts, classes)
 
     @torch.no_grad()
+    @full_precision()
     def embed_rows(self, rows: np.ndarray, text_ids: np.ndarray) -> Embeddings:
         """Embeddings for evaluation, on the host and in float64, which keeps confident scores apart."""
         self.eval()
@@ -103,14 +105,14 @@ class Embedder(nn.Module):
         return distributed.gather(embedded[: len(shard)], _sizes(len(keys))).cpu().double()
 
     def _features(self, tower: Tower, given: np.ndarray | Tensor) -> Tensor:
-        """Only the body runs in reduced precision: projections and the loss never do."""
+        """Only the body runs in reduced precision, and only in training."""
         like, images = self.encoder.log_scale, self._inputs.images
         inputs = send(given, like.device)
         # Here, so that pixels travel and wait in a quarter of the bytes.
         if inputs.dtype == torch.uint8 and isinstance(images, Pixels):
             inputs = normalized(inputs, images.mean, images.std)
         inputs = inputs.to(like.dtype) if inputs.is_floating_point() else inputs
-        with torch.autocast(like.device.type, self._half, enabled=self._half is not None):
+        with torch.autocast(like.device.type, self._half, enabled=self.training and self._half is not None):
             return tower.features(inputs).to(like.dtype)
 
     def _drop(self, features: Tensor, batch_size: int, random: np.random.Generator) -> Tensor:
