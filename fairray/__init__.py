@@ -8,6 +8,10 @@ __version__ = "0.1.0"
 # Resolved on first use, so that `fairray --help` loads no torch and the solver loads no Ray.
 _MODULES = {
     "fairray.config": ("Job", "load_job", "override_job"),
+    "fairray.config.json_schema": ("job_schema",),
+    "fairray.data.cache": ("clear_cache", "list_cache"),
+    "fairray.data.drafting": ("init_job",),
+    "fairray.data.images": ("load_image",),
     "fairray.errors": ("RunError", "UserError"),
     "fairray.folder": ("RunFolder",),
     "fairray.objective": (
@@ -32,6 +36,9 @@ _MODULES = {
     "fairray.runtime.submission": ("submit",),
     "fairray.runtime.tuning": ("tune",),
     "fairray.search.conclusion": ("SearchResult",),
+    "fairray.serving.classifier": ("Classifier", "load_model"),
+    "fairray.serving.prediction": ("predict",),
+    "fairray.tracking.models": ("register",),
     "fairray.tracking.records": ("list_runs", "show_run", "sync_run"),
     "fairray.tracking.server": ("serve_ui",),
 }

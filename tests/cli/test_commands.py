@@ -8,27 +8,9 @@ import pytest
 from fairlearn.metrics import equalized_odds_difference
 from sklearn.metrics import roc_auc_score
 
-from fairray.cli import main
 from tests.support import FROZEN, edited_manifest, sets
 
 AUDIT = ("--label", "ill", "--score", "risk", "--attribute", "site")
-
-
-@pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
-    """Runs the command line in this process; returns its standard output, or its error if it is to fail."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *arguments: None)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["fairray", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        out, error = capsys.readouterr()
-        assert exited.value.code == status, error
-        return error if status else out
-
-    return run
 
 
 @pytest.fixture
@@ -62,6 +44,14 @@ def test_check_counts_rows_as_json_and_as_a_table(command, job_file):
     found = json.loads(command("check", job_file, "--json"))
     assert found["rows"] == sum(found["labels"].values()) == sum(found["attributes"]["sex"].values()) == 400
     assert "rural" in command("check", job_file)
+
+
+def test_init_then_check_then_clear_the_cache(command, manifest, monkeypatch, tmp_path):
+    monkeypatch.setenv("FAIRRAY_CACHE", str(tmp_path / "cache"))
+    assert "fairray check job.yaml" in command("init", manifest)
+    assert "between any two groups" in command("check", "job.yaml")
+    assert json.loads(command("cache", "list", "--json"))["kinds"]["surveys"]["entries"] == 1
+    assert "Freed" in command("cache", "clear") and not list(tmp_path.glob("cache/*/*.arrow"))
 
 
 @pytest.mark.parametrize(
