@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from fairray.runtime.environment import REAL_HOME, TRAINING_SETTINGS, environment, logging_to
+from fairray.runtime.environment import REAL_HOME, TRAINING_SETTINGS, environment, keeping_sigterm, logging_to
 
 LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 # One for the process: Ray keeps the first token that it reads.
@@ -64,6 +64,7 @@ def end(processes: Iterable[psutil.Process]) -> None:
     psutil.wait_procs(processes, timeout=1)
 
 
+@keeping_sigterm()
 def _start(scratch: Path, jobs_port: int | None, cores: int | None) -> None:
     import ray
     from ray._private import ray_constants

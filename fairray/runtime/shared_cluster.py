@@ -12,7 +12,7 @@ import fairray
 from fairray.errors import RunError, UserError
 from fairray.folder import RunFolder
 from fairray.ray_job import VERSION_KEY, ray_job_metadata
-from fairray.runtime.environment import TRAINING_SETTINGS, environment, logging_to
+from fairray.runtime.environment import TRAINING_SETTINGS, environment, keeping_sigterm, logging_to
 
 PROBE_SECONDS = 120
 
@@ -50,6 +50,7 @@ def joined(folder: RunFolder) -> Iterator[None]:
                     kept.write(log.read())
 
 
+@keeping_sigterm()
 def _connect() -> None:
     import ray
 

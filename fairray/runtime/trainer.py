@@ -1,5 +1,6 @@
 """One Ray Train run. Train's controller imports this module, so it must not import torch itself."""
 
+import atexit
 import re
 import tempfile
 import threading
@@ -115,9 +116,15 @@ def _watched(function: Callable[[], Any], watch: Callable[[], None]) -> Any:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=call, daemon=True).start()
-    while not wait([future], WATCH_SECONDS).done:
-        watch()
+    thread = threading.Thread(target=call, daemon=True)
+    thread.start()
+    try:
+        while not wait([future], WATCH_SECONDS).done:
+            watch()
+    except BaseException:
+        # The thread notices Ray's shutdown late, and can crash an interpreter that is ending by then.
+        atexit.register(thread.join, 5)
+        raise
     return future.result()
 
 
