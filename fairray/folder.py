@@ -68,6 +68,11 @@ class RunFolder:
         return self.path / "comparison.json"
 
     @property
+    def comparison_report_file(self) -> Path:
+        """A search's; its own report is about the trials."""
+        return self.path / "comparison.html"
+
+    @property
     def best_job_file(self) -> Path:
         return self.path / "best.yaml"
 
@@ -99,8 +104,14 @@ class RunFolder:
 
     def summary(self) -> dict[str, Any]:
         """Status, data counts, versions and what was selected; empty before the run begins."""
-        summary = read_json(self.summary_file) if self.summary_file.exists() else {}
-        if summary.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        if not self.summary_file.exists():
+            return {}
+        try:
+            summary = read_json(self.summary_file)
+            newer = summary["format_version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{self} is not a fairray folder, or its {SUMMARY_NAME} is damaged") from None
+        if newer:
             raise UserError(f"{self} was written by a newer fairray; upgrade to read it")
         return summary
 
@@ -148,7 +159,7 @@ class RunFolder:
     def children(self) -> list["RunFolder"]:
         """The runs of a search or a study."""
         summaries = (file for nest in NESTS for file in sorted(self.path.glob(f"{nest}/*/{SUMMARY_NAME}")))
-        return [self.child(file.parent) for file in summaries]
+        return [self.child(file.parent.relative_to(self.path)) for file in summaries]
 
     def own_files(self) -> Iterator[Path]:
         """Without its children's, and without locks and unfinished writes."""

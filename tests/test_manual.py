@@ -95,11 +95,14 @@ def test_the_tutorial_leads_from_a_table_to_a_verdict_and_scores(manifest, tmp_p
     assert (guessed.text, guessed.label.column, guessed.subject) == ("note", "disease", "patient")
 
     (job,) = (yaml.load(block, yaml.BaseLoader) for block in blocks(page, "yaml"))
-    job |= {"model": {"name": "tiny", "pretrained": "random"}, "search": {"trials": 2}}
+    job |= {
+        "model": {"name": "tiny", "pretrained": "random"},
+        "search": {"space": {"fairness.lambda": [0.3]}, "algorithm": "grid"},
+    }
     job["train"] |= {"epochs": 3, "batch_size": 32, "learning_rate": 2e-3}
     job["comparison"]["seeds"] = 1
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
     printed = {words[0]: support.fairray(*words, cwd=tmp_path).stdout for words in others}
-    assert re.search("Verdict: |No trial", printed["tune"]) and "finished" in printed["runs"]
+    assert "Verdict: " in printed["tune"] and "finished" in printed["runs"]
     assert (tmp_path / "runs/first/report.html").exists()
     assert pd.read_csv(tmp_path / "scores.csv").score.count() == 400

@@ -123,7 +123,7 @@ def comparison(result: Record) -> None:
         f"Verdict: {result['verdict']}. {result['reason']}",
         *(f"Note: {text}" for text in result["caveats"]),
     )
-    _lines("", f"Report: {result['report']}")
+    _lines("", *(f"{key.title()}: {result[key]}" for key in ("report", "model") if key in result))
 
 
 def search(result: "SearchResult") -> None:
@@ -132,10 +132,13 @@ def search(result: "SearchResult") -> None:
     _lines("", result.description)
     if result.comparison:
         comparison(result.comparison)
-    else:
-        _lines("", f"Report: {result.folder.location_of(result.folder.report_file)}")
-    for name, path in (("Best job", result.folder.best_job_file), ("Trials", result.folder.trials_file)):
-        _lines(f"{name}: {result.folder.location_of(path)}")
+    folder = result.folder
+    for name, path in (
+        ("The trials' report", folder.report_file),
+        ("Their table", folder.trials_file),
+        ("Best job", folder.best_job_file),
+    ):
+        _lines(f"{name}: {folder.location_of(path)}")
 
 
 def runs(rows: list[Record], sort: str | None) -> None:

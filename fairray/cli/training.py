@@ -54,10 +54,14 @@ def study(
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a job and its control on several seeds, and give the verdict."""
+    """Train a job and its control on several seeds, and give the verdict.
+
+    --set changes both, except that it never changes the fairness section of a --control job.
+    """
     candidate = fairray.load_job(job, settings or [])
+    shared = [each for each in settings or [] if not (control and each.lstrip().startswith("fairness"))]
     unpenalised = [] if control else ["fairness.lambda=0"]
-    baseline = fairray.load_job(control or job, [*(settings or []), *unpenalised, *(control_settings or [])])
+    baseline = fairray.load_job(control or job, [*shared, *unpenalised, *(control_settings or [])])
     with display.progress() as listener:
         comparison = fairray.study(candidate, out, control=baseline, local=local, listener=listener)
     (display.json if as_json else display.comparison)(comparison)

@@ -23,7 +23,9 @@ class Dataset:
     store: ImageStore
     positions: np.ndarray
     images: np.ndarray
+    # Of the file, and of the decoded picture, which outlasts a new header or a lossless conversion.
     digests: np.ndarray
+    pictures: np.ndarray
     texts: np.ndarray
     subjects: np.ndarray
     splits: Groups
@@ -44,6 +46,7 @@ class Dataset:
             positions=self.positions[rows],
             images=self.images[rows],
             digests=self.digests[rows],
+            pictures=self.pictures[rows],
             texts=self.texts[rows],
             subjects=self.subjects[rows],
             splits=self.splits.take(rows),
@@ -67,6 +70,9 @@ class Dataset:
                 digest.update(f"{', ' if start else '['}{items}".encode())
             digest.update(b"]")
         return digest.hexdigest()[:32]
+
+    def images_fingerprint(self, split: str) -> str:
+        return hashlib.sha256(self.digests[self.rows_of(split)].tobytes()).hexdigest()[:32]
 
     def totals(self) -> dict[str, Any]:
         return {

@@ -68,7 +68,16 @@ def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
     _check_subjects(table, data, subjects, attributes)
     positions = np.arange(len(images))
     whole = Dataset(
-        store, positions, images, survey.digests, _objects(texts), subjects, splits, labels, attributes
+        store,
+        positions,
+        images,
+        survey.digests,
+        survey.pictures,
+        _objects(texts),
+        subjects,
+        splits,
+        labels,
+        attributes,
     )
     reading = {
         "manifest_rows": len(whole),

@@ -1,11 +1,32 @@
 """Global batches that hold every group, as a pure function of the seed and the step."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from fairray.config import Job
+from fairray.data.dataset import Dataset
 from fairray.errors import UserError
+
+
+def strata_of(job: Job, dataset: Dataset) -> np.ndarray:
+    """For each training row, its combination of groups, and of the label where the job compares by it."""
+    columns = [dataset.attributes[name].codes for name in job.fairness.attributes]
+    if dataset.labels and (
+        job.train.sampling == "balanced" or job.fairness.given_label or job.train.group_dro
+    ):
+        columns.append(dataset.labels.codes)
+    return np.unique(np.stack(columns, axis=1)[dataset.rows_of("train")], axis=0, return_inverse=True)[1]
+
+
+def batch_problems(strata: np.ndarray, batch_size: int) -> Iterator[str]:
+    if (count := len(np.unique(strata))) > batch_size:
+        yield (
+            f"train.batch_size is {batch_size}, too small to hold a row of each of the {count} "
+            "combinations of groups; raise it, or name fewer fairness.attributes"
+        )
 
 
 @dataclass(frozen=True)
@@ -25,11 +46,8 @@ class StratifiedSampler:
     def __init__(self, strata: np.ndarray, batch_size: int, seed: int, *, balanced: bool = False) -> None:
         sizes = np.unique(strata, return_counts=True)[1]
         self.batch_size = min(batch_size, len(strata))
-        if len(sizes) > self.batch_size:
-            raise UserError(
-                f"train.batch_size is {batch_size}, too small to hold a row of each of the {len(sizes)} "
-                "combinations of groups; raise it, or name fewer fairness.attributes"
-            )
+        for problem in batch_problems(strata, batch_size):
+            raise UserError(problem)
         self.steps_per_epoch = math.ceil(len(strata) / self.batch_size)
         self._seed = seed
         self._members = np.split(np.argsort(strata, kind="stable"), sizes.cumsum()[:-1])

@@ -153,6 +153,8 @@ def _read_same_rows(runs: list[_Run], split: str) -> list[Predictions]:
     for run, frame in zip(runs, frames, strict=True):
         if any(frame[name].tolist() != frames[0][name].tolist() for name in ("image", "subject")):
             raise UserError(f"{runs[0]} and {run} have different rows in the {split} split; {SAME_DATA}")
+        if run.summary.get("images", {}).get(split) != runs[0].summary.get("images", {}).get(split):
+            raise UserError(f"{runs[0]} and {run} have different images under the same names; {SAME_DATA}")
     return [
         Predictions.from_frame(frame, run.summary.get("classes") or [], run.summary["attributes"])
         for run, frame in zip(runs, frames, strict=True)

@@ -1,11 +1,14 @@
 """What an exported model holds beside open_clip's files: its prompts and threshold, and the images it saw."""
 
+import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fairray.config import FORMAT_VERSION
+from fairray.config.loading import WEIGHT_SUFFIXES
 from fairray.config.training import Model
 from fairray.errors import UserError
 from fairray.files import read_json
@@ -61,9 +64,27 @@ def read_usage(settings: Model) -> dict[str, Any]:
 
 
 def seen_images(settings: Model) -> np.ndarray:
-    """Digests of the images that the model was trained or selected on, as far as it says."""
-    path = _exported_file(settings, SEEN_IMAGES_FILE)
-    return np.load(path) if path else np.empty(0, dtype=np.uint64)
+    """Digests of the files and of the pictures that the model was trained or selected on, as far as it says."""
+    beside = (file.with_name(SEEN_IMAGES_FILE) for file in _weight_files(settings))
+    return next((np.load(path) for path in beside if path.is_file()), np.empty(0, dtype=np.uint64))
+
+
+def weights_fingerprint(settings: Model) -> str | None:
+    """Of weights in a file or a folder, which can change under one name."""
+    return "".join(_digest(file, file.stat().st_mtime_ns) for file in _weight_files(settings)) or None
+
+
+@cache
+def _digest(file: Path, modified: int) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()[:32]
+
+
+def _weight_files(settings: Model) -> list[Path]:
+    settings = fetched(settings)
+    scheme, _, folder = (settings.name or "").partition(":")
+    files = sorted(Path(folder).glob("*")) if scheme == "local-dir" else [Path(settings.pretrained or "")]
+    return [file for file in files if file.suffix in WEIGHT_SUFFIXES and file.is_file()]
 
 
 def text_tower_folder(settings: Model) -> Path | None:

@@ -28,7 +28,7 @@ def write_search_report(
     for name, (draw, *arguments) in drawings.items():
         save_png(folder.path / f"{name}.png", draw, *arguments)
     if comparison:
-        write_comparison_report(comparison, control, candidate, folder.path / "comparison.html")
+        write_comparison_report(comparison, control, candidate, folder.comparison_report_file)
     return write_page(
         "search.html",
         folder.report_file,

@@ -9,6 +9,7 @@ from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.data.long_texts import long_text_shares, long_text_warnings
 from fairray.data.manifest import load_dataset
+from fairray.errors import UserError
 from fairray.folder import RunFolder
 from fairray.run.checking import check_dataset
 from fairray.run.launcher import Launcher
@@ -34,7 +35,7 @@ class Runner:
     _loaded: tuple[Any, Dataset] | None = None
 
     def dataset(self, job: Job) -> Dataset:
-        key = (job.data, job.reported_attributes)
+        key = (job.data, job.data.classes, job.reported_attributes)
         if self._loaded is None or self._loaded[0] != key:
             self._loaded = (key, load_dataset(job, self.listener.stage))
         return self._loaded[1]
@@ -61,7 +62,12 @@ class Runner:
         from fairray.run.worker import Plan
         from fairray.training.checkpoint_store import CheckpointStore
 
-        began = time.time()
+        began, checkpoints = time.time(), CheckpointStore(folder.checkpoint_folder, job.checkpoints.keep)
+        if folder.summary().get("steps") and not checkpoints.latest().step:
+            raise UserError(
+                f"{folder} has lost its checkpoints, so it would be trained anew; "
+                "score its model with `fairray evaluate`, or choose another folder with --out"
+            )
         for warning in warnings:
             self.listener.say(f"Warning: {warning}")
         parts, inputs, steps = self.prepare(job, dataset)
@@ -70,7 +76,6 @@ class Runner:
         for warning in long_text_warnings(details["long_texts"]):
             self.listener.say(f"Warning: {warning}")
             warnings.append(warning)
-        checkpoints = CheckpointStore(folder.checkpoint_folder, job.checkpoints.keep)
         plan = Plan(job, folder, checkpoints, dataset, inputs, parts.encoder, stop_after)
         plan = plan if job.evaluation.test else plan.without_test_split()
         with claimed(folder, job, dataset, "run", tracked=tracked, warnings=warnings, **details):

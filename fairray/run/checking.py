@@ -12,6 +12,7 @@ from fairray.data.groups import MISSING
 from fairray.data.manifest import load_dataset
 from fairray.data.power import detectable_gap, subjects_by_cell
 from fairray.data.problems import all_problems
+from fairray.data.sampler import batch_problems, strata_of
 from fairray.model.usage import read_usage, seen_images
 from fairray.run.listener import Listener
 
@@ -58,11 +59,12 @@ def _problems(job: Job, dataset: Dataset) -> Iterator[str]:
                 yield f"{manifest}: the {split} split has only the classes {present}; it needs two"
     if trains and len(set(dataset.texts[dataset.rows_of("train")])) == 1:
         yield f"{manifest}: every training text is the same; check data.text"
-    if job.evaluation.test and (
-        seen := np.isin(dataset.digests[dataset.rows_of("test")], seen_images(job.model)).sum()
-    ):
+    if trains and len(dataset.rows_of("train")):
+        yield from batch_problems(strata_of(job, dataset), job.train.batch_size)
+    seen = np.isin([dataset.digests, dataset.pictures], seen_images(job.model)).any(axis=0)
+    if job.evaluation.test and (count := seen[dataset.rows_of("test")].sum()):
         yield (
-            f"{job.model.name} was trained or selected on {seen:,} of this job's test images, which would "
+            f"{job.model.name} was trained or selected on {count:,} of this job's test images, which would "
             "flatter it; use the split that it was trained with, or other data"
         )
 

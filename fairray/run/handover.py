@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from fairray.config.training import Model
+from fairray.data.images import ImageStore
 from fairray.errors import RunError
 from fairray.files import atomically
 from fairray.model.export import export_model
@@ -27,8 +28,9 @@ def hand_over(plan: Plan, parts: Parts, outcome: Outcome, threshold: float | Non
         "decoding": data.decoding.model_dump(mode="json"),
     }
     shaped_by = plan.dataset.rows_of("train", "validation") if outcome.progress.step else []
+    seen = np.concatenate([plan.dataset.digests[shaped_by], plan.dataset.pictures[shaped_by]])
     with atomically(plan.folder.model_folder) as folder:
-        export_model(parts, folder, usage, plan.dataset.digests[shaped_by], plan.job.model)
+        export_model(parts, folder, usage, seen, plan.job.model)
         reloaded = Classifier(Model(name=f"local-dir:{folder}"))
         difference = _difference(reloaded, plan, outcome)
         if not difference <= TOLERANCE:
@@ -47,7 +49,8 @@ def _difference(reloaded: Classifier, plan: Plan, outcome: Outcome) -> float:
     judged, rows = outcome.selected[split].predictions, plan.dataset.rows_of(split)
     checked = np.linspace(0, len(rows) - 1, min(CHECKED_ROWS, len(rows))).astype(int)
     sample = plan.dataset.take(rows[checked])
-    images = reloaded.embed_images([reloaded.decode(sample.store.read(name)) for name in sample.images])
+    store = ImageStore(sample.store.location, reloaded.decoding)
+    images = reloaded.embed_images(list(map(store.load, sample.images, sample.digests)))
     similarity = torch.linalg.vecdot(images, reloaded.embed_texts(list(sample.texts))).numpy()
     assert judged.similarity is not None
     differences = [similarity - judged.similarity[checked]]

@@ -17,6 +17,7 @@ from fairray.data.dataset import Dataset
 from fairray.errors import UserError
 from fairray.files import enough_space, write_text
 from fairray.folder import RunFolder
+from fairray.model.usage import weights_fingerprint
 from fairray.ray_job import ray_job_id
 from fairray.tracking.background import mirrored
 
@@ -44,6 +45,11 @@ def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
             )
     if summary["fingerprint"] != dataset.fingerprint():
         raise UserError(f"{folder} holds this job on other data; choose another folder with --out")
+    if weights_fingerprint(job.model) not in (None, summary.get("weights")):
+        raise UserError(
+            f"{folder} holds this job on other weights than those now in its model's file; "
+            "choose another folder with --out"
+        )
     if stored.evaluation.test and not job.evaluation.test and folder.finished:
         raise UserError(f"{folder} has opened the test split already; choose another folder with --out")
     wants_more = job.evaluation.test > stored.evaluation.test or (
@@ -66,7 +72,8 @@ def claimed(
         folder.close_abandoned()
         first_time = {"id": uuid.uuid4().hex, "started": time.time(), "seconds": 0}
         summary = first_time | folder.summary() | _description(job, dataset) | details
-        folder.update_summary(**summary | {"kind": kind, "status": "running", "ray_job": ray_job_id()})
+        now = {"kind": kind, "status": "running", "claimed": time.time(), "ray_job": ray_job_id()}
+        folder.update_summary(**summary | now)
         write_text(folder.job_file, dump_job(job))
         with mirrored(folder, job.tracking) if tracked else nullcontext():
             try:
@@ -109,6 +116,8 @@ def _description(job: Job, dataset: Dataset) -> dict[str, Any]:
     return {
         "name": job.name,
         "fingerprint": dataset.fingerprint(),
+        "images": {split: dataset.images_fingerprint(split) for split in dataset.splits.names},
+        "weights": weights_fingerprint(job.model),
         "simulated": job.data.manifest == BUILT_IN_DATA,
         "classes": job.data.classes,
         "attributes": {name: groups.names for name, groups in dataset.attributes.items()},

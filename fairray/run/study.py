@@ -29,13 +29,22 @@ def run_study(runner: Runner, candidate: Job, control: Job, folder: RunFolder) -
     _check_comparable(runner, candidate, control)
     dataset = runner.dataset(candidate)
     is_done(folder, candidate, dataset, "study")
+    # Before the claim, or a refusal would mark a finished study as failed.
+    for seed, run in enumerate(arms_of(candidate, control, folder)[0], start=candidate.train.seed):
+        is_done(run, override_job(control, {"train.seed": seed}), runner.dataset(control), "run")
     with claimed(folder, candidate, dataset, "study"):
         comparison = train_and_compare(runner, candidate, control, folder)
         write_comparison(comparison, *arms_of(candidate, control, folder), folder)
         folder.update_summary(
             status="finished", verdict=comparison["verdict"], description=comparison["reason"]
         )
-    return comparison
+    return comparison | places(folder, folder.report_file, candidate)
+
+
+def places(folder: RunFolder, report: Path, candidate: Job) -> dict[str, str]:
+    """The model is that of the first seed: to pick the best one would be to choose on the test split."""
+    model = arms_of(candidate, candidate, folder)[1][0].model_folder
+    return {"report": folder.location_of(report), "model": folder.location_of(model)}
 
 
 def train_and_compare(runner: Runner, candidate: Job, control: Job, folder: RunFolder) -> dict[str, Any]:
@@ -131,8 +140,9 @@ def _check_comparable(runner: Runner, candidate: Job, control: Job) -> None:
         dataset = runner.dataset(job)
         check_dataset(job, dataset)
         columns = (dataset.splits, dataset.labels, dataset.attributes[str(job.comparison.attribute)])
-        judged.append(
-            [dataset.images.tolist(), dataset.subjects.tolist(), *(c.values() for c in columns if c)]
-        )
+        rows = (dataset.images.tolist(), dataset.digests.tolist(), dataset.subjects.tolist())
+        judged.append([job.data.classes, *rows, *(column.values() for column in columns if column)])
     if judged[0] != judged[1]:
-        raise UserError("the control and the candidate need the same rows, splits, labels and groups")
+        raise UserError(
+            "the control and the candidate need the same rows, images, splits, classes and groups"
+        )

@@ -15,7 +15,7 @@ from fairray.config.data import SPLITS
 from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.folder import RunFolder
-from fairray.model.usage import model_settings, read_usage
+from fairray.model.usage import model_settings, read_usage, weights_fingerprint
 from fairray.ray_job import local_runs_folder
 from fairray.run.assembly import Runner
 from fairray.run.launcher import Launcher
@@ -52,8 +52,7 @@ def study(
     job = as_job(job)
     control = as_job(control) if control else override_job(job, {"fairness.lambda": 0})
     with output_folder(out, f"{job.name}-study") as folder, _launcher(folder, local) as launcher:
-        comparison = run_study(Runner(launcher, listener or Listener()), job, control, folder)
-    return comparison | {"report": folder.location_of(folder.report_file)}
+        return run_study(Runner(launcher, listener or Listener()), job, control, folder)
 
 
 def demo(
@@ -93,8 +92,10 @@ def evaluate(
             raise UserError(
                 "with --all-rows no threshold can be chosen on validation; set evaluation.threshold"
             )
+        job = override_job(job, {"evaluation.test": True, "evaluation.probe": False})
         dataset = replace(dataset, splits=Groups(np.full(len(dataset), SPLITS.index("test")), SPLITS))
-    identity = hashlib.sha256(f"{dump_job(job)} {dataset.fingerprint()}".encode()).hexdigest()[:8]
+    described = f"{dump_job(job)} {dataset.fingerprint()} {weights_fingerprint(job.model)}"
+    identity = hashlib.sha256(described.encode()).hexdigest()[:8]
     with output_folder(out, f"{job.name}-evaluation-{identity}") as folder:
         return runner.train(job, folder, dataset=dataset)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
-from fairray.config import Job
+from fairray.config import Job, override_job
 from fairray.errors import RunError, UserError
 from fairray.folder import RunFolder
 from fairray.run.launcher import Launcher
@@ -52,9 +52,9 @@ class RayLauncher(Launcher):
 
     def device(self, job: Job) -> "torch.device":
         """Where this process encodes frozen towers: the workers' GPUs may all be on other nodes."""
-        import torch
-
-        return torch.device("cuda" if job.cluster.device != "cpu" and torch.cuda.is_available() else "cpu")
+        return super().device(
+            override_job(job, {"cluster.device": "auto"}) if job.cluster.device == "cuda" else job
+        )
 
     def launch(self, plan: "Plan") -> "Outcome":
         self.start()

@@ -156,6 +156,9 @@ def _run_trial(config: dict[str, Any], ledger: Ledger, launcher: RayLauncher) ->
         )
     except Exception as error:
         logger.exception("Trial %s failed", trial.number)
+        # This goes to MLflow, and an error about the data may quote its cells.
+        if any(place and place in str(error) for place in (ledger.job.data.manifest, ledger.job.data.images)):
+            return {"failure": "its data could not be read; `fairray check` says why"}
         named = "" if isinstance(error, UserError | RunError) else f"{type(error).__name__}: "
         return {"failure": named + str(error).partition("\n")[0][:300]}
     return {"failure": None}

@@ -8,7 +8,7 @@ from fairray.evaluation.wording import name_of, points
 from fairray.files import read_json, write_json, write_text
 from fairray.folder import RunFolder
 from fairray.run.assembly import Runner
-from fairray.run.study import arms_of, train_and_compare
+from fairray.run.study import arms_of, places, train_and_compare
 from fairray.search.judging import Judge, trial_rows
 from fairray.search.trials import Ledger, Trial
 from fairray.spreadsheet import to_csv
@@ -28,7 +28,7 @@ class SearchResult:
 def read_result(ledger: Ledger) -> SearchResult:
     folder, summary = ledger.folder, ledger.folder.summary()
     comparison = (
-        read_json(folder.comparison_file) | {"report": folder.location_of(folder.report_file)}
+        read_json(folder.comparison_file) | places(folder, folder.comparison_report_file, ledger.job)
         if summary["winner"]
         else None
     )
@@ -73,8 +73,13 @@ def trial_name(ledger: Ledger, trial: Trial) -> str:
 
 def _selection(ledger: Ledger, winner: Trial | None) -> str:
     judge, margin = Judge(ledger.job), points(ledger.job.comparison.margin)
+    tried = ledger.trials()[1:]
+    failed = sum(trial.status == "failed" for trial in tried)
+    failures = f"{failed} of {len(tried)} trials failed; trials.csv says why. " if failed else ""
+    if winner is None and failed == len(tried):
+        return f"{failures}No trial could be judged, so best.yaml is the control."
     if winner is None:
-        return (
+        return failures + (
             f"No trial had a better {name_of(judge.metric)} than the control while staying within "
             f"{margin} points of its accuracy. best.yaml is the control, and the test split stays shut."
         )
@@ -82,7 +87,7 @@ def _selection(ledger: Ledger, winner: Trial | None) -> str:
     after, before = (
         judge.figure(trial.validation() or {}, judge.metric) for trial in (winner, ledger.trials()[0])
     )
-    return (
+    return failures + (
         f"Trial {winner.number} wins, with {settings}: on validation its {name_of(judge.metric)} is "
         f"{points(after or 0)}, and the control's {'not estimable' if before is None else points(before)}."
     )

@@ -42,7 +42,7 @@ class Classifier:
 
     def __init__(self, settings: Model, prompts: Prompts | None = None, device: str = "cpu") -> None:
         usage = read_usage(settings)
-        self._decoding = Decoding.model_validate(usage.get("decoding", {}))
+        self.decoding = Decoding.model_validate(usage.get("decoding", {}))
         if prompts:
             usage = {"prompts": prompts}
         given = usage.get("prompts", {})
@@ -66,7 +66,7 @@ class Classifier:
 
     def decode(self, content: bytes) -> Image:
         """A file's bytes as the picture that training would have seen."""
-        return decode(content, self._decoding).image
+        return decode(content, self.decoding).image
 
     def predict(self, images: Sequence[Image]) -> pd.DataFrame:
         """A row for each image, with its scores and its `prediction`."""

@@ -1,21 +1,19 @@
 """`predict`: a model's scores for files and folders of images."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fairray.data.decoding import BadImage
+from fairray.data.decoding import IMAGE_SUFFIXES, BadImage
 from fairray.data.images import ImageStore
 from fairray.errors import UserError
 
 if TYPE_CHECKING:
     from fairray.serving.classifier import Classifier, Prompts
 
-# DICOM files often have no suffix, or the last number of their UID for one.
-IMAGE_SUFFIXES = {"", "bmp", "dcm", "dicom", "gif", "jpeg", "jpg", "npy", "npz", "png", "tif", "tiff", "webp"}
 FILES_AT_ONCE = 32
 logger = logging.getLogger(__name__)
 
@@ -49,7 +47,7 @@ def _files(path: Path) -> list[Path]:
         raise UserError(f"{path}: no such file or folder")
     if not path.is_dir():
         return [path]
-    visible = [Path(name) for name in ImageStore(path).names() if not Path(name).name.startswith(".")]
+    visible = [file.relative_to(path) for file in _visible_files(path, set())]
     others = {name for name in visible if not _is_named_like_an_image(name)}
     if len(others) == len(visible):
         raise UserError(f"{path} holds no file that is named like an image; name the files themselves")
@@ -60,9 +58,24 @@ def _files(path: Path) -> list[Path]:
     return sorted(path / name for name in visible if name not in others)
 
 
+def _visible_files(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Linked folders are followed, each once."""
+    visited.add(folder.resolve())
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        raise UserError(f"cannot read {folder}: {error.strerror}") from None
+    for entry in entries:
+        if not entry.is_dir():
+            yield entry
+        elif entry.resolve() not in visited:
+            yield from _visible_files(entry, visited)
+
+
 def _is_named_like_an_image(name: Path) -> bool:
+    """DICOM files often have no suffix, or the last number of their UID for one."""
     suffix = name.suffix[1:].lower()
-    return suffix in IMAGE_SUFFIXES or suffix.isdigit()
+    return suffix in ("", *IMAGE_SUFFIXES) or suffix.isdigit()
 
 
 def _rows(classifier: "Classifier", files: list[Path]) -> list[dict[str, Any]]:

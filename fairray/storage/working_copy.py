@@ -62,6 +62,11 @@ def _claim(folder: RunFolder, remote: Remote, held: ExitStack) -> Uploader:
     # If nobody has written there since this node did, the copy here may hold more, and never holds less.
     ahead = last_here is not None and last_here == last_there and folder.path.exists()
     if not ahead:
+        if last_here is not None and folder.path.exists():
+            aside = folder.path.rename(f"{folder.path}-unsent-{time.time_ns()}")
+            logger.warning(
+                "%s was written from elsewhere. What this node never sent is in %s.", folder, aside
+            )
         mark.unlink(missing_ok=True)
         shutil.rmtree(folder.path, ignore_errors=True)
         # A summary is sent last: a run without one was cut off during its first upload.

@@ -141,8 +141,9 @@ class _MirroredRun:
             client.update_run(self.run_id, status="RUNNING")
             return
         if summary["status"] in ("finished", "stopped"):
-            # MLflow drops a value that it already has with the same time and step.
-            self._log((key, value, 0, summary["started"]) for key, value in self._final_figures(summary))
+            # MLflow shows the latest value, and drops one that it already has with the same time and step.
+            time = summary.get("claimed", summary["started"])
+            self._log((key, value, 0, time) for key, value in self._final_figures(summary))
         for path in (path for pattern in ARTIFACTS for path in self._folder.path.glob(pattern)):
             client.log_artifact(self.run_id, str(path))
         client.set_terminated(self.run_id, STATUSES[summary["status"]], _ms(summary["updated"]))
@@ -153,7 +154,8 @@ class _MirroredRun:
             for split, audit in self._folder.metrics().items():
                 yield from keys.figures(audit, split)
         if self._folder.comparison_file.exists():
-            yield from keys.figures(read_json(self._folder.comparison_file), "comparison")
+            comparison = read_json(self._folder.comparison_file)
+            yield from keys.figures(comparison, f"comparison/{comparison['split']}")
 
     def _log(self, figures: Iterable[tuple[str, float, int, float]]) -> None:
         metrics = [self._entities.Metric(key, value, _ms(time), step) for key, value, step, time in figures]

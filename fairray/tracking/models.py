@@ -9,7 +9,7 @@ import pandas as pd
 from fairray.config import without_password
 from fairray.errors import RunError, UserError
 from fairray.storage.working_copy import for_reading
-from fairray.tracking.client import import_mlflow, open_client, reason_for
+from fairray.tracking.client import import_mlflow, open_client, reason_for, require_store, resolve_uri
 from fairray.tracking.mirror import recorded_at
 from fairray.tracking.records import sync_run
 
@@ -39,18 +39,18 @@ def register(run: str | Path, name: str, uri: str | None = None) -> str:
     folder = for_reading(run)
     if not (folder.finished and (folder.model_folder / DESCRIPTION_FILE).is_file()):
         raise UserError(f"{run} has no model to register; give the folder of one finished run with a label")
-    if not recorded_at(folder) or uri:
-        sync_run(run, uri)
-    recorded, mlflow = recorded_at(for_reading(run)), import_mlflow()
-    store, run_id = uri or recorded["uri"], recorded["run_id"]
+    recorded, mlflow = recorded_at(folder), import_mlflow()
+    store = resolve_uri(uri, recorded.get("uri"))
+    require_store(store)
+    run_id = recorded["run_id"] if recorded.get("uri") == without_password(store) else sync_run(run, store)
     try:
         client = open_client(store)
+        source = f"{client.get_run(run_id).info.artifact_uri}/model"
         with suppress(mlflow.MlflowException):
             # It may exist already; any other cause shows in the next line.
             client.create_registered_model(name)
         client.get_registered_model(name)
         client.log_artifacts(run_id, str(folder.model_folder), "model")
-        source = f"{client.get_run(run_id).info.artifact_uri}/model"
         return f"models:/{name}/{client.create_model_version(name, source, run_id).version}"
     except mlflow.MlflowException as error:
         kind = UserError if error.error_code == "INVALID_PARAMETER_VALUE" else RunError

@@ -55,7 +55,10 @@ def show_run(run: str, uri: str | None = None) -> dict[str, Any]:
     """One run, by its folder, its name, or the start of its id."""
     recorded = recorded_at(for_reading(run))
     wanted = recorded.get("run_id", run)
-    with _reading(uri or recorded.get("uri")) as client:
+    # The folder names its store, but without a password.
+    if not uri and recorded.get("uri") != without_password(resolve_uri(None)):
+        uri = recorded.get("uri")
+    with _reading(uri) as client:
         rows = [_row(found) for found in _search(client, None, "")]
         matches = [row for row in rows if row["name"] == wanted] or [
             row for row in rows if row["id"].startswith(wanted)

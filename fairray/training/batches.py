@@ -11,7 +11,7 @@ from torch import Tensor
 from fairray import distributed
 from fairray.config import Job
 from fairray.data.dataset import Dataset
-from fairray.data.sampler import StratifiedSampler
+from fairray.data.sampler import StratifiedSampler, strata_of
 from fairray.training.inputs import CachedFeatures, Inputs, Source
 from fairray.training.prefetch import parallel_reader, read_ahead
 
@@ -42,13 +42,9 @@ class Batches:
         self._rows = dataset.rows_of("train")
         self._labels = dataset.labels.codes if dataset.labels else np.full(len(dataset), -1)
         self._groups = {name: dataset.attributes[name].codes for name in job.fairness.attributes}
-        balanced = job.train.sampling == "balanced"
-        columns = list(self._groups.values())
-        if balanced or job.fairness.given_label or job.train.group_dro:
-            columns.append(self._labels)
-        self._strata = np.unique(np.stack(columns, axis=1)[self._rows], axis=0, return_inverse=True)[1]
+        self._strata = strata_of(job, dataset)
         self._sampler = StratifiedSampler(
-            self._strata, job.train.batch_size, job.train.seed, balanced=balanced
+            self._strata, job.train.batch_size, job.train.seed, balanced=job.train.sampling == "balanced"
         )
         self.stratum_count = int(self._strata.max()) + 1
         self.steps_per_epoch = self._sampler.steps_per_epoch

@@ -128,7 +128,10 @@ def test_study_compare_audit_and_the_records_tell_one_story(command, job_file, m
     compared = json.loads(
         command("compare", "study/control", "study/candidate/seed-0,study/candidate/seed-1", "--json")
     )
-    assert studied["seeds"] == [0, 1] and studied | {"report": ""} == compared | {"report": ""}
+    assert studied["seeds"] == [0, 1] and studied | {"report": ""} == compared | {
+        "report": "",
+        "model": str(tmp_path / "study/candidate/seed-0/model"),
+    }
     assert f"Verdict: {studied['verdict']}" in command("compare", "study/control", "study/candidate")
 
     run = tmp_path / "study/candidate/seed-0"

@@ -22,8 +22,11 @@ def test_predict_gives_the_scores_and_decisions_that_were_judged(run, manifest):
 
 
 def test_a_folder_is_searched_and_no_file_vanishes_silently(run, manifest, tmp_path, command):
-    (tmp_path / "in/deeper").mkdir(parents=True)
-    for name in ("=1+1.PNG", "deeper/IM0001", ".hidden.png", "notes.txt"):
+    for folder in ("in/.thumbnails", "elsewhere"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "in/deeper").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in/loop").symlink_to(tmp_path / "in")
+    for name in ("=1+1.PNG", "deeper/IM0001", ".thumbnails/a.png", "notes.txt"):
         shutil.copy(manifest.parent / "scans/0-left.png", tmp_path / "in" / name)
     (tmp_path / "in/cut.png").write_bytes((tmp_path / "in/deeper/IM0001").read_bytes()[:200])
     error = command("predict", run.path, "in", "--out", "scores.csv", status=2)

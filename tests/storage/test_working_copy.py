@@ -138,3 +138,18 @@ def test_an_input_is_fetched_once_and_again_when_it_changes(uri):
     )
     with pytest.raises(UserError, match="no such file"):
         local_path(f"{uri}/absent.csv")
+
+
+def test_what_a_node_never_sent_is_kept_when_another_has_taken_the_folder(
+    uri, on_node, tmp_path, monkeypatch
+):
+    on_node("head")
+    with monkeypatch.context() as patch, pytest.raises(RunError), for_writing(uri) as folder:
+        fail_after(patch, 0)
+        train_until(folder, 2, "finished")
+    for node in ("laptop", "head"):
+        on_node(node)
+        with for_writing(uri):
+            pass
+    (kept,) = tmp_path.glob("head/runs/*-unsent-*")
+    assert RunFolder(kept).finished

@@ -5,8 +5,12 @@ from fairray.data.decoding.numeric import decode_numpy
 from fairray.data.decoding.picture import BadImage, Picture
 from fairray.data.decoding.raster import decode_raster
 
-__all__ = ["BadImage", "Picture", "decode", "decoding_key"]
+__all__ = ["IMAGE_SUFFIXES", "BadImage", "Picture", "decode", "decoding_key"]
 
+IMAGE_SUFFIXES = (
+    *("jpg", "jpeg", "png", "tif", "tiff", "bmp", "webp", "gif", "ppm", "pgm", "jp2"),
+    *("dcm", "dicom", "npz", "npy"),
+)
 # Raise it when decoding changes, so that nothing of the old kind is read from the cache.
 VERSION = 2
 

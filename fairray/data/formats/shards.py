@@ -7,16 +7,13 @@ from typing import IO, Any
 import pandas as pd
 
 from fairray.data.archives import archives_at, members, normalized
+from fairray.data.decoding import IMAGE_SUFFIXES
 from fairray.data.formats.cells import LONG_CELL, MAX_CELL_BYTES
 from fairray.data.formats.header import Wanted
 from fairray.data.formats.records import ONE_OBJECT, from_records, parse_object
 from fairray.data.problems import Problems
 from fairray.data.splits import split_named_in
 
-IMAGE_SUFFIXES = (
-    *("jpg", "jpeg", "png", "tif", "tiff", "bmp", "webp", "gif", "ppm", "pgm", "jp2"),
-    *("dcm", "dicom", "npz", "npy"),
-)
 TEXT_SUFFIXES = {"txt": "text", "text": "text", "cls": "cls"}
 
 
