@@ -10,7 +10,7 @@ from fairray.config import FORMAT_VERSION
 from fairray.config.training import Model
 from fairray.files import atomically, write_json
 from fairray.model.towers import Parts
-from fairray.model.usage import SEEN_IMAGES_FILE, USAGE_FILE, seen_images
+from fairray.model.usage import SEEN_IMAGES_FILE, TEXT_TOWER_FILE, USAGE_FILE, seen_images
 
 
 def export_model(
@@ -18,6 +18,7 @@ def export_model(
 ) -> None:
     """`usage` holds the prompts and threshold; `seen_digests` identify the images that shaped the model."""
     clip = parts.clip
+    parts.merge_adapters()
     # Loading moved the native text tower under `text.`; it goes back to where open_clip keeps it.
     prefix = "text." if _has_inline_text_tower(clip.config) else ""
     weights = {name.removeprefix(prefix): tensor.contiguous().clone() for name, tensor in parts.state.items()}
@@ -30,6 +31,8 @@ def export_model(
         )
         if hasattr(clip.tokenizer, "save_pretrained"):
             clip.tokenizer.save_pretrained(scratch)
+        if clip.config["text_cfg"].get("hf_model_name"):
+            clip.module.text.config.to_json_file(scratch / TEXT_TOWER_FILE)
         write_json(scratch / USAGE_FILE, {"format_version": FORMAT_VERSION, **usage})
         np.save(scratch / SEEN_IMAGES_FILE, np.union1d(seen_digests, seen_images(origin)))
 

@@ -1,52 +1,53 @@
-"""Reads a step's inputs while the one before it is computed."""
+"""Reads a step's inputs, and moves them to the device, while the step before it is computed."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch import Tensor
 
-from fairray.errors import UserError
-from fairray.training.inputs import Pixels, Source
+from fairray.training.inputs import Source
 
 T = TypeVar("T")
+MAX_THREADS = 8
+ROWS_A_TASK = 64
 
 
-def read_ahead(read: Callable[[Any], T], keys: Sequence[Any], source: Source) -> Iterator[T]:
-    """`read(key)` for each key; in other processes when `source` decodes images and cores are to spare."""
-    spare_cores = min(torch.get_num_threads() - 2, 12) if sys.platform == "linux" else 0
-    processes = max(spare_cores, 0) if isinstance(source, Pixels) and len(keys) > 1 else 0
-    # A generator of its own keeps the loader from drawing on the one that dropout uses.
-    loader: DataLoader = DataLoader(
-        _Reader(read, keys),
-        batch_size=None,
-        num_workers=processes,
-        collate_fn=_unchanged,
-        generator=torch.Generator(),
-    )
-    for item in loader:
-        if isinstance(item, UserError):
-            raise item
-        yield item
+def read_ahead(read: Callable[[Any], T], keys: Iterable[Any]) -> Iterator[T]:
+    """`read(key)` for each key, in order, with the next one under way."""
+    with ThreadPoolExecutor(1, "fairray-ahead") as pool:
+        pending = []
+        for key in keys:
+            pending.append(pool.submit(read, key))
+            if len(pending) > 1:
+                yield pending.pop(0).result()
+        if pending:
+            yield pending.pop().result()
 
 
-@dataclass(frozen=True)
-class _Reader(torch.utils.data.Dataset):
-    read: Callable[[Any], Any]
-    keys: Sequence[Any]
+@contextmanager
+def parallel_reader(source: Callable[[np.ndarray], np.ndarray], device: torch.device) -> Iterator[Source]:
+    """`source`, read by several threads. A GPU gets it from pinned memory, on a stream of its own."""
+    stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+    user = torch.cuda.current_stream(device) if stream else None
 
-    def __len__(self) -> int:
-        return len(self.keys)
+    def read(pool: ThreadPoolExecutor, rows: np.ndarray) -> Tensor:
+        first = torch.from_numpy(source(rows[:1]))
+        with torch.cuda.stream(stream) if stream else nullcontext():
+            whole = torch.empty(len(rows), *first.shape[1:], dtype=first.dtype, pin_memory=bool(stream))
+            spans = [slice(start, start + ROWS_A_TASK) for start in range(0, len(rows), ROWS_A_TASK)]
+            # NumPy copies without Python's lock; torch would start a team of threads for each reader.
+            target = whole.numpy()
+            list(pool.map(lambda span: np.copyto(target[span], source(rows[span])), spans))
+            whole = whole.to(device, non_blocking=True)
+        if stream and user:
+            whole.record_stream(user)
+            stream.record_event().synchronize()
+        return whole
 
-    def __getitem__(self, index: int) -> Any:
-        try:
-            return self.read(self.keys[index])
-        except UserError as error:
-            # If raised, the loader would paste a traceback into the message.
-            return error
-
-
-def _unchanged(item: T) -> T:
-    return item
+    with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_THREADS), "fairray-read") as pool:
+        yield partial(read, pool)
