@@ -24,7 +24,7 @@ def blocks(page, language):
 
 def commands(text):
     lines = re.findall(r"^[# ]*fairray (.*)", text.replace("\\\n", ""), re.MULTILINE)
-    return [shlex.split(re.split(r"  | > ", line)[0], comments=True) for line in lines]
+    return [shlex.split(re.split(r"  | > \S+\.json", line)[0], comments=True) for line in lines]
 
 
 def every_command(group):

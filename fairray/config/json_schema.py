@@ -11,9 +11,9 @@ NAMES: Schema = {"anyOf": [TEXT, {"type": "array", "items": TEXT, "minItems": 1}
 
 
 def job_schema() -> Schema:
+    """The schema, with the short forms that job files may use."""
     schema = _lenient(Job.model_json_schema(by_alias=True))
     sections = schema["$defs"]
-    # The short forms, which validators expand.
     _allow(sections, "Column", TEXT)
     _allow(sections, "Range", {"type": "array", "minItems": 1})
     _allow(sections["Data"]["properties"], "attributes", NAMES)

@@ -22,9 +22,16 @@ DEFAULTS = """\
   bad_images: stop  # Or skip, which counts them.
   long_texts: truncate  # Or window, which trains on a random stretch of each.
 model: {name: ViT-B-16-quickgelu, pretrained: openai}
+cluster: {workers: 1}"""
+WITHOUT_A_LABEL = """\
 fairness: {lambda: 1, epsilon: 0.01}  # On every attribute, unless you add attributes: [NAME].
 train: {epochs: 10, batch_size: 256, learning_rate: 1e-5}
-cluster: {workers: 1}
+"""
+WITH_A_LABEL = """\
+# Aims at equal error rates, on every attribute unless you add attributes: [NAME].
+fairness: {lambda: 1, epsilon: 0.01, score: decision, given_label: true, warmup_fraction: 0.5}
+train: {epochs: 10, batch_size: 256, learning_rate: 1e-5, label_loss: 1}
+evaluation: {select: last}  # The epoch with the best AUC comes before the penalty has done its work.
 """
 
 
@@ -41,6 +48,7 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
         *([f"  sheet: {_quoted(sheet)}"] if sheet else []),
         *(f"  {line}" for line in (*_content(guess), *_division(manifest, guess), *_attributes(guess))),
         DEFAULTS,
+        WITH_A_LABEL if guess.label else WITHOUT_A_LABEL,
     ]
     try:
         with out.open("x", encoding="utf-8") as file:
@@ -80,7 +88,7 @@ def _content(guess: Guess) -> Iterator[str]:
     else:
         yield f'text: null  # {TO_DO} set data.text to a column, or a template such as "a {{kind}} scan".'
     if not guess.label:
-        yield "# With no label, a run is judged by retrieval. To classify, add:"
+        yield "# With no label, a run is judged by retrieval. To classify, see the tutorial, and add:"
         yield "# label: COLUMN"
         yield "# prompts: {VALUE: a healthy scan, OTHER VALUE: a scan with a lesion}"
         return

@@ -64,7 +64,7 @@ def read_usage(settings: Model) -> dict[str, Any]:
 
 
 def seen_images(settings: Model) -> np.ndarray:
-    """Digests of the files and of the pictures that the model was trained or selected on, as far as it says."""
+    """Digests of the files and pictures that the model was trained or selected on, as far as it says."""
     beside = (file.with_name(SEEN_IMAGES_FILE) for file in _weight_files(settings))
     return next((np.load(path) for path in beside if path.is_file()), np.empty(0, dtype=np.uint64))
 

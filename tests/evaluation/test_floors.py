@@ -43,7 +43,7 @@ def test_error_floors_equal_the_mean_over_every_permutation_within_labels():
 def test_permuted_multiclass_auc_matches_scikit_learn_with_ties():
     predictions = random_table(0, classes=3, digits=1)
     shuffler = _Shuffler(predictions, predictions.attributes["a"], True, predictions.labels)
-    (codes,) = shuffler(2, np.random.default_rng(0))
+    (codes,) = shuffler(2, seed=0)
     areas = _Errors(predictions, None, shuffler, with_auc=True)(codes)["auc"]
     for group, draw in np.ndindex(3, 2):
         rows = codes[draw] == group

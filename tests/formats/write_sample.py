@@ -91,7 +91,8 @@ def move(folder, old, new):
 
 
 def anonymous(member):
-    return None if "/." in member.name else member.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+    member.uid, member.gid, member.uname, member.gname, member.mtime = 0, 0, "", "", 0
+    return None if "/." in member.name else member
 
 
 def main():

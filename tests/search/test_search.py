@@ -147,3 +147,12 @@ def test_a_bad_search_is_refused_before_ray_starts(make_job, tmp_path, monkeypat
     with pytest.raises(UserError, match=message):
         fairray.tune(make_job(*settings), tmp_path / "search")
     assert not (tmp_path / "search").exists()
+
+
+def test_a_search_whose_trials_all_failed_does_not_read_as_a_finding(new_ledger):
+    ledger = new_ledger()
+    finish(ledger.add({"fairness.lambda": 0}), audit(0.3))
+    ledger.set_error(ledger.add({"fairness.lambda": 1}).number, "out of memory")
+    select(ledger)
+    selection = ledger.folder.summary()["selection"]
+    assert selection.startswith("1 of 1 trials failed") and "No trial had" not in selection
