@@ -16,8 +16,8 @@ def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     text = io.StringIO()
     # Quoted throughout, so that text stays one cell also where the list separator is a semicolon.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    for cells in (columns, *([row.get(column) for column in columns] for row in rows)):
-        writer.writerow(map(_inert, cells))
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 
 

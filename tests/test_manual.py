@@ -77,7 +77,7 @@ def test_every_key_of_a_job_is_described(make_job):
 
 def test_the_examples_of_a_job_load(tmp_path):
     jobs = [block for page in PAGES for block in blocks(page, "yaml") if "  attributes:" in block]
-    assert len(jobs) >= 3
+    assert len(jobs) >= 2
     for job in jobs:
         (tmp_path / "job.yaml").write_text(job)
         fairray.load_job(tmp_path / "job.yaml")

@@ -61,7 +61,8 @@ def _problems(job: Job, dataset: Dataset) -> Iterator[str]:
         yield f"{manifest}: every training text is the same; check data.text"
     if trains and len(dataset.rows_of("train")):
         yield from batch_problems(strata_of(job, dataset), job.train.batch_size)
-    seen = np.isin([dataset.digests, dataset.pictures], seen_images(job.model)).any(axis=0)
+    known = seen_images(job.model)
+    seen = np.isin(dataset.digests, known) | np.isin(dataset.pictures, known)
     if job.evaluation.test and (count := seen[dataset.rows_of("test")].sum()):
         yield (
             f"{job.model.name} was trained or selected on {count:,} of this job's test images, which would "

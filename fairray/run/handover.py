@@ -27,7 +27,7 @@ def hand_over(plan: Plan, parts: Parts, outcome: Outcome, threshold: float | Non
         "threshold": threshold,
         "decoding": data.decoding.model_dump(mode="json"),
     }
-    shaped_by = plan.dataset.rows_of("train", "validation") if outcome.progress.step else []
+    shaped_by = plan.dataset.rows_of("train", "validation") if outcome.progress.step else np.empty(0, int)
     seen = np.concatenate([plan.dataset.digests[shaped_by], plan.dataset.pictures[shaped_by]])
     with atomically(plan.folder.model_folder) as folder:
         export_model(parts, folder, usage, seen, plan.job.model)

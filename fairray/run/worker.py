@@ -179,4 +179,4 @@ def _merit(job: Job, figures: dict[str, Any], epoch: int) -> float | None:
         if job.evaluation.select in ("auc", "recall")
         else figures["attributes"][job.comparison.attribute]
     )
-    return source[job.evaluation.select]
+    return source[str(job.evaluation.select)]

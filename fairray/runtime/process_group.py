@@ -44,7 +44,8 @@ def _meeting_file() -> Path:
 
 def _listen() -> tuple[str, int, int]:
     listener = socket.create_server((ray.util.get_node_ip_address(), 0), backlog=socket.SOMAXCONN)
-    return *listener.getsockname(), listener.detach()
+    host, port = listener.getsockname()
+    return host, port, listener.detach()
 
 
 def _join(meeting: Path | tuple[str, int, int], backend: str) -> None:
