@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fairray.folder import HistoryReader, RunFolder
+from fairray.threads import alongside
 
 POLL_SECONDS = 0.2
 
@@ -31,10 +32,10 @@ class Listener:
 @contextmanager
 def following(folder: RunFolder, listener: Listener, done: int, steps: int) -> Iterator[None]:
     """Pass on what workers add to the history, which reads the same in this process as under Ray."""
-    reader, over = HistoryReader(folder, after=(done, True)), threading.Event()
+    reader = HistoryReader(folder, after=(done, True))
     events_shown = len(folder.events())
 
-    def follow(advance: Callable[[int], None]) -> None:
+    def follow(over: threading.Event) -> None:
         nonlocal events_shown
         while True:
             last_look = over.wait(POLL_SECONDS)
@@ -49,11 +50,5 @@ def following(folder: RunFolder, listener: Listener, done: int, steps: int) -> I
             if last_look:
                 return
 
-    with listener.stage("Training", steps, done) as advance:
-        thread = threading.Thread(target=follow, args=(advance,), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            over.set()
-            thread.join()
+    with listener.stage("Training", steps, done) as advance, alongside(follow):
+        yield

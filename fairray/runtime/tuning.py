@@ -17,6 +17,7 @@ from fairray.search.conclusion import SearchResult, conclude, read_result, selec
 from fairray.search.judging import trial_rows
 from fairray.search.space import resolve_search
 from fairray.search.trials import Ledger
+from fairray.threads import alongside
 
 REFRESH_SECONDS = 1
 
@@ -71,17 +72,10 @@ def _concurrency(job: Job, launcher: RayLauncher) -> int:
 
 @contextmanager
 def _showing_trials(ledger: Ledger, listener: Listener) -> Iterator[None]:
-    over = threading.Event()
-
-    def refresh() -> None:
+    def refresh(over: threading.Event) -> None:
         while not over.wait(REFRESH_SECONDS):
             listener.searched(trial_rows(ledger))
 
-    thread = threading.Thread(target=refresh, daemon=True)
-    thread.start()
-    try:
+    with alongside(refresh):
         yield
-    finally:
-        over.set()
-        thread.join()
     listener.searched(trial_rows(ledger))

@@ -17,6 +17,7 @@ from fairray.folder import SUMMARY_NAME, RunFolder, run_of
 from fairray.storage.lease import LEASE_FILE, Lease
 from fairray.storage.locations import Remote, is_uri, local_path, reaching, reason
 from fairray.storage.uploads import Uploader
+from fairray.threads import alongside
 
 INTERVAL_SECONDS = 2
 LAST_WAIT_SECONDS = 30
@@ -78,10 +79,10 @@ def _claim(folder: RunFolder, remote: Remote, held: ExitStack) -> Uploader:
 
 @contextmanager
 def _uploading(folder: RunFolder, uploader: Uploader) -> Iterator[None]:
-    over = threading.Event()
+    complete = threading.Event()
     failure: str | None = None
 
-    def keep_sending() -> None:
+    def keep_sending(over: threading.Event) -> None:
         nonlocal failure
         deadline = None
         while True:
@@ -98,16 +99,13 @@ def _uploading(folder: RunFolder, uploader: Uploader) -> Iterator[None]:
             elif failure and time.monotonic() < deadline:
                 time.sleep(INTERVAL_SECONDS)
             else:
-                return
+                return None if failure else complete.set()
 
-    thread = threading.Thread(target=keep_sending, daemon=True)
-    thread.start()
     try:
-        yield
+        with alongside(keep_sending):
+            yield
     finally:
-        over.set()
-        thread.join()
-        if not failure:
+        if complete.is_set():
             _unsent_mark(folder).unlink()
             for run in (folder, *folder.children()):
                 shutil.rmtree(run.checkpoint_folder, ignore_errors=True)

@@ -10,6 +10,7 @@ from fairray.config import without_password
 from fairray.config.platform import Tracking
 from fairray.folder import RunFolder
 from fairray.ray_job import RUN_LINE, ray_job_id
+from fairray.threads import alongside
 from fairray.tracking.client import import_mlflow, reason_for, resolve_uri
 from fairray.tracking.mirror import Mirror, recorded_at
 
@@ -28,9 +29,9 @@ def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
         yield
         return
     uri = resolve_uri(settings.uri, recorded_at(folder).get("uri"))
-    mirror, over, complete = Mirror(folder, uri, settings.experiment), threading.Event(), threading.Event()
+    mirror, complete = Mirror(folder, uri, settings.experiment), threading.Event()
 
-    def keep_mirroring() -> None:
+    def keep_mirroring(over: threading.Event) -> None:
         failing = announced = False
         while True:
             last_try = over.is_set()
@@ -53,13 +54,10 @@ def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
                 return None if failing else complete.set()
             over.wait(INTERVAL_SECONDS)
 
-    thread = threading.Thread(target=keep_mirroring, daemon=True)
-    thread.start()
     try:
-        yield
+        with alongside(keep_mirroring, LAST_WAIT_SECONDS):
+            yield
     finally:
-        over.set()
-        thread.join(LAST_WAIT_SECONDS)
         if not complete.is_set():
             logger.warning(
                 "MLflow lacks some records; send them later with: fairray runs sync %s",
