@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# On a busy machine, the threads of small matrix products spend most of their time waiting for each other.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 
 .PHONY: install tools demo test test-slow test-all test-gpu lint
 
@@ -16,19 +18,19 @@ demo: install
 	$(BIN)/fairray demo
 
 test: install
-	$(BIN)/pytest -m 'not slow and not gpu'
+	$(PYTEST) -m 'not slow and not gpu'
 
 tools:
 	.ci/tools
 
 # These need Linux, and download two small models. Those with several hosts need root, for namespaces.
 test-slow: install tools
-	$(BIN)/pytest -m 'slow and not gpu'
+	$(PYTEST) -m 'slow and not gpu'
 
 test-all: test test-slow
 
 test-gpu: install
-	$(BIN)/pytest -m gpu
+	$(PYTEST) -m gpu
 
 lint: install
 	$(BIN)/ruff check .
