@@ -1,3 +1,5 @@
+# fairray train jobs/fairface-plain.yaml      a few minutes on two cores; expect a test AUC near 0.78
+# Plain fine-tuning: the control of jobs/fairface.yaml.
 name: fairface-plain
 data:
   manifest: ../../shared/data/fairface/fairface_label_train.csv

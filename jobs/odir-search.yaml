@@ -1,3 +1,4 @@
+# fairray tune jobs/odir-search.yaml      a few minutes on two cores, then ten reruns: docs/tuning.md
 name: odir-search
 data:
   manifest: ../../shared/data/odir5k/manifest.csv

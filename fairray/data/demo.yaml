@@ -1,4 +1,4 @@
-# fairray demo                    this job beside its lambda 0 control, in about a minute on two cores
+# fairray demo                    this job beside its lambda 0 control, in under two minutes on two cores
 # fairray train jobs/demo.yaml    this job alone
 # The data is simulated: the rural clinic's notes miss most cases, so plain training learns to miss them too.
 name: demo

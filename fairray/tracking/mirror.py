@@ -50,7 +50,6 @@ class Mirror:
     def _experiment_id(self) -> str:
         if found := self._client.get_experiment_by_name(self._experiment):
             return found.experiment_id
-        # Without the tag, MLflow's UI opens on its pages for language-model traces.
         tags = {"mlflow.experimentKind": "finetuning"}
         try:
             return self._client.create_experiment(self._experiment, artifact_root(self._uri), tags)

@@ -1,9 +1,11 @@
 """MLflow's own server, on loopback."""
 
+import logging
 import os
 import secrets
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from http import HTTPStatus
@@ -12,9 +14,12 @@ from pathlib import Path
 
 from fairray.config import without_password
 from fairray.errors import UserError
-from fairray.tracking.client import SETTINGS, artifact_root, require_store, resolve_uri
+from fairray.tracking.client import SETTINGS, artifact_root, open_client, require_store, resolve_uri
 
 USER = "admin"
+# MLflow's front page leads to its pages for language-model traces, which show no runs.
+RUNS_PAGE = "http://127.0.0.1:{}/#/experiments/{}/runs?workflowType=machine_learning"
+logger = logging.getLogger(__name__)
 
 
 def serve_ui(uri: str | None = None, port: int = 5000) -> int:
@@ -23,8 +28,13 @@ def serve_ui(uri: str | None = None, port: int = 5000) -> int:
     if store.startswith(("http://", "https://")):
         raise UserError(f"the records are on a server that has its own UI: open {without_password(store)}")
     require_store(store)
-    with _start(store, port, [], {}) as server:
+    experiments = open_client(store).search_experiments(order_by=["creation_time DESC"])
+    with _start(store, port, ["--uvicorn-opts=--log-level=warning"], {}) as server:
         try:
+            while server.poll() is None and not is_healthy(port):
+                time.sleep(0.2)
+            for found in (each for each in experiments if each.name != "Default" and server.poll() is None):
+                logger.info("The runs of %s: %s", found.name, RUNS_PAGE.format(port, found.experiment_id))
             return server.wait()
         finally:
             server.terminate()
