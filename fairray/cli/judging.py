@@ -26,7 +26,7 @@ def compare(
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare finished runs, paired over subjects and seeds, and give the verdict."""
+    """Compare finished runs, and give the verdict. They are paired over subjects and seeds."""
     arms = ([given] if Path(given).exists() else given.split(",") for given in (control, fair))
     (display.json if as_json else display.comparison)(fairray.compare(*arms, split=split, out=out))
 
@@ -54,7 +54,7 @@ def audit(
     resamples: Annotated[int, Option(min=0, max=100_000, help="For intervals and noise floors.")] = 1000,
     as_json: AsJson = False,
 ) -> None:
-    """Group metrics, intervals and noise floors for any model's predictions."""
+    """Measure the gaps in any model's predictions. Each gets an interval and a noise floor."""
     try:
         edges = {column: list(map(float, text.split(","))) for column, text in _pairs(bins).items()}
     except ValueError:
@@ -86,7 +86,7 @@ def evaluate(
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a job's data with a finished or pretrained model, without training."""
+    """Score a job's data with a model, without training."""
     loaded = fairray.load_job(job, settings or [])
     with display.progress() as listener:
         folder = fairray.evaluate(model, loaded, out, all_rows=all_rows, listener=listener)

@@ -49,5 +49,5 @@ def register(
     name: Annotated[str, Argument(metavar="NAME", help="The model's name in MLflow's registry.")],
     uri: Store = None,
 ) -> None:
-    """Copy a run's model to MLflow, as a new version of a registered model."""
+    """Copy a run's model to MLflow's registry, as a new version."""
     print(fairray.register(run, name, uri))

@@ -14,7 +14,7 @@ app = Typer()
 
 @app.command(epilog=examples("demo"))
 def demo(out: Out = None, local: Local = False) -> None:
-    """Train a control and a fair model on simulated data, and compare them."""
+    """Compare a fair model and its control, on simulated data."""
     with display.progress() as listener:
         listener.say("The demo's data is simulated: one clinic's notes miss most cases of a disease.")
         comparison = fairray.demo(out, local=local, listener=listener)
@@ -32,7 +32,7 @@ def train(job: JobFile, out: Out = None, local: Local = False, settings: Setting
 
 @app.command(epilog=examples("tune job.yaml --set search.trials=20"))
 def tune(job: JobFile, out: Out = None, settings: Settings = None) -> None:
-    """Search lambda and epsilon, or other keys, and give the winner's verdict. The same command resumes."""
+    """Search lambda and epsilon, and judge the winner. The job can name other keys to search."""
     loaded = fairray.load_job(job, settings or [])
     with display.progress() as listener:
         result = fairray.tune(loaded, out, listener=listener)
@@ -54,7 +54,7 @@ def study(
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a job and its control on several seeds, and give the verdict.
+    """Train a job and its control on several seeds, and judge it.
 
     --set changes both, except that it never changes the fairness section of a --control job.
     """
@@ -69,5 +69,5 @@ def study(
 
 @app.command(epilog=examples("schema > job.schema.json"))
 def schema() -> None:
-    """Print a JSON Schema of job files, with which an editor completes and checks them."""
+    """Print a JSON Schema of job files, for editors."""
     display.json(fairray.job_schema())
