@@ -1,6 +1,6 @@
 """Whole runs in their steady state: no Ray and no MLflow, one Ray worker with MLflow, and two. Linux only.
 
-    python -m benchmarks.train_scaling                  # ViT-B/32: several minutes
+    python -m benchmarks.train_scaling                  # ViT-B/32: a quarter of an hour
     python -m benchmarks.train_scaling --model tiny --batch-size 256 --epochs 100
 
 A run gets one core for each worker, which Ray's own processes and MLflow must share with it. The runs go
