@@ -1,6 +1,7 @@
 """Takes an open_clip model apart into bodies and projections, and freezes what the job does not train."""
 
 import math
+import warnings
 from typing import Any
 
 import open_clip
@@ -98,7 +99,10 @@ def _unfreeze(tower: Any, trained: TrainedPart, key: str) -> None:
         tower.requires_grad_(True)
     elif isinstance(trained, int):
         remaining = trained
-        for name, members in reversed(tower.layer_groups()):
+        # open_clip imports a deprecated module of timm here.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            groups = tower.layer_groups()
+        for name, members in reversed(groups):
             parameters = [
                 p for m in members for p in ([m] if isinstance(m, nn.Parameter) else m.parameters())
             ]
