@@ -1,4 +1,4 @@
-# fairray train jobs/fairface-plain.yaml      a few minutes on two cores; expect a test AUC near 0.78
+# fairray train jobs/fairface-plain.yaml      expect a test AUC near 0.78
 # Plain fine-tuning: the control of jobs/fairface.yaml.
 name: fairface-plain
 data:

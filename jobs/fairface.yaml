@@ -1,5 +1,5 @@
 # fairray study jobs/fairface.yaml --control jobs/fairface-plain.yaml
-# About ten minutes on two cores. Expect a smaller gap by race, and `levelled down`: docs/results.md.
+# Ten runs. Expect a smaller gap by race, and `levelled down`: docs/results.md.
 name: fairface
 data:
   manifest: ../../shared/data/fairface/fairface_label_train.csv

@@ -1,5 +1,5 @@
 # fairray study jobs/odir-fair.yaml --control jobs/odir.yaml --control-set fairness.lambda=0
-# About ten minutes on two cores. Expect the gap by age at its noise floor and `inconclusive`: docs/results.md.
+# Ten runs. Expect the gap by age at its noise floor and `inconclusive`: docs/results.md.
 name: odir-fair
 data:
   manifest: ../../shared/data/odir5k/manifest.csv
