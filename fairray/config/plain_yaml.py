@@ -24,6 +24,11 @@ def read_yaml(path: Path) -> Any:
     return parse_yaml(content, str(path))
 
 
+def as_stored(value: Any) -> Any:
+    """What a value is once it has been written and read again."""
+    return parse_yaml(yaml.safe_dump(value), "a job")
+
+
 def parse_yaml(content: str | bytes, source: str) -> Any:
     values = 0
 

@@ -12,6 +12,7 @@ from filelock import Timeout
 
 import fairray
 from fairray.config import BUILT_IN_DATA, Job, dump_job, flatten
+from fairray.config.plain_yaml import as_stored
 from fairray.config.schema import FREE_KEYS
 from fairray.data.dataset import Dataset
 from fairray.errors import UserError
@@ -103,6 +104,8 @@ def _locked(folder: RunFolder) -> Iterator[None]:
 
 def _identity(job: Job) -> dict[str, Any]:
     keys = {key: value for key, value in flatten(job.model_dump()).items() if not key.startswith(FREE_KEYS)}
+    # A search's choices are numbers where a program or a default gave them, and text once they are stored.
+    keys |= {key: as_stored(value) for key, value in keys.items() if key.startswith("search.space.")}
     # Mappings compare equal in any order, but the order of the prompts numbers the classes.
     keys["data.prompts"] = job.data.classes
     return keys | ({"cluster.workers": job.cluster.workers} if job.fairness.scope == "shard" else {})
