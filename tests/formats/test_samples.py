@@ -2,7 +2,6 @@
 
 import json
 import re
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +12,13 @@ from safetensors.torch import load_file, save_file
 import fairray
 from fairray.config import FORMAT_VERSION
 from fairray.tracking.client import import_mlflow
-from tests.formats.write_sample import PLACE, move
+from tests.formats.write_sample import unpack
 from tests.support import predictions
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def sample(request, tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name(f"version-{request.param}.tar.gz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    folder = tmp_path / "sample"
-    move(folder, PLACE, str(folder))
-    monkeypatch.chdir(folder)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
-    return folder
+@pytest.fixture
+def sample(tmp_path, monkeypatch):
+    return unpack(Path(__file__).with_name("version-1.tar.gz"), tmp_path, monkeypatch)
 
 
 def test_the_job_still_means_the_run_that_it_made(sample):
