@@ -46,15 +46,15 @@ def measure(job_file: Path) -> None:
 
     from fairray import Listener, load_job
     from fairray.data.manifest import load_dataset
-    from fairray.model.loading import load_clip
-    from fairray.model.towers import Parts
+    from fairray.model.loading import load_backend
+    from fairray.model.trainable import TrainableModel
     from fairray.run.preparation import prepare_inputs
 
     job = load_job(job_file)
-    parts = Parts(load_clip(job.model, 0), job.model)
+    model = TrainableModel(load_backend(job.model, 0), job.model)
     before, began, cpu = peak_megabytes(), time.perf_counter(), time.process_time()
     dataset = load_dataset(job)
-    inputs = prepare_inputs(job, dataset, parts, torch.device("cpu"), Listener())
+    inputs = prepare_inputs(job, dataset, model, torch.device("cpu"), Listener())
     for rows in np.array_split(np.random.default_rng(0).permutation(len(dataset)), len(dataset) // 256 + 1):
         inputs.images(rows)
     print(

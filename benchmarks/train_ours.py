@@ -15,8 +15,8 @@ from torch import Tensor
 
 from fairray.config import Job
 from fairray.data.arrays import cached_arrays
-from fairray.model.loading import load_clip
-from fairray.model.towers import Parts
+from fairray.model.loading import load_backend
+from fairray.model.trainable import TrainableModel
 from fairray.training.batches import Batch, Batches
 from fairray.training.embedding import Embedder
 from fairray.training.inputs import VALUES, Inputs, Pixels, Tokens, normalized
@@ -59,15 +59,15 @@ class Trainer:
         data = {"manifest": "unread.csv", "attributes": ["group"]}
         settings = {"name": model, "pretrained": "random"}
         self.job = Job.model_validate({"data": data, "model": settings, "train": {"epochs": 10**4, **train}})
-        self.parts = Parts(load_clip(self.job.model, seed=0), self.job.model)
-        self.encoder = self.parts.encoder.copy_to(device)
+        self.model = TrainableModel(load_backend(self.job.model, seed=0), self.job.model)
+        self.encoder = self.model.encoder.copy_to(device)
         self.optimizer = create_optimizer(self.encoder, self.job.train)
         self.rows = HELD_BATCHES * self.job.train.batch_size
         self._cache = tempfile.TemporaryDirectory()
         os.environ["FAIRRAY_CACHE"] = self._cache.name
-        preprocessing, count = self.parts.clip.preprocessing, min(self.rows, DISTINCT_IMAGES)
-        path = cached_arrays("pixels", [], partial(_images, count, preprocessing["size"]))
-        self.pixels = Pixels(path, np.arange(self.rows) % count, preprocessing["mean"], preprocessing["std"])
+        preprocessing, count = self.model.backend.preprocessing, min(self.rows, DISTINCT_IMAGES)
+        path = cached_arrays("pixels", [], partial(_images, count, preprocessing.settings["size"]))
+        self.pixels = Pixels(path, np.arange(self.rows) % count, preprocessing.mean, preprocessing.std)
 
     @cached_property
     def pixels_on_device(self) -> Tensor:
@@ -76,12 +76,12 @@ class Trainer:
 
     def drawn_from(self, notes: list[str]) -> tuple[Tokens, np.ndarray]:
         distinct, ids = np.unique(notes, return_inverse=True)
-        tokens, lengths = self.parts.tokenize(distinct.tolist())
+        tokens, lengths = self.model.tokenize(distinct.tolist())
         return Tokens(tokens.numpy(), lengths.numpy()), np.random.default_rng(0).choice(ids, self.rows)
 
     def full_texts(self) -> tuple[Tokens, np.ndarray]:
         """No two alike, and each as long as the model allows."""
-        longest, length = self.parts.tokenize(["word " * 1000])
+        longest, length = self.model.tokenize(["word " * 1000])
         tokens = longest.numpy().repeat(self.rows, axis=0)
         tokens[:, 1:-1] = np.random.default_rng(0).integers(1000, 40_000, tokens[:, 1:-1].shape)
         return Tokens(tokens, length.numpy().repeat(self.rows)), np.arange(self.rows)

@@ -145,7 +145,7 @@ def ratios(measured: dict[str, Any]) -> dict[str, float]:
 @torch.no_grad()
 def utilisation(trainer: Trainer, seconds: dict[str, float], peak_tflops: float) -> dict[str, Any]:
     """On full texts. `model` counts the whole model's FLOPs, as is usual; `done` leaves out those we skip."""
-    bodies, first = (trainer.parts.image_body, trainer.parts.text_body), np.arange(1)
+    bodies, first = (trainer.model.image_body, trainer.model.text_body), np.arange(1)
     inputs = (trainer.pixels(first), trainer.full_texts()[0](first))
 
     def share(modules: list[Callable[[Tensor], Any]], name: str) -> float:

@@ -10,6 +10,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock
 
 from fairray.config import FORMAT_VERSION, Job, load_job
+from fairray.config.training import Contrastive
 from fairray.errors import UserError
 from fairray.files import read_json, write_json, write_text
 
@@ -114,6 +115,10 @@ class RunFolder:
         if newer:
             raise UserError(f"{self} was written by a newer fairray; upgrade to read it")
         return summary
+
+    def contrastive(self) -> Contrastive:
+        """The loss that the run began with. Runs that do not say come from when there was only one."""
+        return self.summary().get("contrastive", "softmax")
 
     def update_summary(self, **changes: Any) -> None:
         summary = {"format_version": FORMAT_VERSION, **self.summary(), **changes, "updated": time.time()}

@@ -59,6 +59,14 @@ def make_job(job_file):
     return lambda *overrides: load_job(job_file, overrides)
 
 
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    """A folder of small models of each architecture."""
+    from tests.model.zoo import write_zoo
+
+    return write_zoo(tmp_path_factory.mktemp("zoo"))
+
+
 @pytest.fixture
 def command(capsys, monkeypatch, tmp_path):
     """Runs the command line in this process; returns its standard output, or its error if it is to fail."""

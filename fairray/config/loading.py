@@ -5,6 +5,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import unquote, urlparse
@@ -112,6 +113,14 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
             return
         if value.startswith(prefix) and value.endswith(suffixes):
             tree[section][key] = prefix + absolute(value.removeprefix(prefix))
+
+    # Either may be a folder or an id on the hub. As in transformers, a folder that exists comes first.
+    model = tree["model"] if isinstance(tree.get("model"), dict) else {}
+    for key, prefix in (("text_tower", ""), ("name", "local-dir:")):
+        if model.get(key) and not model.get("pretrained"):
+            with suppress(OSError, RuntimeError, ValueError):
+                if Path(folder := absolute(str(model[key]))).is_dir():
+                    model[key] = prefix + folder
 
     anchor("data", "manifest")
     anchor("data", "images")

@@ -1,5 +1,6 @@
 """The job's `model`, `fairness` and `train` sections."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -15,6 +16,9 @@ from fairray.config.fields import (
 )
 
 TrainedPart = Literal["all", "lora", "projection", "none"] | Count
+Contrastive = Literal["softmax", "sigmoid"]
+# OpenAI's names for its models, such as ViT-B/32, only look like one.
+HUB_ID = re.compile(r"(?!ViT-\w/)\w[\w.-]*/\w[\w.-]*")
 
 
 class Model(Section):
@@ -28,7 +32,7 @@ class Model(Section):
     train_text: TrainedPart = "all"
     lora_rank: Count = 16
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    temperature: Annotated[float, Field(ge=0.01, le=1)] | None = None
+    temperature: Annotated[float, Field(ge=0.001, le=1)] | None = None
     train_temperature: bool = True
 
     @model_validator(mode="after")
@@ -41,6 +45,8 @@ class Model(Section):
         elif self.name.startswith(("hf-hub:", "local-dir:")):
             if self.pretrained:
                 raise ValueError(f"{self.name} brings its own weights; remove pretrained")
+        elif not self.pretrained and HUB_ID.fullmatch(self.name):
+            self.name = f"hf-hub:{self.name}"
         elif not self.pretrained:
             raise ValueError("name needs pretrained: a tag such as openai, a weights file, or random")
         if self.train_image == self.train_text == "none":
@@ -79,6 +85,7 @@ class Train(Section):
     weight_decay: NonNegative = 0.1
     warmup_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
     max_gradient_norm: Positive = 1.0
+    contrastive: Contrastive | None = None
     label_loss: NonNegative = 0.0
     sampling: Literal["proportional", "balanced"] = "proportional"
     group_dro: NonNegative = 0.0

@@ -15,6 +15,8 @@ from fairray.errors import RunError
 BATCH_BYTES = 8 * 2**20
 # Touching a row can map megabytes around it, which stay resident until the map is closed.
 MAPPED_BATCHES = 8
+# The column of a file that has only one.
+VALUES = "values"
 
 Part = dict[str, np.ndarray]
 

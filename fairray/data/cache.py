@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ KINDS = {
     "demo": "the demo's simulated data",
 }
 # Nothing else is ever removed: FAIRRAY_CACHE may name a folder that holds other things too.
-_ENTRY = re.compile(r"(\.partial-[0-9a-f]{8}-)?(?P<key>[0-9a-f]{32})(\.arrow)?")
+_ENTRY = re.compile(r"(\.partial-[0-9a-f]{8}-)?(?P<key>[0-9a-f]{32})(\.arrow|\.sqlite)?")
 
 
 def cached(
@@ -33,27 +33,37 @@ def cached(
     suffix: str = "",
 ) -> Path:
     """The file or folder that `write` makes. Concurrent runs make it once, and a kill leaves none."""
-    key = hashlib.sha256()
-    for ingredient in ingredients:
-        key.update(hashlib.sha256(ingredient).digest())
-    path = cache_folder() / kind / f"{key.hexdigest()[:32]}{suffix}"
-    if is_valid(path):
-        return path
-    try:
-        # Private, since it holds patients' images.
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _lock_of(path):
+    path = entry_path(kind, ingredients, suffix)
+    if not is_valid(path):
+        with writing(path):
             if not is_valid(path):
                 for abandoned in path.parent.glob(f".partial-*-{path.name}"):
                     _remove(abandoned)
                 with atomically(path) as scratch:
                     write(scratch)
+    return path
+
+
+def entry_path(kind: str, ingredients: Iterable[bytes], suffix: str = "") -> Path:
+    key = hashlib.sha256()
+    for ingredient in ingredients:
+        key.update(hashlib.sha256(ingredient).digest())
+    return cache_folder() / kind / f"{key.hexdigest()[:32]}{suffix}"
+
+
+@contextmanager
+def writing(entry: Path) -> Iterator[None]:
+    """Keeps other writers, and `clear_cache`, away from an entry."""
+    try:
+        # Private, since it holds patients' images.
+        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _lock_of(entry):
+            yield
     except OSError as error:
         raise UserError(
-            f"cannot write the cache in {path.parent}: {error.strerror}; free some space "
+            f"cannot write the cache in {entry.parent}: {error.strerror}; free some space "
             "(fairray cache clear), or set FAIRRAY_CACHE to another folder"
         ) from None
-    return path
 
 
 def list_cache() -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reads the manifest that a job names into a dataset, or says all that is wrong with it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,10 @@ from fairray.errors import UserError
 from fairray.storage.locations import is_uri
 
 
-def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
+def load_dataset(
+    job: Job, stage: Stage = no_progress, before_images: Callable[[], None] | None = None
+) -> Dataset:
+    """`before_images` is for checks that are slower than the table's, and quicker than the images'."""
     data = job.data
     location = demo_manifest() if data.manifest == BUILT_IN_DATA else located(data.manifest)
     with all_problems() as problems:
@@ -41,6 +45,8 @@ def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
         splits = _given_splits(manifest, data)
         texts = read_texts(table, data.text)
 
+        if before_images and not problems.found:
+            before_images()
         store = ImageStore(located(data.images) if data.images else manifest.images, data.decoding)
         # Kept as a column, so that errors can quote the filled value.
         table.cells[data.image] = fill_template(data.image, table.cells)

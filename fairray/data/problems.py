@@ -16,6 +16,10 @@ class Problems:
     def __init__(self, gathered: list[str] | None = None) -> None:
         self._gathered = gathered
 
+    @property
+    def found(self) -> bool:
+        return bool(self._gathered)
+
     def add(self, message: str) -> None:
         if self._gathered is None:
             raise UserError(message)

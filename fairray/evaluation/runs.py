@@ -176,6 +176,12 @@ def _caveats(controls: list[_Run], candidates: list[_Run], split: str) -> list[s
                 f"The fairness distance did not converge in {steps:,} of the {name}'s training steps, "
                 "so it may not have been trained as its job describes."
             )
+    trained = [run for run in controls + candidates if run.job.train.epochs]
+    if len({run.folder.contrastive() for run in trained}) > 1:
+        caveats.append(
+            "Some runs were trained with the softmax loss and some with the sigmoid loss, "
+            "so the penalty may not be the cause of a change."
+        )
     if 1 < len(candidates) < (planned := candidates[0].job.comparison.seeds):
         caveats.append(f"The job planned {planned} seeds, and {len(candidates)} are compared.")
     control, candidate = controls[0].job, candidates[0].job

@@ -1,1 +1,1 @@
-"""open_clip models: loading, freezing and export. Only `encoder` can be imported without open_clip."""
+"""Image-text models behind one interface, `Backend`: loading, freezing and export."""

@@ -1,21 +1,70 @@
 """The module that DDP trains: two towers, each a body and a projection, and a temperature."""
 
 import copy
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-if TYPE_CHECKING:
-    from fairray.model.bodies import Body
+
+class Body(nn.Module, ABC):
+    """A library's tower without its projection, and the ways to run it faster or in less memory."""
+
+    def __init__(self, tower: Any) -> None:
+        super().__init__()
+        self.tower = tower
+        self.compiles = self.recomputes = False
+
+    def configure(self, *, compiles: bool, recomputes: bool) -> None:
+        """Both apply to training alone. `recomputes` is activation checkpointing, block by block."""
+        self.compiles, self.recomputes = compiles, recomputes
+        if recomputes:
+            self._recompute_blocks()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._pooled(self._run(_call, self.tower, inputs, varying=not inputs.is_floating_point()))
+
+    @abstractmethod
+    def _pooled(self, output: Any) -> Tensor: ...
+
+    @abstractmethod
+    def _recompute_blocks(self) -> None: ...
+
+    def _run(self, function: Callable[..., Any], module: nn.Module, *inputs: Any, varying: bool) -> Any:
+        """With `varying`, one compilation serves every number of texts and every length."""
+        if not (self.compiles and self.training):
+            return function(module, *inputs)
+        for tensor in filter(torch.is_tensor, inputs if varying else ()):
+            torch._dynamo.maybe_mark_dynamic(tensor, list(range(min(tensor.ndim, 2))))
+        return _compiled(function)(module, *inputs)
+
+
+class PoolingMlp(nn.Module):
+    """The residual MLP that ends SigLIP's attention pooling, taken out of it to serve as a projection."""
+
+    def __init__(self, pooling: Any, norm_name: str) -> None:
+        super().__init__()
+        self.norm, self.mlp = getattr(pooling, norm_name), pooling.mlp
+        setattr(pooling, norm_name, nn.Identity())
+        pooling.mlp = _Zero()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.mlp(self.norm(features))
+
+
+class _Zero(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.zeros_like(inputs)
 
 
 class Tower(nn.Module):
     """A frozen body is left out: the tower's inputs are then its cached features."""
 
-    def __init__(self, body: "Body | None", projection: nn.Module) -> None:
+    def __init__(self, body: Body | None, projection: nn.Module) -> None:
         super().__init__()
         self.body = body
         self.projection = projection
@@ -28,11 +77,14 @@ class Tower(nn.Module):
 
 
 class DualEncoder(nn.Module):
-    def __init__(self, image: Tower, text: Tower, log_scale: nn.Parameter) -> None:
+    """It has a `bias` if, and only if, it trains with the sigmoid loss."""
+
+    def __init__(self, image: Tower, text: Tower, log_scale: nn.Parameter, bias: nn.Parameter | None) -> None:
         super().__init__()
         self.image = image
         self.text = text
         self.log_scale = log_scale
+        self.bias = bias
 
     def train(self, mode: bool = True) -> "DualEncoder":
         super().train(mode)
@@ -56,3 +108,14 @@ class DualEncoder(nn.Module):
     def load_trainable(self, weights: Mapping[str, Tensor]) -> None:
         for name, parameter in self.trainable().items():
             parameter.data.copy_(weights[name])
+
+
+def _call(tower: nn.Module, inputs: Tensor) -> Any:
+    return tower(inputs)
+
+
+@cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    # One function serves both towers, frozen and trained blocks, and a last micro-batch that is smaller.
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
+    return torch.compile(function, dynamic=False)

@@ -1,4 +1,4 @@
-"""What an exported model holds beside open_clip's files: its prompts and threshold, and the images it saw."""
+"""What an exported model holds beside its library's files: prompts, threshold and the images it saw."""
 
 import hashlib
 from functools import cache
@@ -9,7 +9,7 @@ import numpy as np
 
 from fairray.config import FORMAT_VERSION
 from fairray.config.loading import WEIGHT_SUFFIXES
-from fairray.config.training import Model
+from fairray.config.training import HUB_ID, Model
 from fairray.errors import UserError
 from fairray.files import read_json
 from fairray.folder import RunFolder
@@ -18,27 +18,30 @@ from fairray.storage.working_copy import for_reading
 
 USAGE_FILE = "fairray.json"
 SEEN_IMAGES_FILE = "seen_images.npy"
-# A Hugging Face text tower's architecture, under the name that transformers looks for.
-TEXT_TOWER_FILE = "config.json"
+OPEN_CLIP_CONFIG = "open_clip_config.json"
+# Beside open_clip's, it describes a Hugging Face text tower.
+TRANSFORMERS_CONFIG = "config.json"
 
 
 def model_settings(model: str) -> dict[str, str]:
-    """The job's `model` section for a run or model folder, `hf-hub:ID`, or `NAME:TAG`."""
+    """The job's `model` section for a run or model folder, an id on the hub, or `NAME:TAG`."""
     if is_uri(model) and ":" not in model.partition("://")[0]:
         model = str(for_reading(model).path)
     if (folder := Path(model).absolute()).is_dir():
         for candidate in (RunFolder(folder).model_folder, folder):
-            if (candidate / "open_clip_config.json").is_file():
+            if any((candidate / name).is_file() for name in (OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG)):
                 return {"name": f"local-dir:{candidate}"}
         seeds = [run for run in RunFolder(folder).children() if run.model_folder.is_dir()]
         example = f", such as {seeds[0]}" if seeds else ""
         raise UserError(f"{model} holds no model; give the folder of one finished run{example}")
-    if model.startswith(("hf-hub:", "local-dir:")):
+    # A mistyped runs/NAME is not for the hub to hear of.
+    is_on_hub = HUB_ID.fullmatch(model) and not Path(model).parent.is_dir()
+    if is_on_hub or model.startswith(("hf-hub:", "local-dir:")):
         return {"name": model}
     name, _, tag = model.partition(":")
     if not tag:
         raise UserError(
-            f"{model} is not a folder; give a run or model folder, hf-hub:ID, "
+            f"{model} is not a folder; give a run or model folder, ORG/NAME on the hub, "
             "or NAME:TAG as in ViT-B-32:openai"
         )
     return {"name": name, "pretrained": tag}
@@ -89,7 +92,7 @@ def _weight_files(settings: Model) -> list[Path]:
 
 def text_tower_folder(settings: Model) -> Path | None:
     """The exported folder, if it holds the architecture that open_clip would ask the hub for."""
-    path = _exported_file(settings, TEXT_TOWER_FILE)
+    path = _exported_file(settings, TRANSFORMERS_CONFIG)
     return path.parent if path and _exported_file(settings, USAGE_FILE) else None
 
 

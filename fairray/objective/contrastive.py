@@ -1,4 +1,4 @@
-"""CLIP's contrastive loss, with its rows shared among workers and each share computed tile by tile."""
+"""CLIP's and SigLIP's losses, with their rows shared among workers and each share computed tile by tile."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, softplus
+from torch.utils.checkpoint import checkpoint
 
 from fairray import distributed
 
@@ -29,6 +30,26 @@ def contrastive_losses(images: Tensor, texts: Tensor, scale: Tensor, text_ids: T
     by_text = torch.stack([sums[-count:] for sums in by_worker]).logsumexp(dim=0)
     positives = (images * texts).sum(dim=1)
     return -(logsigmoid(positives - by_image) + logsigmoid(positives - by_text)) / 2
+
+
+def sigmoid_losses(images: Tensor, texts: Tensor, scale: Tensor, bias: Tensor, text_ids: Tensor) -> Tensor:
+    """Each image's logistic losses, summed over the texts (Zhai et al., 2023); their mean is SigLIP's loss.
+
+    The arguments, and the treatment of rows that share a text id, are those of `contrastive_losses`.
+    """
+    count, own = len(images), distributed.own_shard(len(images))
+    images = scale * images
+
+    def negatives(images: Tensor, image_ids: Tensor) -> Tensor:
+        # As in `_exp_`, the slopes must not underflow.
+        logits = (images @ texts.T + bias).clamp(min=-50)
+        return softplus(logits, threshold=50).masked_fill(image_ids[:, None] == text_ids, 0).sum(dim=1)
+
+    # The backward pass starts with the last tile, and computes the others again.
+    *tiles, last = ((images[own][rows], text_ids[own][rows]) for rows in _tiles(images[own], texts))
+    own_sums = [*(checkpoint(negatives, *tile, use_reentrant=False) for tile in tiles), negatives(*last)]
+    sums = distributed.gather(torch.cat(own_sums), distributed.shard_sizes(count, distributed.worker_count()))
+    return sums - logsigmoid((images * texts).sum(dim=1) + bias)
 
 
 class _Negatives(torch.autograd.Function):

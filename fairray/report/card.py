@@ -3,17 +3,15 @@
 from pathlib import Path
 
 from fairray.config import without_password
-from fairray.files import read_json
 from fairray.folder import RunFolder
 from fairray.report.page import write_page
 from fairray.report.run import standing
 
 
-def write_model_card(run: RunFolder, model_folder: Path, difference: float) -> Path:
+def write_model_card(run: RunFolder, model_folder: Path, difference: float, loading_example: str) -> Path:
     """`difference` is the largest between the reloaded model's scores and the run's."""
     job, metrics = run.job(), run.metrics()
     split = "test" if "test" in metrics else "validation"
-    config = read_json(model_folder / "open_clip_config.json")
     origin = (job.model.name, job.model.pretrained, job.model.image_tower, job.model.text_tower)
     return write_page(
         "card.md",
@@ -25,5 +23,5 @@ def write_model_card(run: RunFolder, model_folder: Path, difference: float) -> P
         audit=metrics[split],
         standing=standing,
         difference=difference,
-        hub_tower=config["model_cfg"]["text_cfg"].get("hf_model_name"),
+        loading_example=loading_example,
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fairray.model.towers import Parts
+from fairray.model.trainable import TrainableModel
 from fairray.report import write_run_report
 from fairray.run.handover import hand_over
 from fairray.run.results import write_results
@@ -10,7 +10,7 @@ from fairray.run.worker import Outcome, Plan
 from fairray.training.checkpoints import Checkpoints
 
 
-def deliver(plan: Plan, parts: Parts, outcome: Outcome, seconds: float, *, brief: bool) -> None:
+def deliver(plan: Plan, model: TrainableModel, outcome: Outcome, seconds: float, *, brief: bool) -> None:
     job, folder, progress = plan.job, plan.folder, outcome.progress
     metrics = write_results(job, folder, plan.dataset, outcome, 0 if brief else job.evaluation.resamples)
     threshold = next(iter(metrics.values()))["threshold"]
@@ -25,8 +25,8 @@ def deliver(plan: Plan, parts: Parts, outcome: Outcome, seconds: float, *, brief
     )
     if not brief:
         if progress.best_epoch:
-            parts.encoder.load_trainable(Checkpoints(plan.checkpoints).load_epoch(progress.best_epoch))
-        hand_over(plan, parts, outcome, threshold)
+            model.encoder.load_trainable(Checkpoints(plan.checkpoints).load_epoch(progress.best_epoch))
+        hand_over(plan, model, outcome, threshold)
         write_run_report(folder)
     folder.update_summary(status="stopped" if outcome.stopped else "finished")
 

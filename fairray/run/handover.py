@@ -8,7 +8,7 @@ from fairray.data.images import ImageStore
 from fairray.errors import RunError
 from fairray.files import atomically
 from fairray.model.export import export_model
-from fairray.model.towers import Parts
+from fairray.model.trainable import TrainableModel
 from fairray.report import write_model_card
 from fairray.run.worker import Outcome, Plan
 from fairray.serving.classifier import Classifier
@@ -18,8 +18,8 @@ CHECKED_ROWS = 16
 TOLERANCE = 1e-3
 
 
-def hand_over(plan: Plan, parts: Parts, outcome: Outcome, threshold: float | None) -> None:
-    """`parts` hold the selected weights."""
+def hand_over(plan: Plan, model: TrainableModel, outcome: Outcome, threshold: float | None) -> None:
+    """`model` holds the selected weights."""
     data = plan.job.data
     usage = {
         "prompts": data.prompts,
@@ -30,7 +30,7 @@ def hand_over(plan: Plan, parts: Parts, outcome: Outcome, threshold: float | Non
     shaped_by = plan.dataset.rows_of("train", "validation") if outcome.progress.step else np.empty(0, int)
     seen = np.concatenate([plan.dataset.digests[shaped_by], plan.dataset.pictures[shaped_by]])
     with atomically(plan.folder.model_folder) as folder:
-        export_model(parts, folder, usage, seen, plan.job.model)
+        export_model(model, folder, usage, seen, plan.job.model)
         reloaded = Classifier(Model(name=f"local-dir:{folder}"))
         difference = _difference(reloaded, plan, outcome)
         if not difference <= TOLERANCE:
@@ -38,7 +38,7 @@ def hand_over(plan: Plan, parts: Parts, outcome: Outcome, threshold: float | Non
                 f"the exported model's scores differ from the run's by {difference:.2g}, so it is withheld. "
                 "The checkpoints and predictions are kept; please report this with the job file."
             )
-        write_model_card(plan.folder, folder, difference)
+        write_model_card(plan.folder, folder, difference, model.backend.loading_example())
         if data.classes:
             describe_for_mlflow(folder, reloaded.score_columns)
 

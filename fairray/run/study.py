@@ -26,12 +26,12 @@ def run_study(runner: Runner, candidate: Job, control: Job, folder: RunFolder) -
         control,
         {"comparison": candidate.comparison.model_dump(), "evaluation.test": candidate.evaluation.test},
     )
-    _check_comparable(runner, candidate, control)
-    dataset = runner.dataset(candidate)
+    _check_comparable(runner, candidate, control, folder)
+    dataset = runner.dataset(candidate, folder)
     is_done(folder, candidate, dataset, "study")
     # Before the claim, or a refusal would mark a finished study as failed.
     for seed, run in enumerate(arms_of(candidate, control, folder)[0], start=candidate.train.seed):
-        is_done(run, override_job(control, {"train.seed": seed}), runner.dataset(control), "run")
+        is_done(run, override_job(control, {"train.seed": seed}), runner.dataset(control, folder), "run")
     with claimed(folder, candidate, dataset, "study"):
         comparison = train_and_compare(runner, candidate, control, folder)
         write_comparison(comparison, *arms_of(candidate, control, folder), folder)
@@ -130,14 +130,14 @@ def _runs_in(given: Runs) -> list[RunFolder]:
     return runs
 
 
-def _check_comparable(runner: Runner, candidate: Job, control: Job) -> None:
+def _check_comparable(runner: Runner, candidate: Job, control: Job, folder: RunFolder) -> None:
     """Find out before training what the comparison would refuse after it."""
     if control.evaluation.threshold != candidate.evaluation.threshold:
         raise UserError("the control and the candidate need the same evaluation.threshold")
     judged = []
     for job in (control, candidate):
         runner.launcher.check(job)
-        dataset = runner.dataset(job)
+        dataset = runner.dataset(job, folder)
         check_dataset(job, dataset)
         columns = (dataset.splits, dataset.labels, dataset.attributes[str(job.comparison.attribute)])
         rows = (dataset.images.tolist(), dataset.digests.tolist(), dataset.subjects.tolist())

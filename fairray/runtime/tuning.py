@@ -33,10 +33,10 @@ def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | 
         ledger, runner = Ledger(job, folder), Runner(launcher, listener)
         launcher.check(job)
         _concurrency(job, launcher)
-        dataset = runner.dataset(job)
+        dataset = runner.dataset(job, folder)
         warnings = check_dataset(job, dataset)
         if not is_done(folder, job, dataset, "search"):
-            # Here a bad model is refused before Ray starts, and the cache fills once for all trials.
+            # The cache fills once for all trials.
             runner.prepare(job, dataset)
             with claimed(folder, job, dataset, "search", warnings=warnings), closing(launcher):
                 if "selection" not in folder.summary():

@@ -1,4 +1,4 @@
-"""Scores images against class prompts, through open_clip's own model and nothing of the training path."""
+"""Scores images against class prompts, through the model's own library and nothing of the training path."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,8 +12,7 @@ from fairray.config.data import Decoding
 from fairray.config.training import Model
 from fairray.data.decoding import decode
 from fairray.errors import UserError
-from fairray.model.loading import load_clip
-from fairray.model.precision import full_precision
+from fairray.model.loading import load_backend
 from fairray.model.usage import model_settings, read_usage
 from fairray.objective.zero_shot import class_embeddings
 
@@ -23,7 +22,7 @@ EVEN_THRESHOLD = 0.5
 
 
 def load_model(model: str | Path, prompts: Prompts | None = None, *, device: str = "cpu") -> "Classifier":
-    """`model` is a run or model folder, `hf-hub:ID`, or `NAME:TAG`.
+    """`model` is a run or model folder, an id on the hub, or `NAME:TAG`.
 
     A model that fairray trained brings its prompts and threshold. With other `prompts`, the last of two
     classes is the positive one, and the threshold is 0.5.
@@ -51,9 +50,8 @@ class Classifier:
         self.threshold: float | None = (
             usage.get("threshold", EVEN_THRESHOLD) if len(self.classes) == 2 else None
         )
-        self._clip, self._device = load_clip(settings, seed=0), device
-        self._clip.module.to(device)
-        self._transform = self._clip.transform()
+        self._backend = load_backend(settings, seed=0)
+        self._backend.module.to(device)
         texts = [text for texts in self.prompts.values() for text in texts]
         codes = [code for code, texts in enumerate(self.prompts.values()) for _ in texts]
         if texts:
@@ -79,22 +77,15 @@ class Classifier:
         return table.assign(prediction=[self.classes[code] for code in chosen])
 
     def probabilities(self, image_embeddings: torch.Tensor) -> np.ndarray:
-        scale = self._clip.module.logit_scale.exp().item()
+        scale = self._backend.module.logit_scale.exp().item()
         return (scale * image_embeddings @ self._embedded.T).softmax(dim=1).numpy()
 
-    @torch.no_grad()
     def embed_images(self, images: Sequence[Image]) -> torch.Tensor:
         """Unit vectors."""
-        embedded = [torch.empty(0, self._clip.config["embed_dim"])]
-        for start in range(0, len(images), BATCH_SIZE):
-            pixels = torch.stack([self._transform(image) for image in images[start : start + BATCH_SIZE]])
-            with full_precision():
-                embedded.append(self._clip.module.encode_image(pixels.to(self._device), normalize=True).cpu())
-        return torch.cat(embedded).double()
+        batches = (images[start : start + BATCH_SIZE] for start in range(0, len(images), BATCH_SIZE))
+        none = torch.empty(0, self._backend.embedding_size)
+        return torch.cat([none, *map(self._backend.embed_images, batches)]).double()
 
-    @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> torch.Tensor:
         """Unit vectors."""
-        tokens = self._clip.tokenizer(list(texts)).to(self._device)
-        with full_precision():
-            return self._clip.module.encode_text(tokens, normalize=True).cpu().double()
+        return self._backend.embed_texts(texts).double()

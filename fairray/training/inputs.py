@@ -9,16 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairray.data.arrays import read_rows
+from fairray.data.arrays import VALUES, read_rows
 from fairray.data.long_texts import Windows
 from fairray.training.transfer import send
 
 Source = Callable[[np.ndarray], Tensor]
-VALUES = "values"
 
 
 def normalized(levels: np.ndarray | Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
-    """8-bit images, (rows, channels, height, width), as open_clip's transform leaves them."""
+    """8-bit images, (rows, channels, height, width), as a model takes them."""
     pixels = torch.as_tensor(levels)
     centre, spread = send(torch.tensor([mean, std], dtype=torch.float32), pixels.device)[..., None, None]
     return pixels.float().div_(255).sub_(centre).div_(spread)

@@ -83,8 +83,9 @@ def _take_step(
         on_host = HostCopy(torch.stack(list(figures.values())))
         clipping = ((norm + 1e-6) / settings.max_gradient_norm).clamp(min=1)
         step_if((loss.total + norm).isfinite(), optimizer, loss_scale * clipping)
-        # SigLIP's temperature starts beyond CLIP's limit, and is not to jump at the first step.
-        log_scale.clamp_(0, max(MAX_LOG_SCALE, objective.initial_log_scale))
+        # The limit belongs to the softmax loss. A temperature that starts beyond it is not to jump.
+        if objective.embedder.encoder.bias is None:
+            log_scale.clamp_(0, max(MAX_LOG_SCALE, objective.initial_log_scale))
     optimizer.zero_grad()
     stopwatch.lap("update")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from fairray.config import Job
-from fairray.objective.contrastive import contrastive_losses
+from fairray.objective.contrastive import contrastive_losses, sigmoid_losses
 from fairray.objective.robust import GroupDRO
 from fairray.objective.zero_shot import label_losses
 from fairray.training.batches import Batch
@@ -54,7 +54,11 @@ class Objective(nn.Module):
         strength = ramp * self.lambda_
         fairness = strength * penalty.gradient_only() if strength else 0
 
-        row_losses = contrastive_losses(images, texts, scale, send(batch.text_ids, device))
+        bias, text_ids = self.embedder.encoder.bias, send(batch.text_ids, device)
+        if bias is None:
+            row_losses = contrastive_losses(images, texts, scale, text_ids)
+        else:
+            row_losses = sigmoid_losses(images, texts, scale, bias, text_ids)
         terms = {"contrastive": row_losses.mean()}
         if self.label_weight:
             cross_entropies = label_losses(scale * images @ classes.T, send(batch.labels, device))

@@ -10,8 +10,8 @@ from PIL import Image
 import fairray
 from fairray.data.long_texts import overflowing, windows_of
 from fairray.data.manifest import load_dataset
-from fairray.model.loading import load_clip
-from fairray.model.towers import Parts
+from fairray.model.loading import load_backend
+from fairray.model.trainable import TrainableModel
 from fairray.run.preparation import prepare_inputs
 from fairray.training.batches import Batches
 from tests.support import FROZEN, edited_manifest, predictions
@@ -20,8 +20,8 @@ FILLER = "the patient was seen again today and " * 15
 
 
 def prepared(job):
-    dataset, parts = load_dataset(job), Parts(load_clip(job.model, 0), job.model)
-    return dataset, parts, prepare_inputs(job, dataset, parts, torch.device("cpu"), fairray.Listener())
+    dataset, model = load_dataset(job), TrainableModel(load_backend(job.model, 0), job.model)
+    return dataset, model, prepare_inputs(job, dataset, model, torch.device("cpu"), fairray.Listener())
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +38,10 @@ def test_workers_get_open_clips_pixels_from_the_listed_files_alone(make_job, man
     shutil.copytree(manifest.parent / "scans", tmp_path / "scans")
     Image.effect_noise((90, 50), 60).save(tmp_path / "scans/0-left.png")
     settings = (f"data.images={tmp_path}", "model.train_text=projection")
-    dataset, parts, inputs = prepared(make_job(*settings))
+    dataset, _, inputs = prepared(make_job(*settings))
     rows = np.array([399, 0, 7, 0])
-    expected = [
-        parts.clip.transform()(Image.open(tmp_path / name).convert("RGB")) for name in dataset.images[rows]
-    ]
+    transform = open_clip.image_transform(32, is_train=False)
+    expected = [transform(Image.open(tmp_path / name).convert("RGB")) for name in dataset.images[rows]]
     for other in ("model.image_size=16", "data.decoding.intensity=image"):
         assert prepared(make_job(*settings, other))[2].images.path != inputs.images.path
     for file in inputs.files():
@@ -68,12 +67,12 @@ def test_too_long_is_exact_and_windows_cover_every_word():
 
 def test_windows_reach_a_notes_end_and_depend_on_the_step_alone(make_job, long_rural_notes):
     job = make_job(long_rural_notes, "data.long_texts=window")
-    dataset, parts, inputs = prepared(job)
+    dataset, model, inputs = prepared(job)
     rural = np.flatnonzero(np.array(dataset.attributes["clinic"].values()) == "rural")
     urban = np.setdiff1d(np.arange(len(dataset)), rural)
     row = next(row for row in rural if dataset.texts[row].endswith("lesion"))
     drawn = [inputs.training_text_ids(np.arange(len(dataset)), step) for step in range(100)]
-    read = [parts.clip.tokenizer.decode(inputs.texts.tokens[ids[row]].tolist()) for ids in drawn]
+    read = [model.backend.tokenizer.decode(inputs.texts.tokens[ids[row]].tolist()) for ids in drawn]
     assert 0 < sum("lesion" in text for text in read) < len(read)
     assert all((ids[urban] == inputs.text_ids[urban]).all() for ids in drawn)
     first, again = (Batches(job, dataset, inputs).at(2) for _ in range(2))

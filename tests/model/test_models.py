@@ -1,4 +1,4 @@
-from pathlib import Path
+import shutil
 
 import numpy as np
 import open_clip
@@ -10,10 +10,10 @@ from safetensors.torch import load_file, save_file
 from fairray import UserError
 from fairray.config.training import Model
 from fairray.model.export import export_model
-from fairray.model.loading import load_clip
-from fairray.model.towers import Parts
+from fairray.model.loading import load_backend
+from fairray.model.trainable import TrainableModel
+from tests.model.zoo import in_hub_cache
 
-open_clip.add_model_config(Path(__file__).with_name("configs"))
 TEXTS = ["a lesion", "a healthy scan of the left eye"]
 IMAGES = [
     Image.fromarray(np.random.default_rng(seed).integers(0, 255, (40, 50, 3), dtype="uint8"))
@@ -26,26 +26,26 @@ JOINED = {
 }
 
 
-def parts_of(**settings):
-    return Parts(load_clip(Model(**settings), seed=0), Model(**settings))
+def trainable_of(**settings):
+    return TrainableModel(load_backend(Model(**settings), seed=0), Model(**settings))
 
 
-def random_parts(name="tiny", **settings):
-    return parts_of(name=name, pretrained="random", **settings)
+def random_model(name="tiny", **settings):
+    return trainable_of(name=name, pretrained="random", **settings)
 
 
-def export(parts, folder):
-    export_model(parts, folder, {}, np.empty(0, dtype=np.uint64), Model())
+def export(trainable, folder):
+    export_model(trainable, folder, {}, np.empty(0, dtype=np.uint64), Model())
     return f"local-dir:{folder}"
 
 
 @torch.no_grad()
-def embed(parts):
-    tokens, lengths = parts.tokenize(TEXTS)
-    pixels = torch.stack([parts.clip.transform()(image) for image in IMAGES])
-    encoder = parts.encoder.eval()
-    return encoder.image.project(parts.image_body(pixels)), encoder.text.project(
-        parts.text_body(tokens[:, : lengths.max()])
+def embed(trainable):
+    tokens, lengths = trainable.tokenize(TEXTS)
+    pixels = trainable.backend.preprocessing.pixels(IMAGES)
+    encoder = trainable.encoder.eval()
+    return encoder.image.project(trainable.image_body(pixels)), encoder.text.project(
+        trainable.text_body(tokens[:, : lengths.max()])
     )
 
 
@@ -61,25 +61,25 @@ def embed(parts):
     ids=lambda settings: settings.get("name", "joined"),
 )
 def test_plain_open_clip_computes_the_same_from_the_exported_model(settings, tmp_path):
-    parts = parts_of(**settings, train_image=1, train_text=1)
+    trainable = trainable_of(**settings, train_image=1, train_text=1)
     torch.manual_seed(0)
-    parts.encoder.load_trainable(
-        {k: v + 0.01 * torch.randn_like(v) for k, v in parts.encoder.trainable().items()}
+    trainable.encoder.load_trainable(
+        {k: v + 0.01 * torch.randn_like(v) for k, v in trainable.encoder.trainable().items()}
     )
-    name = export(parts, tmp_path / "model")
+    name = export(trainable, tmp_path / "model")
     model, transform = open_clip.create_model_from_pretrained(name)
     with torch.no_grad():
         images = model.eval().encode_image(
             torch.stack([transform(image) for image in IMAGES]), normalize=True
         )
         texts = model.encode_text(open_clip.get_tokenizer(name)(TEXTS), normalize=True)
-    torch.testing.assert_close(embed(parts), (images, texts))
-    torch.testing.assert_close(embed(parts_of(name=name)), (images, texts))
+    torch.testing.assert_close(embed(trainable), (images, texts))
+    torch.testing.assert_close(embed(trainable_of(name=name)), (images, texts))
 
 
 def test_towers_train_wholly_in_part_or_not_at_all():
     def trained(**settings):
-        return set(random_parts(**settings).encoder.trainable())
+        return set(random_model(**settings).encoder.trainable())
 
     projections = {"image.projection.weight", "text.projection.weight", "log_scale"}
     assert trained(train_image="projection", train_text="projection") == projections
@@ -88,21 +88,38 @@ def test_towers_train_wholly_in_part_or_not_at_all():
     }
     last_block = trained(train_image=1, train_text="projection") - projections
     assert last_block and all(".resblocks.1." in name or ".ln_post." in name for name in last_block)
-    assert trained() == set(dict(random_parts().encoder.named_parameters()))
+    assert trained() == set(dict(random_model().encoder.named_parameters()))
     with pytest.raises(UserError, match="more blocks"):
         trained(train_image=9)
 
 
 def test_a_weights_file_loads_under_its_model_name(tmp_path):
-    parts = Parts(load_clip(Model(name="tiny", pretrained="random"), seed=7), Model())
-    export(parts, tmp_path / "model")
-    loaded = parts_of(name="tiny", pretrained=str(tmp_path / "model/open_clip_model.safetensors"))
-    torch.testing.assert_close(embed(loaded), embed(parts))
+    trainable = TrainableModel(load_backend(Model(name="tiny", pretrained="random"), seed=7), Model())
+    export(trainable, tmp_path / "model")
+    loaded = trainable_of(name="tiny", pretrained=str(tmp_path / "model/open_clip_model.safetensors"))
+    torch.testing.assert_close(embed(loaded), embed(trainable))
+
+
+def test_a_weights_file_gets_the_preprocessing_beside_it_or_else_that_of_its_names_tags(
+    tmp_path, monkeypatch
+):
+    def loaded(file, *tags):
+        monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "tiny", dict(zip("abc", tags, strict=False)))
+        backend = load_backend(Model(name="tiny", pretrained=str(file)), seed=0)
+        return backend.preprocessing.mean, backend.preprocessing.settings["resize_mode"], backend.warnings
+
+    export(random_model(), tmp_path / "model")
+    alone = shutil.copy(weights := tmp_path / "model/open_clip_model.safetensors", tmp_path)
+    siglips, openais = {"mean": (0.5,) * 3, "resize_mode": "squash"}, {"url": "unused"}
+    assert loaded(alone, siglips, siglips) == ([0.5] * 3, "squash", [])
+    assert loaded(weights, siglips) == (list(open_clip.OPENAI_DATASET_MEAN), "shortest", [])
+    mean, _, (warning,) = loaded(alone, openais, siglips, siglips)
+    assert mean == [0.5] * 3 and "differ in their preprocessing" in warning
 
 
 @pytest.mark.parametrize("damage", ["absent", "truncated", "incomplete"])
 def test_weights_that_do_not_load_are_an_error(tmp_path, damage):
-    name, weights = export(random_parts(), tmp_path / "model"), tmp_path / "model/open_clip_model.safetensors"
+    name, weights = export(random_model(), tmp_path / "model"), tmp_path / "model/open_clip_model.safetensors"
     if damage == "absent":
         weights.unlink()
     elif damage == "truncated":
@@ -110,7 +127,7 @@ def test_weights_that_do_not_load_are_an_error(tmp_path, damage):
     else:
         save_file({k: v.clone() for k, v in load_file(weights).items() if k != "visual.proj"}, weights)
     with pytest.raises(UserError, match="cannot load"):
-        load_clip(Model(name=name), seed=0)
+        load_backend(Model(name=name), seed=0)
 
 
 @pytest.mark.parametrize(
@@ -123,22 +140,21 @@ def test_weights_that_do_not_load_are_an_error(tmp_path, damage):
 )
 def test_an_unknown_name_is_an_error(settings, message):
     with pytest.raises(UserError, match=message):
-        load_clip(Model(**settings), seed=0)
+        load_backend(Model(**settings), seed=0)
 
 
 def test_hub_names_and_tags_load_from_the_hub_cache_and_a_tag_brings_its_activation(tmp_path, monkeypatch):
-    repository = tmp_path / "models--example--tiny"
-    original = random_parts(train_image="projection")
-    export(original, repository / "snapshots" / ("0" * 40))
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text("0" * 40)
+    original = random_model(train_image="projection")
+    export(original, in_hub_cache(tmp_path, "example/tiny"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    torch.testing.assert_close(embed(parts_of(name="hf-hub:example/tiny")), embed(original))
+    torch.testing.assert_close(embed(trainable_of(name="hf-hub:example/tiny")), embed(original))
 
     tag = {"hf_hub": "example/tiny/", "url": "", "quick_gelu": True}
     monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "tiny", {"example": tag})
-    exported = open_clip.create_model(export(parts_of(name="tiny", pretrained="example"), tmp_path / "out"))
+    exported = open_clip.create_model(
+        export(trainable_of(name="tiny", pretrained="example"), tmp_path / "out")
+    )
     assert type(exported.visual.transformer.resblocks[0].mlp.gelu).__name__ == "QuickGELU"
     assert torch.equal(exported.visual.proj, original.state["visual.proj"])
 
@@ -147,11 +163,11 @@ def test_hub_names_and_tags_load_from_the_hub_cache_and_a_tag_brings_its_activat
 def test_joined_towers_have_their_published_weights_and_normalisation():
     import timm
 
-    parts = parts_of(**JOINED)
+    trainable = trainable_of(**JOINED)
     reference = timm.create_model(JOINED["image_tower"], pretrained=True)
-    assert torch.equal(parts.state["visual.trunk.conv1.weight"], reference.conv1.weight)
-    assert parts.clip.preprocessing["mean"] == reference.pretrained_cfg["mean"]
-    tokens, lengths = parts.tokenize(["a dog", "a puppy", "income tax"])
+    assert torch.equal(trainable.state["visual.trunk.conv1.weight"], reference.conv1.weight)
+    assert trainable.backend.preprocessing.mean == list(reference.pretrained_cfg["mean"])
+    tokens, lengths = trainable.tokenize(["a dog", "a puppy", "income tax"])
     with torch.no_grad():
-        dog, puppy, tax = torch.nn.functional.normalize(parts.text_body(tokens[:, : lengths.max()]))
+        dog, puppy, tax = torch.nn.functional.normalize(trainable.text_body(tokens[:, : lengths.max()]))
     assert dog @ puppy > dog @ tax + 0.3

@@ -1,10 +1,11 @@
 import pytest
 import torch
 from open_clip import ClipLoss
+from open_clip.loss import SigLipLoss
 from torch.nn.functional import cross_entropy, normalize
 
 from fairray.objective import contrastive
-from fairray.objective.contrastive import contrastive_losses
+from fairray.objective.contrastive import contrastive_losses, sigmoid_losses
 from fairray.objective.zero_shot import decision_margins, label_losses
 
 SCALE = torch.tensor(14.0, dtype=torch.float64)
@@ -58,6 +59,26 @@ def test_a_batch_of_one_text_has_no_loss_and_a_finite_gradient():
     loss = contrastive_losses(images, unit_vectors(1, 1).expand(4, -1), SCALE, torch.zeros(4)).mean()
     loss.backward()
     assert loss == 0 and images.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("tile_entries", [1, 60, 144])
+def test_with_distinct_texts_the_sigmoid_loss_and_its_gradients_are_open_clips(tile_entries, monkeypatch):
+    monkeypatch.setitem(contrastive.TILE_ENTRIES, "cpu", tile_entries)
+    scale, bias = SCALE.new_tensor(117.3), SCALE.new_tensor(-12.9)
+    # open_clip sums in float32.
+    leaves = [
+        leaf.float().requires_grad_() for leaf in (unit_vectors(0, 12), unit_vectors(1, 12), scale, bias)
+    ]
+    ours, theirs = sigmoid_losses(*leaves, torch.arange(12)).mean(), SigLipLoss()(*leaves)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, leaves) for loss in (ours, theirs)))
+
+
+def test_a_rows_sigmoid_loss_is_as_if_the_others_with_its_text_were_absent():
+    ids, kept, bias = torch.tensor([0, 0, 1, 2, 0]), [0, 2, 3], SCALE.new_tensor(-1)
+    images, texts = unit_vectors(0, 5), unit_vectors(1, 3)[ids]
+    alone = sigmoid_losses(images[kept], texts[kept], SCALE, bias, ids[kept])
+    torch.testing.assert_close(sigmoid_losses(images, texts, SCALE, bias, ids)[0], alone[0])
 
 
 def test_a_margin_is_against_the_best_other_class():

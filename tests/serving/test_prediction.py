@@ -9,7 +9,8 @@ import torch
 
 import fairray
 from fairray import RunError, UserError
-from fairray.model import export
+from fairray.model import open_clip_backend
+from fairray.model.rehearsal import rehearse
 from tests.support import FROZEN, edited_manifest, predictions
 
 
@@ -63,12 +64,14 @@ def test_three_classes_have_a_score_each(make_job, manifest, tmp_path):
 
 
 def test_a_model_that_does_not_give_the_runs_scores_is_withheld(make_job, tmp_path, monkeypatch):
-    def save_wrongly(weights, path, save=export.save_file):
+    def save_wrongly(weights, path, save=open_clip_backend.save_file):
         save(weights | {"visual.proj": torch.roll(weights["visual.proj"], 1)}, path)
 
     job = make_job(*FROZEN, "train.epochs=1")
+    # The fault must arise after the rehearsal, which would find it.
+    rehearse(job.model)
     with monkeypatch.context() as patch, pytest.raises(RunError, match="withheld"):
-        patch.setattr(export, "save_file", save_wrongly)
+        patch.setattr(open_clip_backend, "save_file", save_wrongly)
         fairray.train(job, tmp_path, local=True)
     assert not (tmp_path / "model").exists() and (tmp_path / "predictions.parquet").exists()
     assert fairray.train(job, tmp_path, local=True).model_folder.is_dir()

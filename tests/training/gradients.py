@@ -12,7 +12,11 @@ from fairray.training.loop import under_ddp
 from fairray.training.loss import Objective
 
 
-def step_gradients(job, dataset, inputs, encoder):
+def step_gradients(*case):
+    return loss_and_gradients(*case)[1]
+
+
+def loss_and_gradients(job, dataset, inputs, encoder):
     encoder = encoder.copy_to(torch.device("cpu")).double()
     batches, averaged = Batches(job, dataset, inputs), []
     model = under_ddp(Objective(job, Embedder(job, encoder, inputs), batches.stratum_count).train())
@@ -23,11 +27,11 @@ def step_gradients(job, dataset, inputs, encoder):
 
     if distributed.worker_count() > 1:
         model.register_comm_hook(None, count_and_average)
-    model(batches.at(1)).total.backward()
+    (loss := model(batches.at(1)).total).backward()
     gradients = {name: parameter.grad for name, parameter in encoder.trainable().items()}
     if distributed.worker_count() > 1:
         assert sum(averaged) == sum(map(torch.numel, gradients.values())), "not one sync a step"
-    return gradients
+    return loss.item(), gradients
 
 
 def assert_same_gradients(found, expected):
@@ -45,7 +49,7 @@ def in_groups_of_three_two_and_one(rank, folder):
         dist.init_process_group(
             "gloo", init_method=f"file://{folder}/meet-{workers}", rank=rank, world_size=workers
         )
-        torch.save(
-            {name: step_gradients(*case) for name, case in cases.items()}, folder / f"{workers}-{rank}"
-        )
+        steps = {name: loss_and_gradients(*case) for name, case in cases.items()}
+        torch.save({name: step[0] for name, step in steps.items()}, folder / f"loss-{workers}-{rank}")
+        torch.save({name: step[1] for name, step in steps.items()}, folder / f"{workers}-{rank}")
         dist.destroy_process_group()

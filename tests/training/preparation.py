@@ -1,27 +1,23 @@
 """A job made ready to train, without a run's folder."""
 
-import open_clip
 import torch
 
 from fairray.data.manifest import load_dataset
-from fairray.model.loading import load_clip
-from fairray.model.towers import Parts
-from fairray.run.listener import Listener
-from fairray.run.preparation import prepare_inputs
+from fairray.run.assembly import Runner
+from fairray.run.launcher import Launcher
 from fairray.training.batches import Batches
 from fairray.training.embedding import Embedder
 from fairray.training.loop import training_steps
 from fairray.training.loss import Objective
 from fairray.training.optimizer import create_optimizer
 from fairray.training.speed import SPEED_METRICS
-from tests.support import ROOT
-
-open_clip.add_model_config(ROOT / "tests/model/configs")
+from tests.model import zoo  # noqa: F401  It tells open_clip of the tiny models.
 
 
 def prepared(job):
-    dataset, parts = load_dataset(job), Parts(load_clip(job.model, 0), job.model)
-    return job, dataset, prepare_inputs(job, dataset, parts, torch.device("cpu"), Listener()), parts.encoder
+    dataset = load_dataset(job)
+    model, inputs, _ = Runner(Launcher()).prepare(job, dataset)
+    return job, dataset, inputs, model.encoder
 
 
 def started(job, dataset, inputs, encoder):

@@ -2,13 +2,15 @@ import numpy as np
 import open_clip
 import pytest
 import torch
+import transformers
 
 from fairray import override_job, sinkhorn_distance
 from fairray.data.manifest import load_dataset
-from fairray.model.loading import load_clip
+from fairray.model.loading import load_backend
 from fairray.runtime.local_cluster import LOOPBACK_INTERFACE
 from fairray.training.batches import Batches
 from fairray.training.fairness import FairnessTerm
+from fairray.training.inputs import normalized
 from fairray.training.speed import Stopwatch
 from tests.support import FROZEN, edited_manifest
 from tests.training.gradients import assert_same_gradients, in_groups_of_three_two_and_one, step_gradients
@@ -19,6 +21,12 @@ CASES = {
     "micro-batches": ("train.micro_batch_size=7", "data.text={image}"),
     "batch norm": ("model.name=tiny-resnet",),
     "cached with dropout": (*FROZEN, "model.dropout=0.3"),
+    "siglip, repeated texts": (
+        "model={name: ZOO/siglip, train_image: projection}",
+        "train.micro_batch_size=7",
+    ),
+    "clip with a sigmoid": ("model={name: ZOO/clip, train_image: lora}", "train.contrastive=sigmoid"),
+    "siglip alone": ("model={name: ZOO/siglip}", "data.text={image}", "fairness.lambda=0"),
     "every term": (
         *(
             "fairness.score=decision",
@@ -31,7 +39,7 @@ CASES = {
 
 
 @pytest.fixture(scope="module")
-def cases(make_job, manifest, tmp_path_factory):
+def cases(make_job, manifest, zoo, tmp_path_factory):
     """Batches of 61 rows, which neither 2 nor 3 divides, with one row of a rare clinic."""
     row = load_dataset(make_job()).rows_of("train")[0]
     path = tmp_path_factory.mktemp("rare") / "rows.csv"
@@ -39,7 +47,10 @@ def cases(make_job, manifest, tmp_path_factory):
         manifest, path, lambda rows: rows.assign(clinic=rows.clinic.mask(rows.index == row, "rare"))
     )
     return {
-        name: prepared(make_job(rare, "fairness.lambda=3", *overrides)) for name, overrides in CASES.items()
+        name: prepared(
+            make_job(rare, "fairness.lambda=3", *(each.replace("ZOO", str(zoo)) for each in overrides))
+        )
+        for name, overrides in CASES.items()
     }
 
 
@@ -62,6 +73,24 @@ def test_every_worker_gets_the_single_process_gradients(cases, gathered, case, w
         assert_same_gradients(torch.load(gathered / f"{workers}-{rank}")[case], expected)
 
 
+@pytest.mark.parametrize("workers", [1, 2, 3])
+def test_the_sigmoid_loss_and_its_gradients_are_those_of_transformers(cases, gathered, zoo, workers):
+    job, dataset, inputs, _ = cases["siglip alone"]
+    batch = Batches(job, dataset, inputs).at(1)
+    assert len(batch.texts) == 61 + len(inputs.prompt_ids)
+    model = transformers.AutoModel.from_pretrained(zoo / "siglip").double()
+    pixels = normalized(batch.images, inputs.images.mean, inputs.images.std).double()
+    loss = model(batch.texts[batch.text_index], pixels, return_loss=True).loss
+    loss.backward()
+    expected = {"log_scale": model.logit_scale.grad[0], "bias": model.logit_bias.grad[0]}
+    for side, tower in (("image", model.vision_model), ("text", model.text_model)):
+        expected |= {f"{side}.body.tower.{name}": weight.grad for name, weight in tower.named_parameters()}
+    expected = {name.replace("text.body.tower.head", "text.projection"): of for name, of in expected.items()}
+    for rank in range(workers):
+        assert_same_gradients(torch.load(gathered / f"{workers}-{rank}")["siglip alone"], expected)
+        assert torch.load(gathered / f"loss-{workers}-{rank}")["siglip alone"] == pytest.approx(loss.item())
+
+
 def test_the_rare_group_is_on_one_worker_only(cases):
     job, dataset, inputs, _ = cases["published"]
     clinics = Batches(job, dataset, inputs).at(1).groups["clinic"]
@@ -75,7 +104,7 @@ def test_the_step_is_the_published_objective_on_plain_open_clip(make_job):
             "data.text={image}", "train.batch_size=240", "fairness.lambda=30", "fairness.standardize=false"
         )
     )
-    clip, rows = load_clip(job.model, 0), dataset.rows_of("train")
+    clip, rows = load_backend(job.model, 0), dataset.rows_of("train")
     model = clip.module.double()
     images, texts, scale = model(inputs.images(rows).double(), clip.tokenizer(list(dataset.texts[rows])))
     scores, clinics = (images * texts).sum(dim=1), dataset.attributes["clinic"].codes[rows]

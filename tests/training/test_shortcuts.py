@@ -9,8 +9,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from fairray import override_job
-from fairray.model.bodies import Body, ClipBody
-from fairray.model.loading import load_clip
+from fairray.model.loading import load_backend
+from fairray.model.open_clip_bodies import ClipBody, OpenClipBody
 from fairray.training.batches import Batches
 from fairray.training.embedding import Embedder
 from fairray.training.inputs import normalized
@@ -46,10 +46,16 @@ def test_a_setting_that_saves_memory_changes_no_gradient(tiny, terms, shortcut):
 
 
 @pytest.mark.parametrize(
-    "model", [("model.name=tiny-coca",), ("model.train_image=lora", "model.train_text=1")]
+    "model",
+    [
+        ("model.name=tiny-coca",),
+        ("model.train_image=lora", "model.train_text=1"),
+        ("model={name: ZOO/clip}",),
+        ("model={name: ZOO/siglip, train_image: lora, train_text: 1}",),
+    ],
 )
-def test_they_change_none_in_other_towers(make_job, model):
-    case = prepared(make_job(*model, "train.batch_size=23"))
+def test_they_change_none_in_other_towers(make_job, zoo, model):
+    case = prepared(make_job(*(each.replace("ZOO", str(zoo)) for each in model), "train.batch_size=23"))
     saving = changed(case, "train.micro_batch_size=8", "train.activation_checkpointing=true")
     assert_same_gradients(step_gradients(*saving), step_gradients(*case))
 
@@ -87,7 +93,7 @@ def test_the_settings_that_save_memory_keep_less_for_the_backward_pass(tiny):
 def test_trimmed_shared_texts_and_a_last_block_of_one_token_give_open_clips_gradients(make_job):
     job, dataset, inputs, encoder = prepared(make_job("train.batch_size=23"))
     assert isinstance(encoder.image.body, ClipBody) and isinstance(encoder.text.body, ClipBody)
-    batch, clip = Batches(job, dataset, inputs).at(0), load_clip(job.model, 0)
+    batch, clip = Batches(job, dataset, inputs).at(0), load_backend(job.model, 0)
     tokens = torch.zeros(23, 16, dtype=torch.long)
     tokens[:, : batch.texts.shape[1]] = batch.texts[batch.text_index]
     assert len(batch.texts) < 10 and len(set(tokens.argmax(dim=1).tolist())) > 1 and batch.texts.shape[1] < 16
@@ -111,7 +117,7 @@ def test_trimmed_shared_texts_and_a_last_block_of_one_token_give_open_clips_grad
 
 def test_a_tower_that_reads_every_token_keeps_open_clips_pass(make_job):
     encoder = prepared(make_job("model.name=tiny-coca"))[3]
-    assert type(encoder.image.body) is type(encoder.text.body) is Body
+    assert type(encoder.image.body) is type(encoder.text.body) is OpenClipBody
 
 
 def test_no_backward_pass_runs_through_frozen_blocks(make_job):

@@ -1,15 +1,69 @@
-"""The arithmetic of CLIP's transformers, on open_clip's own modules and weights."""
+"""open_clip's towers without their projections; CLIP's own two skip the arithmetic that they do not need."""
 
 from contextlib import nullcontext
 from typing import Any
 
 import torch
+from open_clip.transformer import Attention, ResidualAttentionBlock, TextTransformer, VisionTransformer
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+from fairray.model.encoder import Body
 
 # cuDNN's attention is left out for texts, because it makes a new plan for every shape that it meets.
 TEXT_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class OpenClipBody(Body):
+    """Runs any tower as open_clip does."""
+
+    def _pooled(self, output: Any) -> Tensor:
+        if isinstance(output, dict):
+            return output["pooled"]
+        return output[0] if isinstance(output, tuple) else output
+
+    def _recompute_blocks(self) -> None:
+        self.tower.set_grad_checkpointing()
+
+
+class ClipBody(OpenClipBody):
+    """CLIP's own two transformers, which give one token's output: the last block computes no other."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        tower, is_text = self.tower, isinstance(self.tower, TextTransformer)
+        if is_text:
+            tokens = tower.token_embedding(inputs) + tower.positional_embedding[: inputs.shape[1]]
+        else:
+            tokens = self._run(embed_patches, tower, inputs, varying=False)
+        *earlier, last = tower.transformer.resblocks
+        for block in earlier:
+            if self.recomputes and self.training:
+                arguments = (every_token, block, tokens, is_text)
+                tokens = checkpoint(self._run, *arguments, varying=is_text, use_reentrant=False)
+            else:
+                tokens = self._run(every_token, block, tokens, is_text, varying=is_text)
+        ends = inputs.argmax(dim=1) if is_text else None
+        pooled = self._run(one_token, last, tokens, ends, varying=is_text)
+        return tower.ln_final(pooled) if is_text else tower.ln_post(pooled)
+
+
+def body_of(tower: Any) -> Body:
+    if type(tower) is VisionTransformer:
+        reads_one_token = tower.attn_pool is None and tower.pool_type == "tok"
+    else:
+        reads_one_token = ignores_what_follows_the_end(tower) and not tower.use_pad_mask
+    is_clips = reads_one_token and all(
+        type(block) is ResidualAttentionBlock and type(block.attn) is Attention
+        for block in tower.transformer.resblocks
+    )
+    return ClipBody(tower) if is_clips else OpenClipBody(tower)
+
+
+def ignores_what_follows_the_end(tower: Any) -> bool:
+    causal = isinstance(tower, TextTransformer) and tower.attn_mask is not None
+    return causal and tower.cls_emb is None and tower.pool_type == "argmax"
 
 
 def embed_patches(tower: Any, pixels: Tensor) -> Tensor:

@@ -1,0 +1,167 @@
+"""Builds an open_clip model: one that has a name, or a timm tower joined to a Hugging Face one."""
+
+import copy
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import timm
+import torch
+import transformers
+from open_clip.hf_configs import arch_dict
+from open_clip.model_traits import InputMode, ModelFamily, traits_from_config
+from open_clip.tokenizer import HFTokenizer
+from open_clip.transform import PreprocessCfg, merge_preprocess_dict
+
+from fairray.config.training import Model
+from fairray.errors import UserError
+from fairray.files import read_json
+from fairray.model.backend import Unusable, check_vocabulary
+from fairray.model.open_clip_backend import OpenClipBackend
+from fairray.model.usage import OPEN_CLIP_CONFIG, text_tower_folder
+
+RANDOM_WEIGHTS = "random"
+JOINED_CONTEXT_LENGTH = 77
+PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
+open_clip.add_model_config(Path(__file__).with_name("tiny.json"))
+
+
+def load_named(name: str, settings: Model) -> OpenClipBackend:
+    name = name if ":" in name else name.replace("/", "-")
+    config = open_clip.get_model_config(name)
+    if config is None:
+        raise UserError(
+            f"model.name: open_clip has no {name!r}; open_clip.list_pretrained() lists the names"
+            + ". For a model on the hub, remove model.pretrained" * ("/" in str(settings.name))
+        )
+    _check_family(config)
+    random = settings.pretrained == RANDOM_WEIGHTS
+    pretrained = None if random else settings.pretrained
+    trained_with, warnings = _trained_with(name, pretrained) if pretrained else ({}, [])
+    # open_clip only warns when weights meet another activation than they were trained with.
+    if trained_with.get("quick_gelu"):
+        config["quick_gelu"] = True
+    overrides = {}
+    if folder := text_tower_folder(settings):
+        offline = {"hf_model_name": str(folder), "hf_model_pretrained": False}
+        overrides["text_cfg"] = config["text_cfg"] | offline
+    module = open_clip.create_model(
+        name,
+        pretrained,
+        force_quick_gelu=config.get("quick_gelu", False),
+        force_custom_text=True,
+        force_image_size=settings.image_size,
+        force_preprocess_cfg={key: value for key, value in trained_with.items() if key != "size"},
+        pretrained_text=False,
+        require_pretrained=not random,
+        **overrides,
+    )
+    if settings.image_size:
+        vision = config["vision_cfg"]
+        vision["image_size"] = settings.image_size
+        # open_clip resizes a timm tower once it is built; the exported one must be built at this size.
+        if hasattr(getattr(module.visual, "trunk", None), "set_input_size"):
+            arguments = vision.get("timm_model_kwargs") or {}
+            vision["timm_model_kwargs"] = arguments | {"img_size": settings.image_size}
+    backend = OpenClipBackend(module, config, open_clip.get_tokenizer(name))
+    backend.warnings = warnings
+    return backend
+
+
+def _check_family(config: dict[str, Any]) -> None:
+    traits = traits_from_config(config)
+    if traits.family not in (ModelFamily.CLIP, ModelFamily.COCA):
+        raise Unusable(
+            f"it is a {traits.family.value} model, which has no separate image and text towers; "
+            "choose a CLIP, SigLIP or CoCa model"
+        )
+    if traits.image_input is not InputMode.FIXED:
+        raise Unusable("it is a NaFlex model, whose images vary in size; choose one of a fixed size")
+
+
+def _trained_with(name: str, pretrained: str) -> tuple[dict[str, Any], list[str]]:
+    """The preprocessing and `quick_gelu` of a tag or a weights file, and a warning if that is a guess."""
+    tags = open_clip.list_pretrained_tags_by_model(name)
+    if not Path(pretrained).is_file():
+        if not (tag := open_clip.get_pretrained_cfg(name, pretrained)):
+            raise UserError(f"model.pretrained: {pretrained!r} is no file, nor one of {name}'s tags {tags}")
+        return tag, []
+    if (beside := Path(pretrained).with_name(OPEN_CLIP_CONFIG)).is_file():
+        stated = read_json(beside)
+        return stated.get("preprocess_cfg", {}) | {"quick_gelu": stated["model_cfg"].get("quick_gelu")}, []
+    default = asdict(PreprocessCfg())
+    published = (merge_preprocess_dict(default, open_clip.get_pretrained_cfg(name, tag)) for tag in tags)
+    ways = Counter(tuple(each[key] for key in PREPROCESSING_KEYS) for each in published)
+    usual = dict(zip(PREPROCESSING_KEYS, ways.most_common(1)[0][0], strict=True)) if ways else {}
+    doubt = (
+        f"Published weights of {name} differ in their preprocessing, and the most common is used: {usual}. "
+        f"If model.pretrained needs another, put its {OPEN_CLIP_CONFIG} beside it."
+    )
+    return usual, [doubt] * (len(ways) > 1)
+
+
+def load_joined(settings: Model) -> OpenClipBackend:
+    image_tower, text_tower = str(settings.image_tower).removeprefix("timm/"), str(settings.text_tower)
+    trained_on = timm.get_pretrained_cfg(image_tower)
+    if trained_on is None:
+        raise UserError(
+            f"model.image_tower: timm has no {image_tower!r}; timm.list_pretrained() lists the names"
+        )
+    size = settings.image_size or trained_on.input_size[-1]
+    text, tokenizer = _text_tower(text_tower)
+    config: dict[str, Any] = {
+        "embed_dim": settings.embedding_size,
+        "vision_cfg": {
+            "timm_model_name": image_tower,
+            "timm_model_kwargs": {"img_size": size} if trained_on.fixed_input_size else None,
+            **_timm_projection(image_tower),
+            "image_size": size,
+        },
+        "text_cfg": text,
+    }
+    with_weights = copy.deepcopy(config)
+    with_weights["vision_cfg"]["timm_model_pretrained"] = True
+    with_weights["text_cfg"]["hf_model_pretrained"] = True
+    module = open_clip.CustomTextCLIP(**with_weights)
+    # transformers fills in absent weights at random, and open_clip does not pass its report on.
+    report = transformers.AutoModel.from_pretrained(text_tower, output_loading_info=True)[1]
+    if absent := sorted(set(report["missing_keys"]) & set(module.text.transformer.state_dict())):
+        raise UserError(f"model.text_tower: {text_tower} lacks weights such as {absent[0]}")
+    # open_clip would normalise with OpenAI's mean and deviation, not with the tower's own.
+    preprocessing = {"size": size, "mean": trained_on.mean, "std": trained_on.std}
+    open_clip.set_model_preprocess_cfg(module, preprocessing)
+    return OpenClipBackend(module, config, tokenizer)
+
+
+def _timm_projection(name: str) -> dict[str, Any]:
+    """open_clip's projection does not fit a head that widens, as MobileNet's does; a new classifier does."""
+    with torch.random.fork_rng(devices=[]), torch.device("meta"):
+        outline = timm.create_model(name)
+    widens = outline.head_hidden_size != outline.num_features
+    return {"timm_pool": "avg", "timm_proj": None} if widens else {"timm_pool": "", "timm_proj": "linear"}
+
+
+def _text_tower(name: str) -> tuple[dict[str, Any], HFTokenizer]:
+    tower = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if tower.model_type not in arch_dict:
+        raise UserError(
+            f"model.text_tower: {name} is a {tower.model_type} model, which open_clip cannot join to an "
+            f"image tower; choose one of the kinds {sorted(arch_dict)}"
+        )
+    # RoBERTa never uses its first two positions.
+    positions = getattr(tower, "max_position_embeddings", 10**6) - 2 * ("roberta" in tower.model_type)
+    tokenizer = HFTokenizer(name, min(JOINED_CONTEXT_LENGTH, positions), trust_remote_code=False)
+    check_vocabulary(tokenizer.tokenizer, tower.vocab_size)
+    config = {
+        "hf_model_name": name,
+        "hf_tokenizer_name": name,
+        "hf_pooler_type": "mean_pooler",
+        "hf_proj_type": "linear",
+        "context_length": tokenizer.context_length,
+    }
+    # open_clip masks the id that the tower's config names, and some configs name another than is used.
+    if tokenizer.pad_token_id != tower.pad_token_id:
+        config["hf_model_config"] = {"pad_token_id": tokenizer.pad_token_id}
+    return config, tokenizer

@@ -1,0 +1,126 @@
+"""A model taken apart into bodies and projections, with all that the job does not train frozen."""
+
+import math
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from torch import Tensor, nn
+
+from fairray.config.training import Contrastive, Model, TrainedPart
+from fairray.errors import UserError
+from fairray.model.backend import Backend, Side
+from fairray.model.encoder import Body, DualEncoder, Tower
+from fairray.model.lora import add_adapters, merge_adapters
+
+# They differ in shape and length, as a user's will.
+EXAMPLE_TEXTS = ["a", "a photo of a scan of the left eye"]
+EXAMPLE_IMAGES = [
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), dtype=np.uint8))
+    for shape in ((40, 60), (70, 50))
+]
+# Where SigLIP's pretraining starts the logit of an unrelated pair (Zhai et al., 2023).
+UNRELATED_LOGIT = -10
+
+
+class TrainableModel:
+    """`encoder` shares its memory with the back end's whole `state`, so that training it trains that.
+
+    The `contrastive` loss is by default the one that the model was pretrained with.
+    """
+
+    def __init__(self, backend: Backend, settings: Model, contrastive: Contrastive | None = None) -> None:
+        self.backend, self.warnings = backend, list(backend.warnings)
+        module = backend.module.requires_grad_(False)
+        self.state: dict[str, Tensor] = module.state_dict()
+        if settings.temperature:
+            module.logit_scale.data.fill_(-math.log(settings.temperature))
+        bias = getattr(module, "logit_bias", None)
+        self.contrastive = contrastive or ("softmax" if bias is None else "sigmoid")
+        if self.contrastive == "softmax":
+            bias = None
+        elif bias is None:
+            bias = self._first_bias()
+        self._adapted: list[nn.Module] = []
+        self.image_body, image = self._split("image", settings.train_image, settings.lora_rank)
+        self.text_body, text = self._split("text", settings.train_text, settings.lora_rank)
+        self.encoder = DualEncoder(
+            image, text, _scalar(module.logit_scale), None if bias is None else _scalar(bias)
+        )
+        for scalar in self.encoder.parameters(recurse=False):
+            scalar.requires_grad_(settings.train_temperature)
+        self._freeze_unused(settings)
+
+    def tokenize(self, texts: list[str]) -> tuple[Tensor, Tensor]:
+        """Padded tokens, and for each text the length that can be cut to without changing its features."""
+        tokens = self.backend.tokenizer(texts)
+        return tokens, self.backend.text_lengths(tokens)
+
+    def train_only(self, names: Collection[str]) -> None:
+        """A resumed run trains what its checkpoint holds, even where a new run would now train more."""
+        trainable = self.encoder.trainable()
+        if absent := sorted(
+            name for name in set(names) - set(trainable) if name.startswith(("image.", "text."))
+        ):
+            raise UserError(
+                f"the run's checkpoint holds {absent[0]}, which this model lacks; choose another --out"
+            )
+        for name, weight in trainable.items():
+            weight.requires_grad_(name in names)
+
+    def save(self, folder: Path) -> None:
+        """In the format that it came in, with what LoRA has learnt merged in. It cannot train on."""
+        for tower in self._adapted:
+            merge_adapters(tower)
+        self.backend.save(self.state, folder)
+
+    def _first_bias(self) -> Tensor:
+        """For a model without one, whose unrelated pairs may have large logits."""
+        cosines = self.backend.embed_images(EXAMPLE_IMAGES) @ self.backend.embed_texts(EXAMPLE_TEXTS).T
+        return (UNRELATED_LOGIT - self.backend.module.logit_scale.exp() * cosines.mean()).round()
+
+    def _split(self, side: Side, trained: TrainedPart, lora_rank: int) -> tuple[Body, Tower]:
+        tower, key, frozen = (
+            self.backend.tower(side),
+            f"model.train_{side}",
+            trained in ("projection", "none"),
+        )
+        tower.requires_grad_(trained == "all")
+        if isinstance(trained, int):
+            if trained > len(blocks := self.backend.blocks(side)):
+                raise UserError(f"{key} is {trained}, more blocks than the tower has; write `all`")
+            for weight in (weight for block in blocks[-trained:] for weight in block):
+                weight.requires_grad_(True)
+        projection = self.backend.detach_projection(side, frozen=frozen)
+        if trained == "projection" and projection is None:
+            self.warnings.append(f"{key} is projection, but that tower has none, so it is not trained.")
+        if trained == "lora":
+            add_adapters(tower, lora_rank, key)
+            self._adapted.append(tower)
+        body = self.backend.body(side).eval()
+        projection = (projection or nn.Identity()).requires_grad_(trained != "none")
+        return body, Tower(None if frozen else body, projection)
+
+    def _freeze_unused(self, settings: Model) -> None:
+        """DDP waits for a gradient from every trainable weight, and some towers hold unused ones."""
+        examples = {
+            "image": self.backend.preprocessing.pixels(EXAMPLE_IMAGES[:1]),
+            "text": self.tokenize(EXAMPLE_TEXTS[:1])[0],
+        }
+        for side, example in examples.items():
+            if body := getattr(self.encoder, side).body:
+                if not (features := body(example)).requires_grad:
+                    raise UserError(
+                        f"model.train_{side} is {getattr(settings, f'train_{side}')}, which reaches no "
+                        "weight that this tower uses; train more of its last blocks, or its projection"
+                    )
+                features.sum().backward()
+                for weight in body.parameters():
+                    weight.requires_grad_(weight.grad is not None)
+                    weight.grad = None
+
+
+def _scalar(weight: Tensor) -> nn.Parameter:
+    """Some models keep it as a vector of one."""
+    return nn.Parameter(weight.data.view(()))
