@@ -1,5 +1,6 @@
 """Writes that a crash cannot leave half done."""
 
+import ctypes
 import errno
 import json
 import os
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from fairray.errors import RunError
+
+AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
@@ -25,12 +28,24 @@ def atomically(path: Path) -> Iterator[Path]:
                 with file.open("rb") as handle:
                     os.fsync(handle.fileno())
         if path.is_dir():
-            shutil.rmtree(path)
-        scratch.replace(path)
+            _exchange(scratch, path)
+        else:
+            scratch.replace(path)
     finally:
         if scratch.is_dir():
             shutil.rmtree(scratch)
         scratch.unlink(missing_ok=True)
+
+
+def _exchange(new: Path, old: Path) -> None:
+    """A rename cannot replace a folder, but Linux can swap two in one step."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None)
+    if swap and swap(AT_FDCWD, bytes(new), AT_FDCWD, bytes(old), RENAME_EXCHANGE) == 0:
+        return
+    # Elsewhere, and on NFS, a kill between these lines leaves both folders whole, under hidden names.
+    aside = old.rename(new.with_name(f"{new.name}-old"))
+    new.rename(old)
+    aside.rename(new)
 
 
 @contextmanager

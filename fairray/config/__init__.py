@@ -3,11 +3,14 @@
 from fairray.config.fields import INTERSECTION
 from fairray.config.loading import (
     BUILT_IN_DATA,
+    JobSource,
     Overrides,
+    as_job,
     dump_job,
     flatten,
     load_job,
     override_job,
+    settings_that_matter,
     without_password,
 )
 from fairray.config.schema import FORMAT_VERSION, Job
@@ -17,10 +20,13 @@ __all__ = [
     "FORMAT_VERSION",
     "INTERSECTION",
     "Job",
+    "JobSource",
     "Overrides",
+    "as_job",
     "dump_job",
     "flatten",
     "load_job",
     "override_job",
+    "settings_that_matter",
     "without_password",
 ]

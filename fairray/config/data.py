@@ -119,7 +119,7 @@ class Data(Section):
         if self.prompts and not self.label:
             raise ValueError("prompts need a label column; set label, or remove prompts")
         if len(self.prompts) == 2:
-            self.positive = self.positive or list(self.prompts)[-1]
+            self.derive(positive=list(self.prompts)[-1])
             if self.positive not in self.prompts:
                 raise ValueError(f"positive is {self.positive!r}; choose one of {list(self.prompts)}")
         elif self.positive:

@@ -22,6 +22,13 @@ class Section(BaseModel):
         extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
     )
 
+    def derive(self, **defaults: Any) -> None:
+        """Fill in empty keys from others. They count as not stated, so that an override derives them anew."""
+        for key, value in defaults.items():
+            if not getattr(self, key):
+                setattr(self, key, value)
+                self.model_fields_set.discard(key)
+
 
 def tidy_attribute(name: Any) -> Any:
     """`age&sex` and `age & sex` name the same intersection."""

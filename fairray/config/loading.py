@@ -13,13 +13,14 @@ from urllib.parse import unquote, urlparse
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from fairray.config.plain_yaml import parse_yaml, read_yaml
-from fairray.config.schema import FORMAT_VERSION, Job
+from fairray.config.plain_yaml import as_stored, parse_yaml, read_yaml
+from fairray.config.schema import FORMAT_VERSION, FREE_KEYS, Job
 from fairray.errors import UserError
 
 BUILT_IN_DATA = "builtin:demo"
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".npz")
 Overrides = Mapping[str, Any] | Iterable[str]
+JobSource = Job | str | Path
 
 
 def load_job(path: str | Path, overrides: Overrides = ()) -> Job:
@@ -40,9 +41,29 @@ def load_job(path: str | Path, overrides: Overrides = ()) -> Job:
     return _build(tree, overrides, str(path))
 
 
-def override_job(job: Job, overrides: Overrides) -> Job:
-    """A validated copy of `job` with some keys changed."""
+def as_job(job: JobSource) -> Job:
+    return job if isinstance(job, Job) else load_job(job)
+
+
+def override_job(job: JobSource, overrides: Overrides) -> Job:
+    """A validated copy of `job` with some keys changed, as by `--set`: dependent defaults follow."""
+    job, overrides = as_job(job), overrides if isinstance(overrides, Mapping) else list(overrides)
+    stated = job.model_dump(exclude_unset=True)
+    # Where a program has edited the job in place, or an override leans on a default, every key stays.
+    with suppress(UserError, ValidationError):
+        if Job.model_validate(stated) == job:
+            return _build(stated, overrides, job.name)
     return _build(job.model_dump(), overrides, job.name)
+
+
+def settings_that_matter(job: Job) -> dict[str, Any]:
+    """By key path, all that can change a result. Whether the data is the same is judged from the data."""
+    keys = {key: value for key, value in flatten(job.model_dump()).items() if not key.startswith(FREE_KEYS)}
+    # A search's choices are numbers where a program or a default gave them, and text once they are stored.
+    keys |= {key: as_stored(value) for key, value in keys.items() if key.startswith("search.space.")}
+    # Mappings compare equal in any order, but the order of the prompts numbers the classes.
+    keys["data.prompts"] = job.data.classes
+    return keys | ({"cluster.workers": job.cluster.workers} if job.fairness.scope == "shard" else {})
 
 
 def dump_job(job: Job) -> str:

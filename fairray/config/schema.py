@@ -47,10 +47,11 @@ class Job(Section):
     @model_validator(mode="after")
     def _resolve(self) -> Self:
         labelled = self.data.label is not None
-        self.fairness.attributes = self.fairness.attributes or dict.fromkeys(self.data.attributes, 1.0)
-        self.evaluation.select = self.evaluation.select or ("auc" if labelled else "recall")
-        self.comparison.attribute = self.comparison.attribute or next(iter(self.fairness.attributes))
-        self.comparison.gap = self.comparison.gap or ("eodds" if labelled else "recall_gap")
+        self.fairness.derive(attributes=dict.fromkeys(self.data.attributes, 1.0))
+        self.evaluation.derive(select="auc" if labelled else "recall")
+        self.comparison.derive(
+            attribute=next(iter(self.fairness.attributes)), gap="eodds" if labelled else "recall_gap"
+        )
         self._check_attributes("fairness.attributes", list(self.fairness.attributes))
         self._check_attributes("comparison.attribute", [self.comparison.attribute])
         if not labelled:

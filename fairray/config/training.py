@@ -41,7 +41,7 @@ class Model(Section):
             if not (self.image_tower and self.text_tower) or self.name or self.pretrained:
                 raise ValueError("give name and pretrained, or image_tower and text_tower")
         elif self.name is None:
-            self.name, self.pretrained = "ViT-B-16-quickgelu", self.pretrained or "openai"
+            self.derive(name="ViT-B-16-quickgelu", pretrained="openai")
         elif self.name.startswith(("hf-hub:", "local-dir:")):
             if self.pretrained:
                 raise ValueError(f"{self.name} brings its own weights; remove pretrained")

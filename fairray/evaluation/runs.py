@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+from fairray.config import settings_that_matter
 from fairray.errors import UserError
 from fairray.evaluation.comparison import compare, difference
 from fairray.evaluation.predictions import Predictions, read_rows
@@ -17,6 +18,15 @@ if TYPE_CHECKING:
     from fairray.folder import RunFolder
 
 SAME_DATA = "train both with the same data section, data.split_seed included"
+SHAPE_A_RUN = (
+    "data.",
+    "model.",
+    "fairness.",
+    "train.",
+    "cluster.",
+    "evaluation.select",
+    "evaluation.threshold",
+)
 
 
 @dataclass(frozen=True)
@@ -81,16 +91,11 @@ def compare_runs(
 
 def job_differences(first: Job, second: Job) -> dict[str, tuple[Any, Any]]:
     """The settings that can change a result and differ between two jobs, other than the seed."""
-    ours, theirs = first.model_dump(mode="json"), second.model_dump(mode="json")
-    # Whether the data is the same is judged from the data: its files can be moved.
-    exempt = ("data.manifest", "data.images", "train.seed")
+    ours, theirs = settings_that_matter(first), settings_that_matter(second)
     return {
-        f"{section}.{key}": (value, theirs[section][key])
-        for section in ("data", "model", "fairness", "train", "evaluation")
-        for key, value in ours[section].items()
-        if value != theirs[section][key]
-        and f"{section}.{key}" not in exempt
-        and (section != "evaluation" or key in ("select", "threshold"))
+        key: (ours.get(key), theirs.get(key))
+        for key in ours | theirs
+        if ours.get(key) != theirs.get(key) and key.startswith(SHAPE_A_RUN) and key != "train.seed"
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairray.config import Job
+from fairray.config import Job, JobSource, as_job
 from fairray.data.dataset import Dataset
 from fairray.data.groups import MISSING
 from fairray.data.manifest import load_dataset
@@ -21,8 +21,9 @@ FEW_CASES = 20
 CLIP_WORDS = 75
 
 
-def check(job: Job, listener: Listener | None = None) -> dict[str, Any]:
+def check(job: JobSource, listener: Listener | None = None) -> dict[str, Any]:
     """Validate a job's data without loading its model. Returns the counts and any warnings."""
+    job = as_job(job)
     dataset = load_dataset(job, (listener or Listener()).stage)
     warnings = check_dataset(job, dataset)
     test = dataset.take(dataset.rows_of("test"))

@@ -11,9 +11,7 @@ from typing import Any
 from filelock import Timeout
 
 import fairray
-from fairray.config import BUILT_IN_DATA, Job, dump_job, flatten
-from fairray.config.plain_yaml import as_stored
-from fairray.config.schema import FREE_KEYS
+from fairray.config import BUILT_IN_DATA, Job, dump_job, settings_that_matter
 from fairray.data.dataset import Dataset
 from fairray.errors import UserError
 from fairray.files import enough_space, write_text
@@ -37,7 +35,7 @@ def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
     if not folder.job_file.exists():
         return False
     stored = folder.job()
-    before, now = _identity(stored), _identity(job)
+    before, now = settings_that_matter(stored), settings_that_matter(job)
     for key in before | now:
         if before.get(key) != now.get(key):
             raise UserError(
@@ -100,15 +98,6 @@ def _locked(folder: RunFolder) -> Iterator[None]:
         ) from None
     with held:
         yield
-
-
-def _identity(job: Job) -> dict[str, Any]:
-    keys = {key: value for key, value in flatten(job.model_dump()).items() if not key.startswith(FREE_KEYS)}
-    # A search's choices are numbers where a program or a default gave them, and text once they are stored.
-    keys |= {key: as_stored(value) for key, value in keys.items() if key.startswith("search.space.")}
-    # Mappings compare equal in any order, but the order of the prompts numbers the classes.
-    keys["data.prompts"] = job.data.classes
-    return keys | ({"cluster.workers": job.cluster.workers} if job.fairness.scope == "shard" else {})
 
 
 def _description(job: Job, dataset: Dataset) -> dict[str, Any]:

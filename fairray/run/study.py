@@ -14,7 +14,7 @@ from fairray.folder import SUMMARY_NAME, RunFolder
 from fairray.run.assembly import Runner
 from fairray.run.checking import check_dataset
 from fairray.run.lifecycle import claimed, is_done
-from fairray.storage.working_copy import for_reading, for_writing
+from fairray.storage.working_copy import for_reading, output_folder
 from fairray.tracking.background import mirrored
 
 Runs = str | Path | Sequence[str | Path]
@@ -82,13 +82,13 @@ def compare(
 ) -> dict[str, Any]:
     """Compare finished runs. Each side is a run's folder, several, or a folder that holds one for each seed.
 
-    The comparison and its report go to `out`, by default a folder under ./runs, and to MLflow.
+    The comparison and its report go to `out`, by default a folder beside other runs, and to MLflow.
     """
     controls, candidates = _runs_in(control), _runs_in(candidate)
     comparison = compare_runs(controls, candidates, split)
     ids = [run.summary()["id"] for run in controls + candidates]
     identity = hashlib.sha256(f"{split} {ids}".encode()).hexdigest()[:32]
-    with for_writing(out or f"runs/comparison-{identity[:8]}") as folder:
+    with output_folder(out, f"comparison-{identity[:8]}") as folder:
         if folder.summary().get("id") != identity and not folder.is_empty():
             raise UserError(f"{folder} holds something else; choose another folder with --out")
         _record(comparison, identity, controls, candidates, folder)

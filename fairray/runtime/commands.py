@@ -1,8 +1,6 @@
 """The public functions that train or score a model."""
 
 import hashlib
-import os
-import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from fairray.config import Job, dump_job, load_job, override_job
+from fairray.config import JobSource, as_job, dump_job, override_job
 from fairray.config.data import SPLITS
 from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.folder import RunFolder
 from fairray.model.usage import model_settings, read_usage, weights_fingerprint
-from fairray.ray_job import local_runs_folder
 from fairray.run.assembly import Runner
 from fairray.run.launcher import Launcher
 from fairray.run.listener import Listener
 from fairray.run.study import run_study
 from fairray.runtime.launcher import launcher_for
-from fairray.storage.working_copy import for_writing
+from fairray.storage.working_copy import output_folder
 
-JobSource = Job | str | Path
 DEMO_JOB = Path(__file__).parents[1] / "data" / "demo.yaml"
 
 
@@ -98,19 +94,6 @@ def evaluate(
     identity = hashlib.sha256(described.encode()).hexdigest()[:8]
     with output_folder(out, f"{job.name}-evaluation-{identity}") as folder:
         return runner.train(job, folder, dataset=dataset)
-
-
-def as_job(job: JobSource) -> Job:
-    return job if isinstance(job, Job) else load_job(job)
-
-
-def output_folder(out: str | Path | None, name: str) -> AbstractContextManager[RunFolder]:
-    root = os.environ.get("FAIRRAY_RUNS") or str(local_runs_folder())
-    return for_writing(out or f"{root.rstrip('/')}/{plain_name(name)}")
-
-
-def plain_name(name: str) -> str:
-    return re.sub(r"[^\w-]+", "-", name)
 
 
 def _launcher(folder: RunFolder, local: bool) -> AbstractContextManager[Launcher]:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 import fairray
-from fairray.config import BUILT_IN_DATA, Job, dump_job, without_password
+from fairray.config import BUILT_IN_DATA, Job, JobSource, as_job, dump_job, without_password
 from fairray.errors import UserError
 from fairray.ray_job import VERSION_KEY
-from fairray.runtime.commands import JobSource, as_job
 from fairray.runtime.jobs import JobsClient
 from fairray.search.space import resolve_search
 from fairray.storage.locations import check_uri, is_uri

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from fairray.config import Job
+from fairray.config import Job, JobSource, as_job
 from fairray.errors import RunError, UserError
 from fairray.run.assembly import Runner
 from fairray.run.checking import check_dataset
 from fairray.run.lifecycle import claimed, is_done
 from fairray.run.listener import Listener
-from fairray.runtime.commands import JobSource, as_job, output_folder
 from fairray.runtime.launcher import RayLauncher, launcher_for
 from fairray.search.conclusion import SearchResult, conclude, read_result, select
 from fairray.search.judging import trial_rows
 from fairray.search.space import resolve_search
 from fairray.search.trials import Ledger
+from fairray.storage.working_copy import output_folder
 from fairray.threads import alongside
 
 REFRESH_SECONDS = 1

@@ -23,6 +23,8 @@ UNLABELLED_METRICS = ("recall", "worst_recall", "recall_gap")
 
 def resolve_search(job: Job) -> Job:
     """`job` with every default of its search stated. Refuses a search that cannot run."""
+    # Every default is fixed now, so that no trial's settings can change what it is judged on.
+    job = Job.model_validate(job.model_dump())
     search = job.search or Search()
     space = search.space or _default_space(job.fairness, search.algorithm)
     trials = search.trials or DEFAULT_TRIALS

@@ -2,11 +2,13 @@
 
 import hashlib
 import logging
+import os
+import re
 import shutil
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,6 +16,7 @@ from filelock import FileLock, Timeout
 from fairray.errors import RunError, UserError
 from fairray.files import cache_folder, write_text
 from fairray.folder import SUMMARY_NAME, RunFolder, run_of
+from fairray.ray_job import local_runs_folder
 from fairray.storage.lease import LEASE_FILE, Lease
 from fairray.storage.locations import Remote, is_uri, local_path, reaching, reason
 from fairray.storage.uploads import Uploader
@@ -28,6 +31,13 @@ def for_reading(location: str | Path) -> RunFolder:
     """A finished run, or a folder of them, without its checkpoints if it has to be fetched."""
     path = local_path(location, lambda name: "/checkpoints/" not in f"/{name}" and name != LEASE_FILE)
     return RunFolder(path, str(location).rstrip("/") if is_uri(location) else None)
+
+
+def output_folder(out: str | Path | None, name: str) -> AbstractContextManager[RunFolder]:
+    """`out`, or else a folder of this name where runs are kept."""
+    root = os.environ.get("FAIRRAY_RUNS") or str(local_runs_folder())
+    plain_name = re.sub(r"[^\w-]+", "-", name)
+    return for_writing(out or f"{root.rstrip('/')}/{plain_name}")
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 import pytest
 
-from fairray import UserError, load_job
+from fairray import UserError, load_job, override_job
 from fairray.config import dump_job
+from fairray.search.space import resolve_search
 from tests.support import ROOT
 
 JOB = """
@@ -95,3 +96,34 @@ def test_settings_that_need_a_label_are_refused_without_one(load):
 @pytest.mark.parametrize("path", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda path: path.name)
 def test_shipped_jobs_are_valid(path):
     assert load_job(path).name == path.stem
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "fairness.attributes=[age]",
+        "fairness.attributes.age=2",
+        "data.attributes=[site]",
+        "data.prompts={well: healthy, sick: ill}",
+        "model.name=hf-hub:example/model",
+        "model.image_size=64",
+    ],
+)
+def test_overriding_a_job_is_the_same_as_setting_a_key(load, tmp_path, override):
+    expected = load(JOB, override)
+    assert override_job(override_job(load(), {"train.seed": 0}), [override]) == expected
+    assert override_job(tmp_path / "study.yaml", [override]) == expected
+
+
+def test_an_override_keeps_what_was_stated_or_edited_in_place(load):
+    stated = override_job(load(JOB, "comparison.attribute=sex"), ["fairness.attributes=[age]"])
+    assert stated.comparison.attribute == "sex"
+    assert override_job(load(), ["model.name=ViT-B-32"]).model.pretrained == "openai"
+    edited = load()
+    edited.fairness.attributes["age"], edited.train.epochs = 3, 1
+    assert override_job(edited, {}) == edited
+
+
+def test_no_trial_of_a_search_changes_what_the_verdict_is_about(load):
+    job = resolve_search(load(JOB, "search.space={fairness.attributes: [[age], [sex]]}"))
+    assert override_job(job, ["fairness.attributes=[age]"]).comparison.attribute == "sex"

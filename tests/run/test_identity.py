@@ -114,3 +114,20 @@ def test_another_tools_folder_is_refused(make_job, tmp_path, content):
 def test_check_refuses_a_batch_that_cannot_hold_every_group(make_job):
     with pytest.raises(UserError, match="each of the 4 combinations"):
         fairray.check(make_job("train.batch_size=3", "fairness.given_label=true"))
+
+
+def test_a_study_may_go_on_with_other_memory_settings_and_is_compared_where_runs_are_kept(
+    make_job, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FAIRRAY_RUNS", str(tmp_path / "kept"))
+    monkeypatch.setattr("fairray.run.delivery.write_run_report", lambda folder: None)
+    settings = (*FROZEN, "train.epochs=1")
+    fairray.study(make_job(*settings, "comparison.seeds=1"), local=True)
+    saving = ("train.micro_batch_size=8", "train.activation_checkpointing=true", "train.compile=true")
+    assert fairray.study(make_job(*settings, *saving, "comparison.seeds=2"), local=True)["seeds"] == [0, 1]
+    compared = fairray.compare(tmp_path / "kept/small-study/control", tmp_path / "kept/small-study/candidate")
+    assert compared["report"].startswith(f"{tmp_path}/kept/comparison-")
+
+
+def test_check_takes_a_jobs_path(job_file):
+    assert fairray.check(str(job_file))["rows"] == 400
