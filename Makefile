@@ -3,6 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 # On a busy machine, the threads of small matrix products spend most of their time waiting for each other.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
+PROCESSES ?= 2
+IN_PARALLEL := --numprocesses $(PROCESSES) --dist loadgroup --durations 10
 
 .PHONY: install tools demo test test-slow test-all test-gpu lint
 
@@ -18,14 +20,15 @@ demo: install
 	$(BIN)/fairray demo
 
 test: install
-	$(PYTEST) -m 'not slow and not gpu'
+	$(PYTEST) $(IN_PARALLEL) -m 'not slow and not gpu'
 
 tools:
 	.ci/tools
 
-# These need Linux, and download two small models. Those with several hosts need root, for namespaces.
+# These need Linux, and download SigLIP (813 MB) and two small models.
+# Those with several hosts need root, for namespaces.
 test-slow: install tools
-	$(PYTEST) -m 'slow and not gpu'
+	$(PYTEST) $(IN_PARALLEL) -m 'slow and not gpu'
 
 test-all: test test-slow
 

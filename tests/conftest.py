@@ -12,6 +12,26 @@ from fairray.data.demo import write_simulated_data
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A Ray cluster takes every core and 5 to 8 GB, so these take turns.
+START_RAY = (
+    "runtime/",
+    "service/",
+    "deploy/test_compose_replay",
+    "deploy/test_slurm",
+    "test_manual",
+    "test_wheel",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In parallel, a file's tests stay together, and so share its fixtures."""
+    for item in items:
+        file = item.nodeid.partition("::")[0].removeprefix("tests/")
+        item.add_marker(
+            pytest.mark.xdist_group("ray" if file.startswith(START_RAY) else file.replace("/", "-"))
+        )
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache_and_records(tmp_path_factory):
