@@ -83,3 +83,14 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("FAIRRAY_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fairray"
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """In the cache, under a name that `fairray cache clear` knows, in case a kill leaves it behind."""
+    folder = cache_folder() / "features" / uuid.uuid4().hex
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

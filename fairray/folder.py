@@ -10,13 +10,13 @@ from typing import Any
 from filelock import BaseFileLock, FileLock
 
 from fairray.config import FORMAT_VERSION, Job, load_job
-from fairray.config.training import Contrastive
 from fairray.errors import UserError
 from fairray.files import read_json, write_json, write_text
 
 SUMMARY_NAME = "run.json"
 # The folders in which a search or a study keeps its runs.
 NESTS = ("candidate", "control", "trials")
+MODEL_RULES = 2
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,17 @@ class RunFolder:
             raise UserError(f"{self} was written by a newer fairray; upgrade to read it")
         return summary
 
-    def contrastive(self) -> Contrastive:
-        """The loss that the run began with. Runs that do not say come from when there was only one."""
-        return self.summary().get("contrastive", "softmax")
+    def model_rules(self) -> int:
+        """A run, study or search goes on by the rules that it began with, so that all its parts agree.
+
+        By rules 1, every model trains with the softmax loss, a timm tower's head counts as a block, SigLIP's
+        image tower has no projection, a weights file gets OpenAI's preprocessing, and a joined text tower
+        masks its config's padding id.
+        """
+        summary = self.summary()
+        if not summary and self.path.parent.name in NESTS:
+            summary = RunFolder(self.path.parents[1]).summary()
+        return summary.get("model_rules", 1) if summary else MODEL_RULES
 
     def update_summary(self, **changes: Any) -> None:
         summary = {"format_version": FORMAT_VERSION, **self.summary(), **changes, "updated": time.time()}

@@ -53,7 +53,7 @@ class Job(Section):
             attribute=next(iter(self.fairness.attributes)), gap="eodds" if labelled else "recall_gap"
         )
         self._check_attributes("fairness.attributes", list(self.fairness.attributes))
-        self._check_attributes("comparison.attribute", [self.comparison.attribute])
+        self._check_attributes("comparison.attribute", [str(self.comparison.attribute)])
         if not labelled:
             self._check_needs_no_label()
         if self.train.batch_size < self.cluster.workers:

@@ -182,7 +182,8 @@ def _caveats(controls: list[_Run], candidates: list[_Run], split: str) -> list[s
                 "so it may not have been trained as its job describes."
             )
     trained = [run for run in controls + candidates if run.job.train.epochs]
-    if len({run.folder.contrastive() for run in trained}) > 1:
+    # A run that names no loss is from when there was only one.
+    if len({run.summary.get("contrastive", "softmax") for run in trained}) > 1:
         caveats.append(
             "Some runs were trained with the softmax loss and some with the sigmoid loss, "
             "so the penalty may not be the cause of a change."

@@ -12,18 +12,17 @@ import transformers.dynamic_module_utils
 from huggingface_hub.errors import EntryNotFoundError
 
 from fairray.config.training import Model
-from fairray.errors import UserError
+from fairray.errors import RunError, UserError
 from fairray.model.backend import Backend, Unusable
 from fairray.model.usage import OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG, fetched, read_usage
 
 
-def load_backend(settings: Model, seed: int) -> Backend:
+def load_backend(settings: Model, seed: int, *, first_rules: bool = False) -> Backend:
     """Load from the local cache if possible, and ask the model hub only for what that lacks."""
-    settings = fetched(settings)
     # Refuses a model from a newer fairray.
     read_usage(settings)
     with refusing(settings, "load"), _without_questions():
-        load = _loader(settings)
+        load = _loader(settings, first_rules)
         with suppress(Exception), _hub_offline():
             return _seeded(load, seed)
         return _seeded(load, seed)
@@ -34,7 +33,7 @@ def refusing(settings: Model, action: str) -> Iterator[None]:
     """Whatever a library raises about a model becomes one message."""
     try:
         yield
-    except UserError:
+    except (UserError, RunError):
         raise
     except Exception as error:
         named = settings.name or f"{settings.image_tower} with {settings.text_tower}"
@@ -45,16 +44,16 @@ def refusing(settings: Model, action: str) -> Iterator[None]:
         raise UserError(f"model: cannot {action} {named}: {reason}{advice}") from error
 
 
-def _loader(settings: Model) -> Callable[[], Backend]:
+def _loader(settings: Model, first_rules: bool) -> Callable[[], Backend]:
     """Each library takes seconds to import, so only the one that is needed is."""
-    scheme, _, place = (settings.name or "").partition(":")
+    scheme, _, place = (fetched(settings).name or "").partition(":")
     if scheme in ("local-dir", "hf-hub") and not _is_open_clips(scheme, place):
         from fairray.model.transformers_backend import TransformersBackend
 
         return partial(TransformersBackend, place, settings.image_size)
     from fairray.model.open_clip_loading import load_joined, load_named
 
-    return partial(load_named, settings.name, settings) if settings.name else partial(load_joined, settings)
+    return partial(load_named if settings.name else load_joined, settings, first_rules)
 
 
 def _is_open_clips(scheme: str, place: str) -> bool:

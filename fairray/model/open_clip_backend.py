@@ -1,6 +1,5 @@
 """A model in open_clip's format: where its towers keep their blocks and projections, and how it is saved."""
 
-import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from open_clip.transform import PreprocessCfg, image_transform_v2
 from PIL.Image import Image
 from safetensors.torch import save_file
 from timm.layers import AttentionPoolLatent
+from timm.models._manipulate import group_with_matcher
 from torch import Tensor, nn
 from torchvision.transforms import Compose
 
@@ -29,12 +29,10 @@ from fairray.model.usage import OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG
 PROJECTIONS = {
     "image": (
         *("proj", "attnpool.c_proj", "head.proj", "head.mlp.fc2", "head.pool.proj"),
-        *("trunk.head", "trunk.head.fc", "trunk.classifier"),
+        *("trunk.head", "trunk.head.fc"),
     ),
     "text": ("text_projection", "proj", "proj.2"),
 }
-# timm numbers its blocks, and nothing that follows them but the layers of some heads.
-IN_A_TIMM_BLOCK = re.compile(r"trunk\.(?!head|attn_pool).*[._]\d+\.")
 EXAMPLE = """\
 Plain open_clip loads it offline like this.{remark}
 
@@ -57,11 +55,11 @@ WITH_HUB_TOWER = {
 class OpenClipBackend(Backend):
     """`module` has `visual` and `text` towers, and `config` builds it in open_clip."""
 
-    def __init__(self, module: Any, config: dict[str, Any], tokenizer: Any) -> None:
+    def __init__(self, module: Any, config: dict[str, Any], tokenizer: Any, first_rules: bool) -> None:
         if isinstance(tokenizer, HFTokenizer):
             check_vocabulary(tokenizer.tokenizer, module.text.vocab_size)
         self.module, self.config, self.tokenizer = module, config, tokenizer
-        self.embedding_size = config["embed_dim"]
+        self.embedding_size, self.first_rules = config["embed_dim"], first_rules
         settings = open_clip.get_model_preprocess_cfg(module)
         self._transform = image_transform_v2(PreprocessCfg(**settings), is_train=False)
         # The last two steps make floats.
@@ -85,7 +83,7 @@ class OpenClipBackend(Backend):
 
     def blocks(self, side: Side) -> list[list[nn.Parameter]]:
         tower = self.tower(side)
-        names = {id(weight): name for name, weight in tower.named_parameters()}
+        head = _timm_head(tower.trunk) if isinstance(tower, TimmModel) and not self.first_rules else set()
         # open_clip imports a deprecated module of timm here.
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             groups = tower.layer_groups()
@@ -94,16 +92,18 @@ class OpenClipBackend(Backend):
         for name, members in reversed(groups):
             weights = [p for m in members for p in ([m] if isinstance(m, nn.Parameter) else m.parameters())]
             following += weights
-            matrices = [names[id(weight)] for weight in weights if weight.ndim > 1]
-            if isinstance(tower, TimmModel) and not blocks:
-                matrices = list(filter(IN_A_TIMM_BLOCK.match, matrices))
-            if matrices and name != "proj":
+            if name != "proj" and any(weight.ndim > 1 and weight not in head for weight in weights):
                 blocks, following = [following, *blocks], []
         return blocks
 
     def detach_projection(self, side: Side, *, frozen: bool) -> nn.Module | None:
         tower = self.tower(side)
-        for path in PROJECTIONS[side]:
+        is_timms = isinstance(tower, TimmModel) and not self.first_rules
+        classifier = tower.trunk.get_classifier() if is_timms else None
+        for path in (
+            *PROJECTIONS[side],
+            *(name for name, part in tower.named_modules() if part is classifier),
+        ):
             parent, _, name = path.rpartition(".")
             owner, found = _find(tower, parent), _find(tower, path)
             if isinstance(found, nn.Parameter):
@@ -114,7 +114,7 @@ class OpenClipBackend(Backend):
             if isinstance(found, nn.Linear):
                 setattr(owner, name, None if name == "text_projection" else nn.Identity())
                 return found
-        pooling = _find(tower, "trunk.attn_pool")
+        pooling: Any = _find(tower, "trunk.attn_pool") if is_timms else None
         ends_the_tower = isinstance(pooling, AttentionPoolLatent) and isinstance(
             tower.trunk.fc_norm, nn.Identity
         )
@@ -148,6 +148,13 @@ class OpenClipBackend(Backend):
     def loading_example(self) -> str:
         has_hub_tower = isinstance(self.module.text, HFTextEncoder)
         return EXAMPLE.format(**{place: text * has_hub_tower for place, text in WITH_HUB_TOWER.items()})
+
+
+def _timm_head(trunk: Any) -> set[nn.Parameter]:
+    """What timm counts to neither the stem nor a block. It puts all that in one group, the last."""
+    weights = dict(trunk.named_parameters())
+    groups = group_with_matcher([("?", None), *weights.items()], trunk.group_matcher(), reverse=True)
+    return {weight for name, weight in weights.items() if groups[name] == groups["?"]}
 
 
 def _find(owner: Any, path: str) -> Any:

@@ -17,10 +17,9 @@ from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 
 from fairray.config.training import Model
 from fairray.errors import UserError
-from fairray.files import read_json
 from fairray.model.backend import Unusable, check_vocabulary
 from fairray.model.open_clip_backend import OpenClipBackend
-from fairray.model.usage import OPEN_CLIP_CONFIG, text_tower_folder
+from fairray.model.usage import OPEN_CLIP_CONFIG, config_beside, fetched, text_tower_folder
 
 RANDOM_WEIGHTS = "random"
 JOINED_CONTEXT_LENGTH = 77
@@ -28,7 +27,9 @@ PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
 open_clip.add_model_config(Path(__file__).with_name("tiny.json"))
 
 
-def load_named(name: str, settings: Model) -> OpenClipBackend:
+def load_named(given: Model, first_rules: bool) -> OpenClipBackend:
+    settings = fetched(given)
+    name = str(settings.name)
     name = name if ":" in name else name.replace("/", "-")
     config = open_clip.get_model_config(name)
     if config is None:
@@ -39,7 +40,16 @@ def load_named(name: str, settings: Model) -> OpenClipBackend:
     _check_family(config)
     random = settings.pretrained == RANDOM_WEIGHTS
     pretrained = None if random else settings.pretrained
-    trained_with, warnings = _trained_with(name, pretrained) if pretrained else ({}, [])
+    trained_with: dict[str, Any] = {}
+    warnings: list[str] = []
+    if pretrained and not Path(pretrained).is_file():
+        if not (trained_with := open_clip.get_pretrained_cfg(name, pretrained)):
+            tags = open_clip.list_pretrained_tags_by_model(name)
+            raise UserError(f"model.pretrained: {pretrained!r} is no file, nor one of {name}'s tags {tags}")
+    elif pretrained and not first_rules:
+        trained_with, warnings = _trained_with(name, config_beside(str(given.pretrained)))
+    if traits_from_config(config).image_input is InputMode.NAFLEX:
+        warnings.append(f"{name} was pretrained on images of varying shapes; here they all get one size.")
     # open_clip only warns when weights meet another activation than they were trained with.
     if trained_with.get("quick_gelu"):
         config["quick_gelu"] = True
@@ -65,7 +75,7 @@ def load_named(name: str, settings: Model) -> OpenClipBackend:
         if hasattr(getattr(module.visual, "trunk", None), "set_input_size"):
             arguments = vision.get("timm_model_kwargs") or {}
             vision["timm_model_kwargs"] = arguments | {"img_size": settings.image_size}
-    backend = OpenClipBackend(module, config, open_clip.get_tokenizer(name))
+    backend = OpenClipBackend(module, config, open_clip.get_tokenizer(name), first_rules)
     backend.warnings = warnings
     return backend
 
@@ -77,20 +87,13 @@ def _check_family(config: dict[str, Any]) -> None:
             f"it is a {traits.family.value} model, which has no separate image and text towers; "
             "choose a CLIP, SigLIP or CoCa model"
         )
-    if traits.image_input is not InputMode.FIXED:
-        raise Unusable("it is a NaFlex model, whose images vary in size; choose one of a fixed size")
 
 
-def _trained_with(name: str, pretrained: str) -> tuple[dict[str, Any], list[str]]:
-    """The preprocessing and `quick_gelu` of a tag or a weights file, and a warning if that is a guess."""
-    tags = open_clip.list_pretrained_tags_by_model(name)
-    if not Path(pretrained).is_file():
-        if not (tag := open_clip.get_pretrained_cfg(name, pretrained)):
-            raise UserError(f"model.pretrained: {pretrained!r} is no file, nor one of {name}'s tags {tags}")
-        return tag, []
-    if (beside := Path(pretrained).with_name(OPEN_CLIP_CONFIG)).is_file():
-        stated = read_json(beside)
+def _trained_with(name: str, stated: dict[str, Any] | None) -> tuple[dict[str, Any], list[str]]:
+    """The preprocessing and `quick_gelu` of a weights file, and a warning if that is a guess."""
+    if stated:
         return stated.get("preprocess_cfg", {}) | {"quick_gelu": stated["model_cfg"].get("quick_gelu")}, []
+    tags = open_clip.list_pretrained_tags_by_model(name)
     default = asdict(PreprocessCfg())
     published = (merge_preprocess_dict(default, open_clip.get_pretrained_cfg(name, tag)) for tag in tags)
     ways = Counter(tuple(each[key] for key in PREPROCESSING_KEYS) for each in published)
@@ -102,7 +105,7 @@ def _trained_with(name: str, pretrained: str) -> tuple[dict[str, Any], list[str]
     return usual, [doubt] * (len(ways) > 1)
 
 
-def load_joined(settings: Model) -> OpenClipBackend:
+def load_joined(settings: Model, first_rules: bool) -> OpenClipBackend:
     image_tower, text_tower = str(settings.image_tower).removeprefix("timm/"), str(settings.text_tower)
     trained_on = timm.get_pretrained_cfg(image_tower)
     if trained_on is None:
@@ -110,7 +113,7 @@ def load_joined(settings: Model) -> OpenClipBackend:
             f"model.image_tower: timm has no {image_tower!r}; timm.list_pretrained() lists the names"
         )
     size = settings.image_size or trained_on.input_size[-1]
-    text, tokenizer = _text_tower(text_tower)
+    text, tokenizer = _text_tower(text_tower, first_rules)
     config: dict[str, Any] = {
         "embed_dim": settings.embedding_size,
         "vision_cfg": {
@@ -132,7 +135,7 @@ def load_joined(settings: Model) -> OpenClipBackend:
     # open_clip would normalise with OpenAI's mean and deviation, not with the tower's own.
     preprocessing = {"size": size, "mean": trained_on.mean, "std": trained_on.std}
     open_clip.set_model_preprocess_cfg(module, preprocessing)
-    return OpenClipBackend(module, config, tokenizer)
+    return OpenClipBackend(module, config, tokenizer, first_rules)
 
 
 def _timm_projection(name: str) -> dict[str, Any]:
@@ -143,7 +146,11 @@ def _timm_projection(name: str) -> dict[str, Any]:
     return {"timm_pool": "avg", "timm_proj": None} if widens else {"timm_pool": "", "timm_proj": "linear"}
 
 
-def _text_tower(name: str) -> tuple[dict[str, Any], HFTokenizer]:
+def _text_tower(name: str, first_rules: bool) -> tuple[dict[str, Any], HFTokenizer]:
+    if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+        raise UserError(
+            f"model.text_tower: there is no folder {name}; a path is taken from the job file's place"
+        )
     tower = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if tower.model_type not in arch_dict:
         raise UserError(
@@ -162,6 +169,6 @@ def _text_tower(name: str) -> tuple[dict[str, Any], HFTokenizer]:
         "context_length": tokenizer.context_length,
     }
     # open_clip masks the id that the tower's config names, and some configs name another than is used.
-    if tokenizer.pad_token_id != tower.pad_token_id:
+    if tokenizer.pad_token_id != tower.pad_token_id and not first_rules:
         config["hf_model_config"] = {"pad_token_id": tokenizer.pad_token_id}
     return config, tokenizer

@@ -1,7 +1,6 @@
 """Takes a model through training, export and reloading in a moment, so that it cannot fail there later."""
 
 import json
-import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +10,8 @@ from torch import Tensor
 
 from fairray.config.training import Model
 from fairray.errors import UserError
-from fairray.model.backend import Unusable
+from fairray.files import scratch_folder
+from fairray.model.backend import Backend, Unusable
 from fairray.model.export import export_model
 from fairray.model.loading import load_backend, refusing
 from fairray.model.trainable import EXAMPLE_IMAGES, EXAMPLE_TEXTS, TrainableModel
@@ -49,16 +49,21 @@ def _rehearse(described: str, weights: str | None) -> None:
             raise Unusable("it gives different texts one embedding; its config and its tokenizer disagree")
         if images.shape != texts.shape:
             raise Unusable(f"its towers end in {images.shape[1]} and {texts.shape[1]} numbers")
-    with refusing(settings, "export"), tempfile.TemporaryDirectory(prefix="fairray-model-") as scratch:
-        export_model(model, Path(scratch, "model"), {}, np.empty(0, dtype=np.uint64), settings)
+    # Not in the system's folder for temporary files, which may be too small for a model.
+    with refusing(settings, "export"), scratch_folder() as scratch:
+        export_model(model, scratch / "model", {}, np.empty(0, dtype=np.uint64), settings)
         del backend, model, trained
-        try:
-            reloaded = load_backend(Model(name=f"local-dir:{scratch}/model"), seed=0)
-        except UserError as error:
-            raise Unusable(f"its library would not load it again: {error.__cause__ or error}") from None
+        reloaded = _reload(scratch / "model")
         served = torch.cat([reloaded.embed_images(EXAMPLE_IMAGES), reloaded.embed_texts(EXAMPLE_TEXTS)])
         if not (difference := (served - torch.cat([images, texts])).abs().max()) <= TOLERANCE:
             raise Unusable(f"once exported, its embeddings would differ from training's by {difference:.2g}")
+
+
+def _reload(folder: Path) -> Backend:
+    try:
+        return load_backend(Model(name=f"local-dir:{folder}"), seed=0)
+    except UserError as error:
+        raise Unusable(f"its library would not load it again: {error.__cause__ or error}") from None
 
 
 @torch.no_grad()

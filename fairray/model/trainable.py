@@ -1,7 +1,6 @@
 """A model taken apart into bodies and projections, with all that the job does not train frozen."""
 
 import math
-from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +21,10 @@ EXAMPLE_IMAGES = [
 ]
 # Where SigLIP's pretraining starts the logit of an unrelated pair (Zhai et al., 2023).
 UNRELATED_LOGIT = -10
+STALE_BIAS = (
+    "This model was pretrained with the sigmoid loss. The softmax loss leaves its bias as it is, "
+    "so its sigmoid probabilities no longer hold."
+)
 
 
 class TrainableModel:
@@ -37,10 +40,11 @@ class TrainableModel:
         if settings.temperature:
             module.logit_scale.data.fill_(-math.log(settings.temperature))
         bias = getattr(module, "logit_bias", None)
-        self.contrastive = contrastive or ("softmax" if bias is None else "sigmoid")
-        if self.contrastive == "softmax":
+        self.contrastive = contrastive or ("softmax" if bias is None or backend.first_rules else "sigmoid")
+        if self.contrastive == "softmax" and bias is not None:
+            self.warnings.append(STALE_BIAS)
             bias = None
-        elif bias is None:
+        elif self.contrastive == "sigmoid" and bias is None:
             bias = self._first_bias()
         self._adapted: list[nn.Module] = []
         self.image_body, image = self._split("image", settings.train_image, settings.lora_rank)
@@ -56,18 +60,6 @@ class TrainableModel:
         """Padded tokens, and for each text the length that can be cut to without changing its features."""
         tokens = self.backend.tokenizer(texts)
         return tokens, self.backend.text_lengths(tokens)
-
-    def train_only(self, names: Collection[str]) -> None:
-        """A resumed run trains what its checkpoint holds, even where a new run would now train more."""
-        trainable = self.encoder.trainable()
-        if absent := sorted(
-            name for name in set(names) - set(trainable) if name.startswith(("image.", "text."))
-        ):
-            raise UserError(
-                f"the run's checkpoint holds {absent[0]}, which this model lacks; choose another --out"
-            )
-        for name, weight in trainable.items():
-            weight.requires_grad_(name in names)
 
     def save(self, folder: Path) -> None:
         """In the format that it came in, with what LoRA has learnt merged in. It cannot train on."""

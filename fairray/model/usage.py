@@ -1,6 +1,7 @@
 """What an exported model holds beside its library's files: prompts, threshold and the images it saw."""
 
 import hashlib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,14 @@ def fetched(settings: Model) -> Model:
     if scheme == "local-dir" and is_uri(folder):
         return settings.model_copy(update={"name": f"local-dir:{local_path(folder)}"})
     return settings
+
+
+def config_beside(weights: str) -> dict[str, Any] | None:
+    """open_clip's description of a model, if one lies beside its weights file."""
+    location = f"{weights.rpartition('/')[0] or '.'}/{OPEN_CLIP_CONFIG}"
+    with suppress(FileNotFoundError, UserError):
+        return read_json(local_path(location))
+    return None
 
 
 def read_usage(settings: Model) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fairray.config import Job
-from fairray.config.training import Contrastive, Model
+from fairray.config.training import Model
 from fairray.data.dataset import Dataset
 from fairray.data.long_texts import long_text_shares, long_text_warnings
 from fairray.data.manifest import load_dataset
@@ -82,9 +82,7 @@ class Runner:
             )
         for warning in warnings:
             self.listener.say(f"Warning: {warning}")
-        model, inputs, steps = self.prepare(job, dataset, folder.contrastive() if saved_step else None)
-        if saved_step:
-            model.train_only(checkpoints.tensor_names(saved_step))
+        model, inputs, steps = self.prepare(job, dataset, folder)
         details["contrastive"] = model.contrastive
         assert inputs.windows
         details["long_texts"] = long_text_shares(dataset, inputs.windows, job.data.long_texts)
@@ -100,7 +98,7 @@ class Runner:
         return folder
 
     def prepare(
-        self, job: Job, dataset: Dataset, contrastive: Contrastive | None = None
+        self, job: Job, dataset: Dataset, folder: RunFolder | None = None
     ) -> tuple["TrainableModel", "Inputs", int]:
         """Load the model, fill the cache, and count the steps."""
         from fairray.model.loading import load_backend
@@ -108,8 +106,12 @@ class Runner:
         from fairray.run.preparation import prepare_inputs
         from fairray.training.batches import Batches
 
-        backend = load_backend(job.model, job.train.seed)
-        model = TrainableModel(backend, _model_settings(job), contrastive or job.train.contrastive)
+        backend = load_backend(
+            job.model, job.train.seed, first_rules=bool(folder and folder.model_rules() == 1)
+        )
+        model = TrainableModel(
+            backend, _model_settings(job), job.train.contrastive if job.train.epochs else None
+        )
         inputs = prepare_inputs(job, dataset, model, self.launcher.device(job), self.listener)
         return model, inputs, Batches(job, dataset, inputs).steps if job.train.epochs else 0
 

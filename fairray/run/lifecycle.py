@@ -72,7 +72,7 @@ def claimed(
         first_time = {"id": uuid.uuid4().hex, "started": time.time(), "seconds": 0}
         summary = first_time | folder.summary() | _description(job, dataset) | details
         now = {"kind": kind, "status": "running", "claimed": time.time(), "ray_job": ray_job_id()}
-        folder.update_summary(**summary | now)
+        folder.update_summary(**summary | now | {"model_rules": folder.model_rules()})
         write_text(folder.job_file, dump_job(job))
         with mirrored(folder, job.tracking) if tracked else nullcontext():
             try:

@@ -66,7 +66,7 @@ def evaluate(
     all_rows: bool = False,
     listener: Listener | None = None,
 ) -> RunFolder:
-    """Score a job's data with a model as it is: a run or model folder, `hf-hub:ID`, or `NAME:TAG`.
+    """Score a job's data with a model as it is: a run or model folder, an id on the hub, or `NAME:TAG`.
 
     A model that fairray exported keeps its threshold if the job has its prompts and fixes no other.
     With `all_rows`, every row is a test row, as for data from another site.

@@ -37,7 +37,7 @@ def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | 
         warnings = check_dataset(job, dataset)
         if not is_done(folder, job, dataset, "search"):
             # The cache fills once for all trials.
-            runner.prepare(job, dataset)
+            runner.prepare(job, dataset, folder)
             with claimed(folder, job, dataset, "search", warnings=warnings), closing(launcher):
                 if "selection" not in folder.summary():
                     _search(ledger, launcher, listener)

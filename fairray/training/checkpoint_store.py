@@ -52,10 +52,6 @@ class CheckpointStore:
     def latest(self) -> Progress:
         return next(iter(self._whole()), Progress())
 
-    def tensor_names(self, step: int) -> list[str]:
-        with safe_open(self.folder / step_file(step), "numpy") as file:
-            return file.keys()
-
     def prune(self) -> None:
         """Also removes what a killed write left behind."""
         newest = self._whole()[: self.keep]

@@ -14,7 +14,7 @@ import fairray
 from fairray.tracking.client import import_mlflow
 from tests.formats.interface import interface, key_paths, losses, returned
 from tests.formats.write_sample import QUICK, SEARCH, SIGLIP, unpack
-from tests.support import predictions
+from tests.support import predictions, train_briefly
 
 HERE = Path(__file__).parent
 SNAPSHOT = json.loads((HERE / "release-1.json").read_text())
@@ -106,6 +106,18 @@ def test_the_study_trains_only_what_it_lacks_and_reaches_its_verdict_again(sampl
     assert (again["verdict"], again["reason"]) == (stored["verdict"], stored["reason"])
     assert again["caveats"] == stored["caveats"]
     assert read("study/control/seed-0/run.json") == kept
+
+
+def test_a_new_run_in_its_study_keeps_the_first_rules_and_a_run_elsewhere_does_not(sample):
+    job = fairray.load_job("job.yaml", SIGLIP | {"train.epochs": 1})
+    inside, elsewhere = (train_briefly(job, sample / name) for name in ("study/control/seed-9", "new"))
+    assert (inside.summary()["contrastive"], elsewhere.summary()["contrastive"]) == ("softmax", "sigmoid")
+    assert any("no longer hold" in warning for warning in inside.summary()["warnings"])
+    stored, same, more = (
+        set(load_file(next(Path(run, "checkpoints").glob("epoch-*"))))
+        for run in ("siglip-finished", inside.path, elsewhere.path)
+    )
+    assert stored == same < more
 
 
 def test_the_search_opens_with_its_winner_and_its_best_job(sample):

@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 import fairray
 from fairray import UserError
 from fairray.model.loading import load_backend
+from fairray.model.open_clip_backend import OpenClipBackend
 from fairray.model.trainable import TrainableModel
 from tests.model.zoo import in_hub_cache
 from tests.support import edited_manifest, predictions
@@ -108,6 +109,25 @@ def test_the_last_blocks_are_counted_without_the_head(job_with, zoo, name, last,
     assert last in trained(1) and before not in trained(1) and before in trained(2)
 
 
+@pytest.mark.parametrize(
+    ("trunk", "last", "projected"),
+    [
+        ("densenet121", "denseblock4.denselayer16.", 1024),
+        ("regnety_002", "s4.b7.", 368),
+        ("fastvit_t8", "stages.3.blocks.1.", 768),
+        ("inception_next_atto", "stages.3.blocks.1.", 960),
+    ],
+)
+def test_timms_other_ways_to_name_blocks_and_heads(trunk, last, projected):
+    config = open_clip.get_model_config("tiny-timm")
+    config["vision_cfg"] |= {"timm_model_name": trunk, "timm_proj": None}
+    module = open_clip.create_model("tiny-timm", force_custom_text=True, vision_cfg=config["vision_cfg"])
+    backend = OpenClipBackend(module, config, None, first_rules=False)
+    names = {weight: name for name, weight in backend.tower("image").named_parameters()}
+    assert any(last in names[weight] for weight in backend.blocks("image")[-1])
+    assert backend.detach_projection("image", frozen=True).in_features == projected
+
+
 def test_a_joined_text_tower_masks_its_tokenizers_padding(job_with, zoo):
     backend = load_backend(job_with(named(zoo, "test_vit.r160_in1k")).model, 0)
     unpadded = transformers.AutoTokenizer.from_pretrained(zoo / "bert")("a scan", return_tensors="pt")
@@ -188,7 +208,6 @@ def test_a_folder_that_cannot_work_is_refused_with_the_cause(refusal, zoo, tmp_p
     ("model", "cause"),
     [
         ({"name": "mammut2_ViT-B-32"}, "it is a mammut model"),
-        ({"name": "ViT-B-16-SigLIP2-naflex"}, "NaFlex"),
         ({"name": "tiny", "image_size": 8}, "model: cannot train tiny"),
         ({"name": "tiny", "train_text": 9}, "more blocks"),
     ],

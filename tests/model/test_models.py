@@ -113,6 +113,10 @@ def test_a_weights_file_gets_the_preprocessing_beside_it_or_else_that_of_its_nam
     siglips, openais = {"mean": (0.5,) * 3, "resize_mode": "squash"}, {"url": "unused"}
     assert loaded(alone, siglips, siglips) == ([0.5] * 3, "squash", [])
     assert loaded(weights, siglips) == (list(open_clip.OPENAI_DATASET_MEAN), "shortest", [])
+    settings = Model(name="tiny", pretrained=str(alone))
+    assert load_backend(settings, 0, first_rules=True).preprocessing.mean == list(
+        open_clip.OPENAI_DATASET_MEAN
+    )
     mean, _, (warning,) = loaded(alone, openais, siglips, siglips)
     assert mean == [0.5] * 3 and "differ in their preprocessing" in warning
 
@@ -136,6 +140,7 @@ def test_weights_that_do_not_load_are_an_error(tmp_path, damage):
         ({"name": "ViT-X", "pretrained": "openai"}, "open_clip has no 'ViT-X'"),
         ({"name": "ViT-B-32", "pretrained": "opnai"}, "nor one of ViT-B-32's tags"),
         ({**JOINED, "image_tower": "resnet19"}, "timm has no 'resnet19'"),
+        ({**JOINED, "text_tower": "./nowhere"}, "there is no folder ./nowhere"),
     ],
 )
 def test_an_unknown_name_is_an_error(settings, message):

@@ -2,9 +2,14 @@ import os
 import re
 import signal
 import sys
+import tarfile
 
 import numpy as np
 import pytest
+import torch
+from PIL import Image
+from torch.nn.functional import normalize
+from transformers import AutoModel, AutoProcessor
 
 from fairray import RunFolder, load_job, show_run
 from tests.runtime.tracing import forget_the_tests_settings, outside, traced_addresses
@@ -12,6 +17,7 @@ from tests.support import (
     FAIRRAY,
     FROZEN,
     ROOT,
+    edited_manifest,
     fairray,
     in_background,
     living_in_session,
@@ -82,3 +88,34 @@ def test_odir_learns_and_gives_the_same_predictions_on_two_workers_as_in_one_pro
     alone = train_briefly(load_job(ROOT / "jobs/odir.yaml", settings), tmp_path / "one")
     np.testing.assert_allclose(predictions(tmp_path / "two").score, predictions(alone).score, atol=1e-3)
     assert alone.metrics()["validation"]["auc"] >= 0.65
+
+
+@pytest.mark.slow
+def test_siglips_last_blocks_train_on_two_workers_and_plain_transformers_gives_the_scores(tmp_path):
+    require_real_data()
+    job = ROOT / "jobs/odir-siglip.yaml"
+    data = load_job(job).data
+    few = edited_manifest(data.manifest, tmp_path / "rows.csv", lambda rows: rows[::110])
+    settings = ("model.train_image=2", "model.train_text=1", "train.epochs=1", "train.batch_size=16")
+    fairray("train", job, "--out", "run", *sets(few, *settings, "evaluation.test=false"), cwd=tmp_path)
+
+    folder, judged = tmp_path / "run/model", predictions(tmp_path / "run")
+    with tarfile.open(data.images) as archive:
+        pictures = [Image.open(archive.extractfile(name)).convert("RGB") for name in judged.image]
+    prompts = [*data.prompts["no"], *data.prompts["yes"]]
+    processor, model = (kind.from_pretrained(folder) for kind in (AutoProcessor, AutoModel))
+    with torch.no_grad():
+        output = model(**processor(text=prompts, images=pictures, padding="max_length", return_tensors="pt"))
+        classes = normalize(torch.stack([output.text_embeds[0], output.text_embeds[1:].mean(dim=0)]))
+        scores = (model.logit_scale.exp() * output.image_embeds @ classes.T).softmax(dim=1)[:, 1]
+    np.testing.assert_allclose(scores, judged.score, atol=1e-3)
+    assert not np.allclose(judged.score, judged.initial_score, atol=1e-3)
+    published = AutoModel.from_pretrained("google/siglip-base-patch16-224").state_dict()
+    changed = " ".join(
+        name for name, weight in model.state_dict().items() if not weight.equal(published[name])
+    )
+    assert "logit_bias" in changed and set(re.findall(r"(\w+)_model.encoder.layers.(\d+)", changed)) == {
+        ("vision", "10"),
+        ("vision", "11"),
+        ("text", "11"),
+    }
