@@ -1,0 +1,19 @@
+name: fairface-siglip
+data:
+  manifest: ../../shared/data/fairface/fairface_label_train.csv
+  images: ../../shared/data/fairface/images.tar
+  image: file
+  text: "a photo of a {gender} person aged {age}"
+  label:
+    column: age
+    map:
+      under 30: [0-2, 3-9, 10-19, 20-29]
+      30 or older: [30-39, 40-49, 50-59, 60-69, more than 70]
+  attributes: [race, gender]
+  prompts:
+    under 30: a photo of a young person
+    30 or older: a photo of an older person
+model: {name: google/siglip-base-patch16-224, train_image: projection, train_text: projection}
+fairness: {attributes: [race], lambda: 1, epsilon: 0.01, score: pair}
+train: {epochs: 15, batch_size: 512, learning_rate: 1e-4, label_loss: 5}
+cluster: {workers: 2, device: cpu}

@@ -1,0 +1,26 @@
+name: odir-siglip
+data:
+  manifest: ../../shared/data/odir5k/manifest.csv
+  images: ../../shared/data/odir5k/images.tar
+  text: note
+  label: abnormal
+  subject: patient
+  attributes:
+    age: {column: age, bins: [50, 60, 70]}
+    sex: sex
+  prompts:
+    no: normal fundus
+    yes: # The notes name diagnoses and never say "abnormal", so the prompts do the same.
+      - moderate non proliferative retinopathy
+      - mild nonproliferative retinopathy
+      - cataract
+      - glaucoma
+      - dry age-related macular degeneration
+      - pathological myopia
+      - hypertensive retinopathy
+      - macular epiretinal membrane
+      - drusen
+model: {name: google/siglip-base-patch16-224, train_image: projection, train_text: projection}
+fairness: {attributes: [age], lambda: 1, epsilon: 0.01, score: pair}
+train: {epochs: 15, batch_size: 512, learning_rate: 1e-4, label_loss: 5}
+cluster: {workers: 2, device: cpu}
