@@ -52,11 +52,22 @@ def test_only_what_this_tower_has_not_seen_is_encoded():
     assert encoded([9, 7], b"another tower") == [9, 7]
 
 
-def test_what_was_encoded_before_a_kill_is_kept(tmp_path):
+def test_what_was_encoded_before_a_kill_is_kept_and_other_data_need_not_wait(tmp_path):
     with in_background([sys.executable, "-c", STALLS_AFTER_FOUR], tmp_path / "log") as writer:
         wait_until((tmp_path / "stalled").exists, writer)
-        assert fairray.clear_cache() == {"bytes": 0, "busy": 1}
-    assert encoded() == [4, 5, 6, 7, 8, 9]
+        assert encoded([0, 9]) == [9]
+    assert encoded() == [4, 5, 6, 7, 8]
+
+
+def test_clearing_the_cache_meanwhile_is_an_error_and_never_a_wrong_row():
+    def encode(absent):
+        yield FEATURES[:5]
+        fairray.clear_cache()
+        yield FEATURES[5:]
+
+    with pytest.raises(fairray.RunError, match="was cleared"):
+        cached_features([b"tower"], KEYS, encode)
+    assert encoded() == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("kept", [0, 50, 5000])
