@@ -38,9 +38,10 @@ def refusing(settings: Model, action: str) -> Iterator[None]:
     except Exception as error:
         named = settings.name or f"{settings.image_tower} with {settings.text_tower}"
         reason = " ".join(str(error).split())[:400] or type(error).__name__
-        advice = "\nCheck the name and the connection." * (
-            action == "load" and not isinstance(error, Unusable)
+        may_be_the_hub = action == "load" and not (
+            isinstance(error, Unusable) or named.startswith("local-dir:")
         )
+        advice = "\nCheck the name and the connection." * may_be_the_hub
         raise UserError(f"model: cannot {action} {named}: {reason}{advice}") from error
 
 

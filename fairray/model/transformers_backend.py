@@ -34,7 +34,7 @@ class TransformersBackend(Backend):
         _check_architecture(transformers.PreTrainedConfig.get_config_dict(source)[0])
         self.module = _load_weights(source)
         self._is_siglip = self.module.config.model_type == "siglip"
-        self._processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+        self._processor = _load_processor(source)
         if image_size and image_size != self.module.config.vision_config.image_size:
             self._resize(image_size)
         self.tokenizer = _load_tokenizer(source, self.module.config)
@@ -163,6 +163,13 @@ def _load_weights(source: str) -> Any:
     if misfits:
         raise Unusable(f"its config.json does not describe its weights, such as {min(misfits)}")
     return module
+
+
+def _load_processor(source: str) -> Any:
+    try:
+        return transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+    except OSError as error:
+        raise Unusable(f"its preprocessor_config.json is absent or damaged ({error})") from error
 
 
 def _load_tokenizer(source: str, config: Any) -> _Tokenizer:

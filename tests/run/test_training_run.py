@@ -217,12 +217,16 @@ def test_frozen_towers_are_encoded_once_and_again_when_an_image_changes(
 
     def run(name, *overrides):
         stages.clear()
-        job = make_job(f"data.images={tmp_path}", "train.epochs=0", *overrides)
+        job = make_job(f"data.images={tmp_path}", "train.epochs=1", *overrides)
         return Runner(Launcher(), listener, brief=True).train(job, RunFolder(tmp_path / name), tracked=False)
 
     cached = run("cold", *FROZEN)
     assert stages == ["Reading images", "Checking images", "Encoding images", "Encoding texts", "Training"]
-    np.testing.assert_allclose(predictions(cached).score, predictions(run("uncached")).score, atol=1e-5)
+    uncached = run("uncached")
+    assert "Preparing images" in stages
+    np.testing.assert_allclose(
+        predictions(cached).initial_score, predictions(uncached).initial_score, atol=1e-5
+    )
     run("warm", *FROZEN, "fairness.lambda=2")
     assert stages == ["Reading images", "Training"]
     Image.new("RGB", (32, 32)).save(tmp_path / "scans/0-left.png")
