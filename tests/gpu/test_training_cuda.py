@@ -13,8 +13,18 @@ EVERY_TERM = (
 )
 
 
-@pytest.mark.parametrize("settings", [(), EVERY_TERM, (*FROZEN, "model.dropout=0.2")])
-def test_a_gpu_trains_to_the_cpus_result(make_job, tmp_path, settings, monkeypatch):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        (),
+        EVERY_TERM,
+        (*FROZEN, "model.dropout=0.2"),
+        ("model={name: ZOO/clip}",),
+        ("model={name: ZOO/siglip}",),
+    ],
+)
+def test_a_gpu_trains_to_the_cpus_result(make_job, zoo, tmp_path, settings, monkeypatch):
+    settings = [each.replace("ZOO", str(zoo)) for each in settings]
     monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
     runs = []
     for device in ("cpu", "cuda"):

@@ -150,3 +150,17 @@ def test_compiling_changes_no_gradient_and_happens_once_for_all_texts(make_job, 
             texts = torch.from_numpy(np.random.default_rng(0).integers(1, 1000, (count, length)))
             objective(replace(batch, texts=texts)).total.backward()
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == compilations > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["clip", "siglip"])
+def test_transformers_towers_compile_and_take_half_precision(make_job, zoo, name):
+    plain = prepared(make_job(f"model={{name: {zoo / name}}}", "train.batch_size=24"))
+    torch.compiler.reset()
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        assert_same_gradients(step_gradients(*changed(plain, "train.compile=true")), step_gradients(*plain))
+    half, whole = (
+        next(started(*case)[1]).metrics["loss"]
+        for case in (changed(plain, "train.precision=bfloat16"), plain)
+    )
+    assert half == pytest.approx(whole, rel=0.05) and half != whole
