@@ -6,13 +6,13 @@ data:
   text:
     by: dx
     contains:
-      akiec: a dermatoscopic image of actinic keratosis
-      bcc: a dermatoscopic image of basal cell carcinoma
-      bkl: a dermatoscopic image of benign keratosis
-      df: a dermatoscopic image of dermatofibroma
-      mel: a dermatoscopic image of melanoma
-      nv: a dermatoscopic image of a melanocytic nevus
-      vasc: a dermatoscopic image of a vascular lesion
+      akiec: "a dermatoscopic image of actinic keratosis ({dx})"
+      bcc: "a dermatoscopic image of basal cell carcinoma ({dx})"
+      bkl: "a dermatoscopic image of benign keratosis ({dx})"
+      df: "a dermatoscopic image of dermatofibroma ({dx})"
+      mel: "a dermatoscopic image of melanoma ({dx})"
+      nv: "a dermatoscopic image of a melanocytic nevus ({dx})"
+      vasc: "a dermatoscopic image of a vascular lesion ({dx})"
   label:
     column: dx
     map: {benign: [nv, bkl, df, vasc], malignant: [mel, bcc, akiec]}
@@ -28,7 +28,10 @@ data:
       - a dermatoscopic image of melanoma
       - a dermatoscopic image of basal cell carcinoma
       - a dermatoscopic image of actinic keratosis
-model: {name: google/siglip-base-patch16-224, train_image: projection, train_text: projection}
+model: # Both towers are frozen. Only the text projection trains, which is enough to move each class anywhere.
+  name: google/siglip-base-patch16-224
+  train_image: none
+  train_text: projection
 fairness: {attributes: [age], lambda: 1, epsilon: 0.01, score: pair}
-train: {epochs: 15, batch_size: 512, learning_rate: 1e-4, label_loss: 5}
+train: {epochs: 20, batch_size: 512, learning_rate: 1e-3, label_loss: 20}
 cluster: {workers: 2, device: cpu}

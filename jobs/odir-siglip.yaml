@@ -20,7 +20,10 @@ data:
       - hypertensive retinopathy
       - macular epiretinal membrane
       - drusen
-model: {name: google/siglip-base-patch16-224, train_image: projection, train_text: projection}
+model: # Both towers are frozen. Only the text projection trains, which is enough to move each class anywhere.
+  name: google/siglip-base-patch16-224
+  train_image: none
+  train_text: projection
 fairness: {attributes: [age], lambda: 1, epsilon: 0.01, score: pair}
-train: {epochs: 15, batch_size: 512, learning_rate: 1e-4, label_loss: 5}
+train: {epochs: 20, batch_size: 512, learning_rate: 1e-3, label_loss: 20}
 cluster: {workers: 2, device: cpu}
