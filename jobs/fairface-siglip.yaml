@@ -1,3 +1,5 @@
+# fairray train jobs/fairface-siglip.yaml      docs/results.md has the figures
+# On a CPU the first run encodes the images, at about two a second on each core; later runs take minutes.
 name: fairface-siglip
 data:
   manifest: ../../shared/data/fairface/fairface_label_train.csv

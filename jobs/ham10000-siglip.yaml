@@ -1,3 +1,5 @@
+# fairray train jobs/ham10000-siglip.yaml      docs/results.md has the figures
+# On a CPU the first run encodes the images, at about two a second on each core; later runs take minutes.
 name: ham10000-siglip
 data:
   manifest: ../../shared/data/ham10000/HAM10000_metadata.csv

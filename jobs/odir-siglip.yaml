@@ -1,3 +1,5 @@
+# fairray train jobs/odir-siglip.yaml      expect a test AUC near 0.745
+# On a CPU the first run encodes the images, at about two a second on each core; later runs take minutes.
 name: odir-siglip
 data:
   manifest: ../../shared/data/odir5k/manifest.csv
