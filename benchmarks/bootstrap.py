@@ -14,7 +14,11 @@ import time
 
 import numpy as np
 
-from fairray.evaluation import Groups, Predictions, audit
+from fairray.data.groups import Groups
+from fairray.evaluation.auditing import audit
+from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.rules import Threshold
+from fairray.evaluation.tasks import Binary
 
 SHARES = (0.08, 0.15, 0.27, 0.5)
 THRESHOLD = 0.5
@@ -29,7 +33,8 @@ def simulate(rows: int) -> Predictions:
     return Predictions(
         labels=labels,
         scores=scores,
-        classes=["no", "yes"],
+        task=Binary(["no", "yes"]),
+        rule=Threshold(THRESHOLD),
         attributes={"a": groups},
         subjects=np.arange(rows),
     )
@@ -75,14 +80,14 @@ def main() -> None:
     predictions, small = simulate(arguments.rows), simulate(1000)
 
     start = time.perf_counter()
-    audit(small, THRESHOLD, resamples=10)
+    audit(small, resamples=10)
     imports, loaded = time.perf_counter() - start, peak_megabytes()
     start = time.perf_counter()
-    audit(predictions, THRESHOLD, resamples=arguments.resamples)
+    audit(predictions, resamples=arguments.resamples)
     ours, peak = time.perf_counter() - start, peak_megabytes()
     start = time.perf_counter()
     for _ in range(100):
-        audit(small, THRESHOLD, resamples=0)
+        audit(small, resamples=0)
     quick = (time.perf_counter() - start) / 100
     estimates, each = time_fairlearn(predictions, arguments.fairlearn_resamples)
     theirs = estimates + each * arguments.resamples

@@ -46,9 +46,9 @@ def measure(job_file: Path) -> None:
 
     from fairray import Listener, load_job
     from fairray.data.manifest import load_dataset
+    from fairray.experiments.preparation import prepare_inputs
     from fairray.model.loading import load_backend
     from fairray.model.trainable import TrainableModel
-    from fairray.run.preparation import prepare_inputs
 
     job = load_job(job_file)
     model = TrainableModel(load_backend(job.model, 0), job.model)

@@ -59,8 +59,8 @@ def measure(folder: Path) -> None:
     import numpy as np
 
     import fairray
-    from fairray.data.decoding.picture import EIGHT_BITS
-    from fairray.data.survey import Survey
+    from fairray.data.images.picture import EIGHT_BITS
+    from fairray.data.images.survey import Survey
 
     def survey(store: object, names: np.ndarray, stage: object) -> Survey:
         digests = np.random.default_rng(0).integers(2**63, size=len(names), dtype=np.uint64)

@@ -12,10 +12,10 @@ import torch
 
 from fairray import load_job
 from fairray.data.manifest import load_dataset
+from fairray.experiments.preparation import ROWS_AT_ONCE
+from fairray.model.encoder import class_embeddings
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
-from fairray.objective.zero_shot import class_embeddings
-from fairray.run.preparation import ROWS_AT_ONCE
 
 
 @torch.no_grad()

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from fairray import Job, RunFolder, load_job, override_job
-from fairray.cli.tables import estimate, points
-from fairray.evaluation import compare_runs
-from fairray.run.assembly import Runner
-from fairray.run.launcher import Launcher
+from fairray.evaluation.wording import in_points, points
+from fairray.experiments.comparison import compare_runs
+from fairray.experiments.run import Launcher, Runner
 
 JOBS = Path(__file__).parents[1] / "jobs"
 PLAIN_AND_FAIR = {"odir": ("odir", "odir-fair"), "fairface": ("fairface-plain", "fairface")}
@@ -66,10 +65,11 @@ def train(runner: Runner, name: str, job: Job, out: Path, split: str) -> list[Ru
 
 def row(name: str, arm: Record, comparison: Record | None = None) -> str:
     floor = arm.get("gap_floor") or {}
-    cells = [name, estimate(arm, "auc"), points(arm["worst_auc"]), estimate(arm, "gap")]
+    cells = [name, in_points(arm.estimate("auc")), points(arm["worst_auc"]), in_points(arm.estimate("gap"))]
     cells.append(f"{points(floor.get('mean'))} / {points(floor.get('p95'))}")
     changes = [
-        estimate(comparison["change"], key, "+") if comparison else "" for key in ("auc", "worst_auc", "gap")
+        in_points(comparison.change.estimate(key), True) if comparison else ""
+        for key in ("auc", "worst_auc", "gap")
     ]
     return f"| {' | '.join([*cells, *changes, comparison['verdict'] if comparison else ''])} |"
 

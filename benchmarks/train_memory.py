@@ -9,7 +9,7 @@ import json
 import torch
 
 from benchmarks.train_ours import Trainer
-from fairray.training.speed import peak_memory_bytes
+from fairray.training.device import peak_memory_bytes
 
 
 def main() -> None:

@@ -18,12 +18,11 @@ from fairray.data.arrays import cached_arrays
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
 from fairray.training.batches import Batch, Batches
+from fairray.training.device import Stopwatch
 from fairray.training.embedding import Embedder
 from fairray.training.inputs import VALUES, Inputs, Pixels, Tokens, normalized
-from fairray.training.loop import Step, training_steps
-from fairray.training.loss import Objective
-from fairray.training.optimizer import create_optimizer
-from fairray.training.speed import Stopwatch
+from fairray.training.loop import Step, create_optimizer, training_steps
+from fairray.training.objective import Objective
 
 GROUP_SHARES = (0.08, 0.15, 0.77)
 HELD_BATCHES = 8

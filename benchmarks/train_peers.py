@@ -10,7 +10,7 @@ from open_clip_train.optim import OptimizerCfg, create_optimizer
 from open_clip_train.precision import get_autocast
 from torch import Tensor
 
-from fairray.config.training import Train
+from fairray.config.schema import Train
 
 PRECISIONS = {"float32": "fp32", "tf32": "fp32", "bfloat16": "amp_bf16", "float16": "amp"}
 STRATEGIES = ("task", "model", "blocks", "step")

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from fairray.config import Job
 from fairray.data.demo import write_simulated_data
-from fairray.folder import RunFolder
+from fairray.storage.folder import RunFolder
 
 WORKERS = {"local": 1, "one_worker": 1, "two_workers": 2}
 # The optimizer sets up its state in the first step, and DDP its buckets in the second.
@@ -29,9 +29,8 @@ WARM_UP_STEPS = 2
 
 def train(name: str, cores: list[int], folder: Path, arguments: argparse.Namespace) -> None:
     os.sched_setaffinity(0, cores)
-    from fairray.run.assembly import Runner
-    from fairray.run.launcher import Launcher
-    from fairray.runtime.launcher import launcher_for
+    from fairray.cluster.launcher import launcher_for
+    from fairray.experiments.run import Launcher, Runner
 
     data = {"manifest": str(folder / "manifest.csv"), "images": str(folder), "text": "note"}
     job = Job.model_validate(

@@ -14,11 +14,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from fairray.config.platform import Cluster
-from fairray.folder import RunFolder
-from fairray.runtime.environment import environment
-from fairray.runtime.local_cluster import local_cluster
-from fairray.runtime.placement import Placement
+from fairray.cluster.connection import local_cluster
+from fairray.cluster.environment import environment
+from fairray.cluster.placement import Placement
+from fairray.config.schema import Cluster
+from fairray.storage.folder import RunFolder
 
 ROUNDS = 3
 RAY_DEFAULTS = {
@@ -45,7 +45,7 @@ def as_it_comes(scratch: Path) -> None:
 def as_fairray_runs_it(scratch: Path) -> None:
     import ray
 
-    from fairray.runtime.trainer import run_workers
+    from fairray.cluster.ray_train import run_workers
 
     placement = Placement(Cluster(device="cpu"), [ray.cluster_resources()])
     run_workers(lambda: None, placement, RunFolder(scratch), lambda: None)

@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 # A Ray cluster takes every core and 5 to 8 GB, so these take turns.
 START_RAY = (
-    "runtime/",
+    "cluster/",
     "service/",
     "deploy/test_compose_replay",
     "deploy/test_slurm",

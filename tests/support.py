@@ -13,9 +13,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from fairray.folder import RunFolder
-from fairray.run.assembly import Runner
-from fairray.run.launcher import Launcher
+from fairray.experiments.run import Launcher, Runner
+from fairray.storage.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
 FAIRRAY = [sys.executable, "-m", "fairray"]

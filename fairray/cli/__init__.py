@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 import fairray
-from fairray.cli import cluster, data, judging, models, records, training
+from fairray.cli import cluster, evaluation, tracking, training
 from fairray.cli.options import examples
+from fairray.cluster.environment import restore_home
 from fairray.errors import RunError, UserError
-from fairray.runtime.environment import restore_home
 
 app = typer.Typer(
     help="Fine-tune CLIP fairly on Ray, and show whether the gap fell.",
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (data.app, training.app, judging.app, models.app, cluster.app, records.app):
+for commands in (training.app, evaluation.app, cluster.app, tracking.app):
     app.add_typer(commands)
 
 

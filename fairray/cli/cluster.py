@@ -13,7 +13,7 @@ from fairray.cli.options import AsJson, JobFile, Out, Settings, examples
 from fairray.cli.tables import console, printable, table
 
 if TYPE_CHECKING:
-    from fairray.runtime.jobs import JobsClient
+    from fairray.cluster.ray_jobs import JobsClient
 
 app = Typer()
 jobs = Typer(help="Follow and stop the jobs of a cluster.", no_args_is_help=True)
@@ -103,7 +103,7 @@ def stop_service(folder: Folder = Path("fairray-service")) -> None:
 
 
 def _await_outcome(client: "JobsClient", identity: str, follow: bool) -> None:
-    from fairray.runtime.jobs import require_success
+    from fairray.cluster.ray_jobs import require_success
 
     outcome = client.wait(identity, _write_log if follow else None)
     require_success(outcome)

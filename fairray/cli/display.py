@@ -5,32 +5,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairray.cli.tables import console, estimate, points, printable, table, trial_table
+from rich.filesize import decimal
+
+from fairray.cli.tables import console, printable, table, trial_table
 from fairray.errors import UserError
-from fairray.files import to_json
-from fairray.spreadsheet import to_csv
+from fairray.evaluation.wording import in_points, points, short_name
+from fairray.report.spreadsheet import to_csv
+from fairray.results import Audit, Comparison, Estimate, Metrics
+from fairray.storage.files import to_json
 
 if TYPE_CHECKING:
-    from fairray.folder import RunFolder
-    from fairray.run.listener import Listener
-    from fairray.search.conclusion import SearchResult
+    from fairray.experiments.listener import Listener
+    from fairray.experiments.search.conduct import SearchResult
+    from fairray.storage.folder import RunFolder
 
-Record = dict[str, Any]
-LABELS = {
-    "auc": "AUC",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "balanced_accuracy": "balanced accuracy",
-    "worst_auc": "worst group's AUC",
-    "es_auc": "ES-AUC",
-    "eodds": "EOdds",
-    "dpd": "DPD",
-    "auc_gap": "AUC gap",
-    "recall": "recall",
-    "recall_at_1": "recall at 1",
-    "worst_recall": "worst group's recall",
-    "recall_gap": "recall gap",
-}
+Row = dict[str, Any]
 
 
 @contextmanager
@@ -45,34 +34,34 @@ def json(value: Any) -> None:
     print(to_json(value))
 
 
-def audit(figures: Record) -> None:
-    labelled = bool(figures["classes"])
-    columns = ("auc", "sensitivity", "specificity") if labelled else ("recall", "recall_at_1")
-    gaps = ("eodds", "dpd", "es_auc") if labelled else ("recall_gap",)
-    for attribute, record in figures["attributes"].items():
-        groups = [*record["groups"].items(), ("(all rows)", figures)]
+def audit(result: Audit) -> None:
+    from fairray.evaluation.tasks import task_for
+
+    task = task_for(result.classes)
+    first, *others = task.group_metrics
+    for attribute, metrics in result.attributes.items():
         rows = [
-            [name, group["count"], estimate(group, columns[0]), *(points(group.get(c)) for c in columns[1:])]
-            for name, group in groups
+            [name, group.count, in_points(group.estimate(first)), *(points(group.get(key)) for key in others)]
+            for name, group in [*metrics.groups.items(), ("(all rows)", result)]
         ]
-        if record["missing"]:
-            rows.insert(-1, ["(missing)", record["missing"]])
+        if metrics.missing:
+            rows.insert(-1, ["(missing)", metrics.missing])
         _lines("")
-        console().print(table([attribute, "rows", *(LABELS[column] for column in columns)], rows))
-        _lines(*(_gap_line(record, gap) for gap in gaps))
-    threshold = "" if figures["threshold"] is None else f" Threshold: {figures['threshold']:.4g}."
+        console().print(table([attribute, "rows", *map(short_name, task.group_metrics)], rows))
+        _lines(*(_gap_line(name, metrics.estimate(name)) for name in task.brief_metrics))
+    threshold = "" if result.threshold is None else f" Threshold: {result.threshold:.4g}."
     _lines("", f"Figures are in points of 100, with 95% intervals; n/a cannot be estimated.{threshold}")
 
 
 def run(folder: "RunFolder") -> None:
-    summary, (split, figures) = folder.summary(), list(folder.metrics().items())[-1]
-    epoch = summary["selected_epoch"]
+    summary, (split, metrics) = folder.summary(), list(folder.metrics().items())[-1]
+    epoch = summary.selected_epoch
     chosen = f"epoch {epoch}, chosen on validation" if epoch else "the model as it was given"
     _lines(
-        "", f"{summary['name']}: {chosen}, on the {split} split" + " of simulated data" * summary["simulated"]
+        "", f"{summary.name}: {chosen}, on the {split} split" + " of simulated data" * bool(summary.simulated)
     )
-    audit(figures)
-    _lines(*(f"Warning: {text}" for text in summary["warnings"]), "")
+    audit(metrics)
+    _lines(*(f"Warning: {text}" for text in summary.warnings), "")
     places = {
         "Report": folder.report_file,
         "Model": folder.model_folder,
@@ -90,39 +79,35 @@ def run(folder: "RunFolder") -> None:
         _lines("{:13}run {run_id} in {uri}".format("MLflow:", **recorded_at(folder)))
 
 
-def comparison(result: Record) -> None:
-    arms = (result["control"], result["candidate"], result["change"])
+def comparison(result: Comparison) -> None:
+    from fairray.evaluation.tasks import task_for
 
-    def row(name: str, records: tuple[Record, ...], key: str) -> list[str]:
+    def row(title: str, name: str, control: Metrics, candidate: Metrics, change: Metrics) -> list[str]:
         return [
-            name,
-            points(records[0].get(key)),
-            points(records[1].get(key)),
-            estimate(records[2], key, "+"),
+            title,
+            points(control.get(name)),
+            points(candidate.get(name)),
+            in_points(change.estimate(name), True),
         ]
 
-    labelled = bool(result["classes"])
-    floors = [points((arm.get("gap_floor") or {}).get("mean")) for arm in arms[:2]]
+    task, arms = task_for(result.classes), (result.control, result.candidate, result.change)
+    floors = [points(arm.gap_floor.mean if arm.gap_floor else None) for arm in arms[:2]]
     rows = [
-        row(f"{LABELS[result['gap']]} by {result['attribute']}", arms, "gap"),
+        row(f"{short_name(result.gap)} by {result.attribute}", "gap", *arms),
         ["  its noise floor", *floors],
     ]
-    overall = ("auc", "balanced_accuracy", "worst_auc") if labelled else ("recall", "worst_recall")
-    rows += [row(LABELS[key], arms, key) for key in overall]
-    for key in ("auc", "sensitivity") if labelled else ("recall",):
-        for group in result["counts"]:
-            rows.append(
-                row(f"{LABELS[key]}: {group}", tuple(arm["groups"].get(group, {}) for arm in arms), key)
-            )
+    rows += [row(short_name(name), name, *arms) for name in (*task.guarded, f"worst_{task.headline}")]
+    rows += [
+        row(f"{short_name(name)}: {group}", name, *(arm.groups[group] for arm in arms))
+        for name in task.group_metrics[:2]
+        for group in result.counts
+        if name in result.change.groups[group]
+    ]
     _lines("")
     console().print(
-        table([f"{result['split']} split, in points", "control", "fair", "change (95% interval)"], rows)
+        table([f"{result.split} split, in points", "control", "fair", "change (95% interval)"], rows)
     )
-    _lines(
-        "",
-        f"Verdict: {result['verdict']}. {result['reason']}",
-        *(f"Note: {text}" for text in result["caveats"]),
-    )
+    _lines("", f"Verdict: {result.verdict}. {result.reason}", *(f"Note: {text}" for text in result.caveats))
     _lines("", *(f"{key.title()}: {result[key]}" for key in ("report", "model") if key in result))
 
 
@@ -141,8 +126,8 @@ def search(result: "SearchResult") -> None:
         _lines(f"{name}: {folder.location_of(path)}")
 
 
-def runs(rows: list[Record], sort: str | None) -> None:
-    def gap(row: Record) -> str:
+def runs(rows: list[Row], sort: str | None) -> None:
+    def gap(row: Row) -> str:
         from fairray.tracking.keys import safe_name
 
         return points(
@@ -164,11 +149,11 @@ def runs(rows: list[Record], sort: str | None) -> None:
     console().print(table(header, cells, text_columns=4))
 
 
-def record(row: Record) -> None:
+def record(row: Row) -> None:
     console().print(table(["key", "value"], row.items(), text_columns=2))
 
 
-def export(rows: list[Record], file: Path | None, *, as_json: bool) -> None:
+def export(rows: list[Row], file: Path | None, *, as_json: bool) -> None:
     text = to_json(rows) + "\n" if as_json else to_csv(rows)
     if file is None:
         print(text, end="")
@@ -181,15 +166,13 @@ def export(rows: list[Record], file: Path | None, *, as_json: bool) -> None:
         raise UserError(f"cannot write {file}: {error.strerror}; choose another name") from None
 
 
-def _gap_line(record: Record, key: str) -> str:
-    if record.get(key) is None:
-        return f"  {LABELS[key]}: {record.get(f'{key}_reason', 'n/a')}"
-    line = f"  {LABELS[key]} {estimate(record, key)}"
-    if floor := record.get(f"{key}_floor"):
-        line += f"; equal groups would show {points(floor['mean'])}, and up to {points(floor['p95'])}"
-    if left_out := record.get(f"{key}_left_out"):
-        line += f"; not covered in full: {', '.join(left_out)}"
-    return line
+def _gap_line(name: str, gap: Estimate) -> str:
+    if gap.value is None:
+        return f"  {short_name(name)}: {gap.reason or 'n/a'}"
+    line = f"  {short_name(name)} {in_points(gap)}"
+    if gap.floor:
+        line += f"; equal groups would show {points(gap.floor.mean)}, and up to {points(gap.floor.p95)}"
+    return line + (f"; not covered in full: {', '.join(gap.left_out)}" if gap.left_out else "")
 
 
 def _short(value: Any) -> str:
@@ -202,3 +185,58 @@ def _short(value: Any) -> str:
 def _lines(*lines: str) -> None:
     for line in lines:
         print(printable(line))
+
+
+def draft(path: Path, to_do: list[str]) -> None:
+    lines = [f"Wrote {path}.", *(f"To do: {each}" for each in to_do)]
+    print(*map(printable, lines), f"Read its guesses, then run: fairray check {path}", sep="\n")
+
+
+def counts(found: Row) -> None:
+    parts = {"used" if found["skipped"]["rows"] else "all": found, **found["splits"]}
+    if found["skipped"]["rows"]:
+        parts["skipped"] = found["skipped"]
+    rows = [[name, "", *(part[name] for part in parts.values())] for name in ("rows", "subjects")]
+    columns = [("label", [part["labels"] for part in parts.values()])]
+    columns += [(name, [part["attributes"][name] for part in parts.values()]) for name in found["attributes"]]
+    for title, by_part in columns:
+        names = dict.fromkeys(name for each in by_part for name in each)
+        rows += [[title, name, *(each.get(name, 0) for each in by_part)] for name in names]
+    console().print(table(["", "", *parts], rows, text_columns=2))
+    warnings = (f"Warning: {text}" for text in found["warnings"])
+    print("", *map(printable, [*_remarks(found), *_detectable_gaps(found), *warnings]), sep="\n")
+
+
+def cache(found: Row) -> None:
+    rows = [[name, of["holds"], of["entries"], decimal(of["bytes"])] for name, of in found["kinds"].items()]
+    print(printable(found["folder"]))
+    console().print(table(["kind", "holds", "entries", "size"], rows, text_columns=2))
+
+
+def cleared(found: Row) -> None:
+    busy = f" Entries that are being written were left: {found['busy']}." if found["busy"] else ""
+    print(f"Freed {decimal(found['bytes'])}.{busy}")
+
+
+def _remarks(found: Row) -> Iterator[str]:
+    if reasons := found["skipped"]["reasons"]:
+        listed = ", ".join(f"{count:,} for a {reason}" for reason, count in reasons.items())
+        yield f"Skipped, of the manifest's {found['manifest_rows']:,} rows: {listed}."
+    yield (
+        "Pixels: " + "; ".join(f"{rule} in {count:,} rows" for rule, count in found["scalings"].items()) + "."
+    )
+    yield (
+        f"{found['distinct_texts']:,} distinct texts. {found['rows_with_a_repeated_text']:,} rows share "
+        f"theirs with another; {found['test_rows_with_a_training_text']:,} test rows, with a training row."
+    )
+    if long := found["rows_with_over_75_words"]:
+        yield f"At least {long:,} texts are too long for CLIP's 77 tokens; see data.long_texts."
+
+
+def _detectable_gaps(found: Row) -> Iterator[str]:
+    yield "The smallest gap that this test split would detect four times in five, in points:"
+    for attribute, gaps in found["detectable_gaps"].items():
+        line = gaps.get("reason") or f"{points(gaps['any_groups'])} between any two groups"
+        if gaps["largest_groups"] != gaps["any_groups"]:
+            line += f"; {points(gaps['largest_groups'])} between the two largest"
+        yield f"  {attribute}: {line}"

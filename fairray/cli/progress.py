@@ -3,14 +3,16 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich.console import Group
 from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fairray.cli.tables import console, points, printable, trial_cells, trial_table
-from fairray.run.listener import Listener
+from fairray.cli.tables import console, printable, trial_cells, trial_table
+from fairray.evaluation.tasks import task_for
+from fairray.evaluation.wording import points, short_name
+from fairray.experiments.listener import Listener
+from fairray.results import HistoryEntry, TrialRow
 
 SECONDS_BETWEEN_LINES = 30
 
@@ -58,22 +60,19 @@ class _Terminal(Listener):
         finally:
             self._bars.remove_task(task)
 
-    def validated(self, record: dict[str, Any]) -> None:
-        figures = record["validation"]
-        overall, gap, label = (
-            ("auc", "eodds", "EOdds") if figures["classes"] else ("recall", "recall_gap", "recall gap")
-        )
-        gaps = ", ".join(f"{name} {points(of[gap])}" for name, of in figures["attributes"].items())
-        name = "AUC" if overall == "auc" else overall
-        self.say(f"Epoch {record['epoch']}: validation {name} {points(figures[overall])}; {label}: {gaps}")
+    def validated(self, record: HistoryEntry) -> None:
+        audit, task = record.validation, task_for(record.validation.classes)
+        gaps = ", ".join(f"{name} {points(of[task.gaps[0]])}" for name, of in audit.attributes.items())
+        headline = f"{short_name(task.headline)} {points(audit[task.headline])}"
+        self.say(f"Epoch {record.epoch}: validation {headline}; {short_name(task.gaps[0])}: {gaps}")
 
-    def searched(self, trials: list[dict[str, Any]]) -> None:
+    def searched(self, trials: list[TrialRow]) -> None:
         if self._console.is_terminal:
             self.live.update(Group(trial_table(trials[-(self._console.height - 6) :]), self._bars))
             return
         for trial in trials:
-            if self._trial_states.get(trial["trial"]) != trial["status"]:
-                self._trial_states[trial["trial"]] = trial["status"]
+            if self._trial_states.get(trial.trial) != trial.status:
+                self._trial_states[trial.trial] = trial.status
                 self.say(
                     ", ".join(f"{key} {cell}" for key, cell in trial_cells(trial).items() if cell != "n/a")
                 )

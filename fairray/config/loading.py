@@ -19,6 +19,15 @@ from fairray.errors import UserError
 
 BUILT_IN_DATA = "builtin:demo"
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".npz")
+SHAPE_A_RUN = (
+    "data.",
+    "model.",
+    "fairness.",
+    "train.",
+    "cluster.",
+    "evaluation.select",
+    "evaluation.threshold",
+)
 Overrides = Mapping[str, Any] | Iterable[str]
 JobSource = Job | str | Path
 
@@ -64,6 +73,16 @@ def settings_that_matter(job: Job) -> dict[str, Any]:
     # Mappings compare equal in any order, but the order of the prompts numbers the classes.
     keys["data.prompts"] = job.data.classes
     return keys | ({"cluster.workers": job.cluster.workers} if job.fairness.scope == "shard" else {})
+
+
+def job_differences(first: Job, second: Job) -> dict[str, tuple[Any, Any]]:
+    """The settings that can change a result and differ between two jobs, other than the seed."""
+    ours, theirs = settings_that_matter(first), settings_that_matter(second)
+    return {
+        key: (ours.get(key), theirs.get(key))
+        for key in ours | theirs
+        if ours.get(key) != theirs.get(key) and key.startswith(SHAPE_A_RUN) and key != "train.seed"
+    }
 
 
 def dump_job(job: Job) -> str:

@@ -1,15 +1,27 @@
-"""A whole job: its sections, and the rules between them. docs/job.md describes each key."""
+"""The sections of a job other than `data`, and the rules between them. docs/job.md describes each key."""
 
-from typing import Annotated, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fairray.config.data import Data
-from fairray.config.fields import INTERSECTION, Section
-from fairray.config.judging import Comparison, Evaluation, Search
-from fairray.config.platform import Checkpointing, Cluster, Tracking
-from fairray.config.training import Fairness, Model, Train
+from fairray.config.fields import (
+    INTERSECTION,
+    Count,
+    GapName,
+    NonNegative,
+    Positive,
+    Section,
+    Seed,
+    Text,
+    tidy_attribute,
+)
 
+TrainedPart = Literal["all", "lora", "projection", "none"] | Count
+Contrastive = Literal["softmax", "sigmoid"]
+# OpenAI's names for its models, such as ViT-B/32, only look like one.
+HUB_ID = re.compile(r"(?!ViT-\w/)\w[\w.-]*/\w[\w.-]*")
 FORMAT_VERSION = 1
 # Keys that may change between the commands that work on one folder. The data has a fingerprint instead.
 FREE_KEYS = (
@@ -26,6 +38,176 @@ FREE_KEYS = (
     "search.concurrency",
     "search.minutes",
 )
+
+
+class Model(Section):
+    name: Text | None = None
+    pretrained: Text | None = None
+    image_tower: Text | None = None
+    text_tower: Text | None = None
+    embedding_size: Count = 256
+    image_size: Count | None = None
+    train_image: TrainedPart = "all"
+    train_text: TrainedPart = "all"
+    lora_rank: Count = 16
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    temperature: Annotated[float, Field(ge=0.001, le=1)] | None = None
+    train_temperature: bool = True
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.image_tower or self.text_tower:
+            if not (self.image_tower and self.text_tower) or self.name or self.pretrained:
+                raise ValueError("give name and pretrained, or image_tower and text_tower")
+        elif self.name is None:
+            self.derive(name="ViT-B-16-quickgelu", pretrained="openai")
+        elif self.name.startswith(("hf-hub:", "local-dir:")):
+            if self.pretrained:
+                raise ValueError(f"{self.name} brings its own weights; remove pretrained")
+        elif not self.pretrained and HUB_ID.fullmatch(self.name):
+            self.name = f"hf-hub:{self.name}"
+        elif not self.pretrained:
+            raise ValueError("name needs pretrained: a tag such as openai, a weights file, or random")
+        if self.train_image == self.train_text == "none":
+            raise ValueError("nothing is left to train; for the untouched model set train.epochs: 0")
+        return self
+
+
+class Fairness(Section):
+    attributes: dict[Text, NonNegative] = Field(default_factory=dict)
+    lambda_: NonNegative = Field(1.0, alias="lambda")
+    warmup_fraction: Annotated[float, Field(ge=0, le=1)] = 0.0
+    epsilon: Positive = 0.01
+    score: Literal["pair", "decision"] = "pair"
+    given_label: bool = False
+    standardize: bool = True
+    distance: Literal["sinkhorn", "wasserstein", "kl", "mmd_gaussian", "mmd_laplacian"] = "sinkhorn"
+    cost: Literal["squared", "absolute"] = "squared"
+    debiased: bool = True
+    solver: Literal["fast", "pot"] = "fast"
+    bandwidth: Positive = 0.5
+    scope: Literal["global", "shard"] = "global"
+
+    @field_validator("attributes", mode="before")
+    @classmethod
+    def _from_names(cls, value: Any) -> Any:
+        names = [value] if isinstance(value, str) else value
+        weights = dict.fromkeys(map(str, names), 1.0) if isinstance(names, list) else names
+        return {tidy_attribute(k): v for k, v in weights.items()} if isinstance(weights, dict) else weights
+
+
+class Train(Section):
+    epochs: Annotated[int, Field(ge=0)] = 10
+    batch_size: Annotated[int, Field(ge=2)] = 256
+    learning_rate: Positive = 1e-5
+    tower_learning_rate: Positive | None = None
+    weight_decay: NonNegative = 0.1
+    warmup_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    max_gradient_norm: Positive = 1.0
+    contrastive: Contrastive | None = None
+    label_loss: NonNegative = 0.0
+    sampling: Literal["proportional", "balanced"] = "proportional"
+    group_dro: NonNegative = 0.0
+    precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
+    micro_batch_size: Count | None = None
+    activation_checkpointing: bool = False
+    compile: bool = False
+    seed: Seed = 0
+
+
+class Evaluation(Section):
+    select: Literal["auc", "es_auc", "worst_auc", "recall", "last"] | None = None
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    test: bool = True
+    probe: bool = False
+    resamples: Annotated[int, Field(ge=100, le=100_000)] = 1000
+
+
+class Comparison(Section):
+    attribute: Annotated[Text, BeforeValidator(lambda name: tidy_attribute(name))] | None = None
+    gap: GapName | None = None
+    margin: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    seeds: Count = 5
+
+
+class Range(Section):
+    """The values that a search tries for one key."""
+
+    choice: Annotated[list[Any], Field(min_length=1)] | None = None
+    uniform: tuple[float, float] | None = None
+    log_uniform: tuple[float, float] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_choices(cls, value: Any) -> Any:
+        return {"choice": value} if isinstance(value, list) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if [self.choice, self.uniform, self.log_uniform].count(None) != 2:
+            raise ValueError("give one of choice, uniform and log_uniform")
+        if (bounds := self.uniform or self.log_uniform) and bounds[0] >= bounds[1]:
+            raise ValueError("write the lower end first, as in [0.1, 10]")
+        if self.log_uniform and self.log_uniform[0] <= 0:
+            raise ValueError("a log range starts above 0; lambda 0 is always tried, as the control")
+        return self
+
+
+class Search(Section):
+    space: dict[Text, Range] = Field(default_factory=dict)
+    algorithm: Literal["optuna", "random", "grid"] = "optuna"
+    trials: Annotated[int, Field(ge=2, le=10_000)] | None = None
+    minutes: Positive | None = None
+    concurrency: Count | None = None
+    early_stopping: bool = True
+    metric: (
+        Literal[
+            GapName,
+            "auc",
+            "balanced_accuracy",
+            "worst_auc",
+            "es_auc",
+            "es_accuracy",
+            "recall",
+            "worst_recall",
+        ]
+        | None
+    ) = None
+    seed: Seed = 0
+
+
+class Cluster(Section):
+    workers: Count = 1
+    min_workers: Count | None = None
+    cores: Count | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    accelerator: Text | None = None
+    restarts: Annotated[int, Field(ge=0)] = 3
+    wait_minutes: NonNegative = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.fewest_workers > self.workers:
+            raise ValueError("min_workers is above workers, which is the most; lower it")
+        if self.accelerator and self.device == "cpu":
+            raise ValueError("accelerator names a kind of GPU; remove it, or set device: cuda")
+        return self
+
+    @property
+    def fewest_workers(self) -> int:
+        return self.min_workers or self.workers
+
+
+class Checkpointing(Section):
+    seconds: NonNegative = 600
+    steps: Count | None = None
+    # The second is what a damaged one falls back to.
+    keep: Annotated[int, Field(ge=2)] = 2
+
+
+class Tracking(Section):
+    uri: Text | None = None
+    experiment: Text = "fairray"
 
 
 class Job(Section):

@@ -1,1 +1,1 @@
-"""From a manifest and its images to the batches of a run."""
+"""From a manifest and its images to a checked and split data set, and the batches drawn from it."""

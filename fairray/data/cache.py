@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fairray.errors import UserError
-from fairray.files import atomically, cache_folder
+from fairray.storage.files import atomically, cache_folder
 
 # The cache's folders, and what each holds.
 KINDS = {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fairray.data.groups import Groups
-from fairray.data.images import ImageStore
+from fairray.data.images.store import ImageStore
 
 HASHED_AT_ONCE = 4096
 

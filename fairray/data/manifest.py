@@ -1,29 +1,52 @@
 """Reads the manifest that a job names into a dataset, or says all that is wrong with it."""
 
+import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fairray.config import BUILT_IN_DATA, INTERSECTION, Job
 from fairray.config.data import SPLITS, Column, Data
+from fairray.data.checks import check_images, check_leaks, check_repeats
 from fairray.data.dataset import Dataset
 from fairray.data.demo import demo_manifest
-from fairray.data.formats.header import Wanted
 from fairray.data.groups import Groups, intersect
-from fairray.data.images import ImageStore
-from fairray.data.parallel import Stage, no_progress
-from fairray.data.problems import all_problems
-from fairray.data.screening import check_leaks, check_repeats, screen_images
-from fairray.data.sources import SPLIT_COLUMN, Manifest, located, open_manifest
+from fairray.data.images.store import ImageStore, is_pattern
+from fairray.data.images.survey import Stage, Survey, no_progress, survey_images
+from fairray.data.problems import Problems, all_problems
 from fairray.data.splits import clusters_of, disagree, draw_splits, read_splits
-from fairray.data.survey import Survey, survey_images
-from fairray.data.table import Table
-from fairray.data.templates import fill_template, read_texts, template_columns
-from fairray.data.values import read_groups, read_subjects
+from fairray.data.tables.columns import (
+    fill_template,
+    read_groups,
+    read_subjects,
+    read_texts,
+    template_columns,
+)
+from fairray.data.tables.fairvlmed import SUMMARY, read_fairvlmed, split_folders
+from fairray.data.tables.header import Wanted
+from fairray.data.tables.shards import read_shards
+from fairray.data.tables.table import Table, read_table
 from fairray.errors import UserError
-from fairray.storage.locations import is_uri
+from fairray.storage.locations import is_uri, local_path
+
+SPLIT_COLUMN = "split"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`images` is where they lie unless the job says otherwise.
+
+    With `own_split`, the layout itself divides the rows, as the column `SPLIT_COLUMN` tells.
+    """
+
+    table: Table
+    images: Path
+    own_split: bool = False
+    holds_images: bool = True
 
 
 def load_dataset(
@@ -52,7 +75,7 @@ def load_dataset(
         table.cells[data.image] = fill_template(data.image, table.cells)
         images = _objects(table.cells[data.image].str.replace("\\", "/"))
         survey = survey_images(store, images, stage)
-        skipped = screen_images(table, data, store, survey)
+        skipped = check_images(table, data, store, survey)
         usable = ~np.any(list(skipped.values()), axis=0)
 
         blank = usable & (texts == "").to_numpy(dtype=bool)
@@ -156,3 +179,32 @@ def _check_subjects(table: Table, data: Data, subjects: np.ndarray, attributes: 
 
 def _objects(cells: pd.Series) -> np.ndarray:
     return cells.to_numpy(dtype=object)
+
+
+def located(location: str) -> Path:
+    """`location` on this machine. Of a pattern such as `shard-{000..015}.tar`, what may fit it is fetched."""
+    folder, _, name = location.rpartition("/")
+    if not (folder and is_pattern(Path(location))):
+        return local_path(location)
+    if not is_uri(location):
+        return Path(location)
+    loosely = re.sub(r"\{[^{}]*\}", "*", name)
+    return local_path(folder, lambda file: fnmatchcase(file, loosely)) / name
+
+
+def open_manifest(location: Path, wanted: Wanted, sheet: str | None, problems: Problems) -> Manifest:
+    root = location.parent if location.name == SUMMARY else location
+    if split_folders(root):
+        return Manifest(Table(*read_fairvlmed(root, wanted, problems), problems), root, own_split=True)
+    if location.is_dir():
+        if not any(location.glob("*.tar")):
+            raise UserError(
+                f"{location} is a folder with neither shards (*.tar) nor Harvard-FairVLMed's Training, "
+                "Validation and Test; name the table"
+            )
+        location /= "*.tar"
+    if location.suffix == ".tar" or is_pattern(location):
+        cells, own_split = read_shards(location, wanted, problems)
+        return Manifest(Table(location, cells, problems), location, own_split)
+    table = read_table(location, wanted.required, wanted.optional, sheet=sheet, problems=problems)
+    return Manifest(table, location.parent, holds_images=False)

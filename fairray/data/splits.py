@@ -9,9 +9,9 @@ from scipy.sparse.csgraph import connected_components
 
 from fairray.config.data import SPLITS, Column
 from fairray.data.groups import Groups
-from fairray.data.spelling import words
-from fairray.data.table import Table
-from fairray.data.values import read_groups
+from fairray.data.tables.columns import read_groups
+from fairray.data.tables.spelling import words
+from fairray.data.tables.table import Table
 
 SPELLINGS = {
     "train": ["train", "training"],

@@ -1,74 +1,74 @@
-"""All of one model's figures on one split, as JSON. docs/evaluation.md lists the keys."""
+"""The audit: all of one model's metrics on one split."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from fairray.errors import UserError
 from fairray.evaluation.bootstrap import (
     FEWEST_SUBJECTS,
-    TOO_FEW,
     gap_interval,
     rate_interval,
     resample,
     scaled_interval,
     subject_counts,
     two_way_interval,
+    with_interval,
 )
-from fairray.evaluation.decisions import collapse_reason, collapses
-from fairray.evaluation.distances import group_distances
 from fairray.evaluation.floors import noise_floors
-from fairray.evaluation.gaps import GAP_PARTS, across_groups, gap_rates
-from fairray.evaluation.predictions import MISSING, Groups, Predictions
-from fairray.evaluation.tally import CLASS_FIGURES, Figures, Tally
+from fairray.evaluation.metrics import (
+    CLASS_METRICS,
+    GAP_PARTS,
+    MetricArrays,
+    Tally,
+    across_groups,
+    gap_rates,
+    usable_codes,
+)
+from fairray.evaluation.predictions import MISSING, Groups, Predictions, is_flat
+from fairray.results import AttributeMetrics, Audit, Estimate, GroupMetrics, Metrics
 
-Record = dict[str, Any]
 NO_THRESHOLD = "there is no threshold to turn scores into decisions"
 NEEDS_DECISIONS = {
     *("sensitivity", "specificity", "selection_rate", "accuracy", "balanced_accuracy"),
     *("es_accuracy", "eodds", "dpd"),
 }
-# The group figure behind each figure of an attribute that is not a gap.
+# The group metric behind each metric of an attribute that is not a gap.
 SOURCES = {"es_auc": "auc", "es_accuracy": "accuracy", "worst_auc": "auc", "worst_recall": "recall"}
+# Of the distances. Fixed, whatever the job trained with, so that runs can be compared.
+EPSILON = 0.01
 
 
-def audit(
-    predictions: Predictions, threshold: float | None, *, resamples: int = 1000, seed: int = 0
-) -> Record:
-    """Overall, per attribute and per group figures, as fractions.
-
-    Beside a figure `x` stand `x_interval` (95%, by a bootstrap over subjects), for a gap `x_floor`, and
-    `x_reason` where `x` is null. `resamples=0` gives the figures alone: no intervals, floors or distances.
-    """
+def audit(predictions: Predictions, *, resamples: int = 1000, seed: int = 0) -> Audit:
+    """With `resamples=0` there are no intervals, noise floors or distances."""
     if resamples < 0 or seed < 0:
         raise UserError("resamples and seed cannot be negative")
-    binary = predictions.labels is not None and not predictions.multiclass
-    threshold = float(threshold) if binary and threshold is not None else None
-    partitions = [predictions.everyone, *predictions.attributes.values()]
-    tallies = [Tally(predictions, threshold, groups) for groups in partitions]
+    task, partitions = predictions.task, [predictions.everyone, *predictions.attributes.values()]
+    tallies = [Tally(predictions, groups) for groups in partitions]
     draws = resample(tallies, resamples, seed) if resamples else [{} for _ in tallies]
     overall, *others = (
-        _Partition(predictions, threshold, groups, tally.observed(), drawn)
+        _Partition(predictions, groups, tally.observed(), drawn)
         for groups, tally, drawn in zip(partitions, tallies, draws, strict=True)
     )
-    record = overall.group_record(0)
-    if predictions.labels is None:
-        record |= {"auc": None, "auc_reason": "there is no label"}
-    collapse = collapse_reason(predictions, threshold)
-    record |= {"threshold": threshold, "collapsed": collapse is not None}
-    if collapse:
-        record["collapsed_reason"] = collapse
-    if threshold is None:
-        record["threshold_reason"] = NO_THRESHOLD if binary else "only a label with two classes has one"
-    attributes = {
-        name: partition.attribute_record(overall, resamples, seed)
+    result = Audit(overall.of_group(0), **predictions.rule.stored(), collapsed=bool(predictions.collapse))
+    if not task.classes:
+        result.put("auc", Estimate(None, reason="there is no label"))
+    if predictions.collapse:
+        result["collapsed_reason"] = predictions.collapse
+    if result.threshold is None:
+        result["threshold_reason"] = (
+            NO_THRESHOLD if task.has_threshold else "only a label with two classes has one"
+        )
+    result.classes, result.resamples = task.classes, resamples
+    result.attributes = {
+        name: partition.of_attribute(overall, resamples, seed)
         for name, partition in zip(predictions.attributes, others, strict=True)
     }
-    return record | {"classes": predictions.classes, "resamples": resamples, "attributes": attributes}
+    return result
 
 
-def left_out(name: str, observed: Figures, groups: Groups) -> list[str]:
-    """The groups that an attribute's figure does not cover, or covers in part."""
+def left_out(name: str, observed: MetricArrays, groups: Groups) -> list[str]:
+    """The groups that an attribute's metric does not cover, or covers in part."""
     rates = gap_rates(name, observed) if name in GAP_PARTS else observed[SOURCES[name]][:, None]
     unknown = np.isnan(rates[..., 0])
     # A class that no group has is missing from the split, which is no fault of any one group.
@@ -77,60 +77,51 @@ def left_out(name: str, observed: Figures, groups: Groups) -> list[str]:
 
 
 class _Partition:
-    """Turns the arrays of one division into groups into records."""
+    """Turns the arrays of one division into groups into estimates."""
 
     def __init__(
-        self,
-        predictions: Predictions,
-        threshold: float | None,
-        groups: Groups,
-        observed: Figures,
-        draws: Figures,
+        self, predictions: Predictions, groups: Groups, observed: MetricArrays, draws: MetricArrays
     ) -> None:
-        self.predictions, self.threshold, self.groups = predictions, threshold, groups
-        self.observed, self.draws = observed, draws
+        self.predictions, self.groups, self.observed, self.draws = predictions, groups, observed, draws
         self.subjects = subject_counts(predictions, groups) if draws else {}
-        self.undecided = threshold is None and not predictions.multiclass
 
-    def group_record(self, code: int) -> Record:
-        predictions, rows = self.predictions, self.groups.codes == code
+    def of_group(self, code: int) -> GroupMetrics:
+        predictions, classes, rows = (
+            self.predictions,
+            self.predictions.task.classes,
+            self.groups.codes == code,
+        )
         subjects = int(np.count_nonzero(np.bincount(predictions.subjects[rows])))
-        record: Record = {"count": int(rows.sum()), "subjects": subjects}
+        group = GroupMetrics(count=int(rows.sum()), subjects=subjects)
         if predictions.labels is not None:
-            missing, *counts = np.bincount(
-                predictions.labels[rows] + 1, None, len(predictions.classes) + 1
-            ).tolist()
-            record |= {
-                "labels": dict(zip(predictions.classes, counts, strict=True)),
-                "missing_labels": missing,
-            }
+            missing, *counts = np.bincount(predictions.labels[rows] + 1, None, len(classes) + 1).tolist()
+            group.update(labels=dict(zip(classes, counts, strict=True)), missing_labels=missing)
         for name in self.observed:
             if not name.startswith("class_"):
-                record |= self._figure(name, (code,), record)
-        if predictions.multiclass:
-            record["by_class"] = {name: {} for name in predictions.classes}
-            for target, of_class in enumerate(record["by_class"].values()):
-                for name in CLASS_FIGURES:
-                    of_class |= self._figure(f"class_{name}", (code, target), record)
-        return record
+                group.put(name, self._estimate(name, (code,), group))
+        if predictions.task.by_class:
+            group.by_class = {name: Metrics() for name in classes}
+            for target, of_class in enumerate(group.by_class.values()):
+                for name in CLASS_METRICS:
+                    of_class.put(name, self._estimate(f"class_{name}", (code, target), group))
+        return group
 
-    def _figure(self, source: str, index: tuple[int, ...], counts: Record) -> Record:
-        name, value = source.removeprefix("class_"), float(self.observed[source][index][0])
-        if np.isnan(value):
-            return {name: None, f"{name}_reason": self._why_unknown(source, counts)}
+    def _estimate(self, name: str, index: tuple[int, ...], counts: GroupMetrics) -> Estimate:
+        if np.isnan(value := float(self.observed[name][index][0])):
+            return Estimate(None, reason=self._why_unknown(name, counts))
         if not self.draws:
-            return {name: value}
-        draws, subjects = self.draws[source][index], self.subjects[source][index]
+            return Estimate(value)
+        draws, subjects = self.draws[name][index], self.subjects[name][index]
         if name == "calibration_error" and subjects >= FEWEST_SUBJECTS:
-            return _with_interval(name, value, two_way_interval(value, draws))
-        return _with_interval(name, value, rate_interval(value, draws, subjects))
+            return with_interval(value, two_way_interval(value, draws))
+        return with_interval(value, rate_interval(value, draws, subjects))
 
-    def _why_unknown(self, name: str, counts: Record) -> str:
-        if counts["count"] < 2:
-            return f"not estimable: {'one row' if counts['count'] else 'no rows'}"
-        if (labelled := counts["count"] - counts["missing_labels"]) < 2:
-            return f"not estimable: {labelled} of {counts['count']} rows have a label"
-        if name in NEEDS_DECISIONS and self.undecided:
+    def _why_unknown(self, name: str, counts: GroupMetrics) -> str:
+        if counts.count < 2:
+            return f"not estimable: {'one row' if counts.count else 'no rows'}"
+        if (labelled := counts.count - counts["missing_labels"]) < 2:
+            return f"not estimable: {labelled} of {counts.count} rows have a label"
+        if name in NEEDS_DECISIONS and self.predictions.decisions is None:
             return NO_THRESHOLD
         if name in ("calibration_error", "brier"):
             return "the scores are not probabilities: some lie outside 0 to 1"
@@ -139,53 +130,86 @@ class _Partition:
         absent = " or ".join(repr(label) for label, count in counts["labels"].items() if count == 0)
         return f"not estimable: none of {labelled} rows is labelled {absent}"
 
-    def attribute_record(self, overall: "_Partition", resamples: int, seed: int) -> Record:
+    def of_attribute(self, overall: "_Partition", resamples: int, seed: int) -> AttributeMetrics:
         values = {name: float(of[0]) for name, of in across_groups(overall.observed, self.observed).items()}
-        failures = collapses(self.predictions, self.threshold)
+        failures, attribute = self.predictions.collapses, AttributeMetrics()
         known = [name for name, value in values.items() if np.isfinite(value) and name not in failures]
-        draws, floors = {}, {}
-        if self.draws:
-            draws = across_groups(overall.draws, self.draws)
-            gaps = [name for name in known if name in GAP_PARTS]
-            floors = noise_floors(self.predictions, self.threshold, self.groups, gaps, resamples, seed)
-        record: Record = {}
+        draws = across_groups(overall.draws, self.draws)
         for name, value in values.items():
-            if name not in known:
-                record |= {name: None, f"{name}_reason": failures.get(name) or self._why_no_gap(name)}
-            elif name in floors:
-                record |= _with_interval(
-                    name, value, gap_interval(name, self.observed, self.draws, self.subjects)
+            if name in known:
+                found = (
+                    with_interval(value, self._interval(name, value, draws[name], overall))
+                    if draws
+                    else Estimate(value)
                 )
-                record[f"{name}_floor"] = floors[name]
-            elif draws and name.startswith("es_"):
-                source = SOURCES[name]
-                differences = self.observed[source] - overall.observed[source]
-                resampled = self.draws[source] - overall.draws[source]
-                interval = scaled_interval(differences, resampled, overall.draws[source], draws[name])
-                record |= _with_interval(name, value, interval)
-            elif draws:
-                record |= _with_interval(name, value, two_way_interval(value, draws[name]))
+                attribute.put(name, replace(found, left_out=left_out(name, self.observed, self.groups)))
             else:
-                record[name] = value
-            if name in known and (omitted := left_out(name, self.observed, self.groups)):
-                record[f"{name}_left_out"] = omitted
-        groups = [self.group_record(code) for code in range(len(self.groups.names))]
+                attribute.put(name, Estimate(None, reason=failures.get(name) or self._why_no_gap(name)))
+        groups = [self.of_group(code) for code in range(len(self.groups.names))]
+        if draws:
+            gaps = [name for name in known if name in GAP_PARTS]
+            floors = noise_floors(self.predictions, self.groups, gaps, resamples, seed)
+            attribute.update({f"{gap}_floor": floor for gap, floor in floors.items()})
         if resamples:
             for group, distances in zip(groups, group_distances(self.predictions, self.groups), strict=True):
-                group |= distances
-        record["missing"] = int((self.groups.codes == MISSING).sum())
-        return record | {"groups": dict(zip(self.groups.names, groups, strict=True))}
+                group.update(distances)
+        attribute.missing = int((self.groups.codes == MISSING).sum())
+        attribute.groups = dict(zip(self.groups.names, groups, strict=True))
+        return attribute
+
+    def _interval(
+        self, name: str, value: float, draws: np.ndarray, overall: "_Partition"
+    ) -> list[float] | None:
+        if name in GAP_PARTS:
+            return gap_interval(name, self.observed, self.draws, self.subjects)
+        if not name.startswith("es_"):
+            return two_way_interval(value, draws)
+        source = SOURCES[name]
+        differences = self.observed[source] - overall.observed[source]
+        return scaled_interval(
+            differences, self.draws[source] - overall.draws[source], overall.draws[source], draws
+        )
 
     def _why_no_gap(self, name: str) -> str:
-        if name in NEEDS_DECISIONS and self.undecided:
+        if name in NEEDS_DECISIONS and self.predictions.decisions is None:
             return NO_THRESHOLD
         return (
             f"not estimable: {'no group has' if 'worst' in name else 'no two groups have'} the rows it needs"
         )
 
 
-def _with_interval(name: str, value: float, interval: list[float] | None) -> Record:
-    record: Record = {name: value, f"{name}_interval": interval}
-    if interval is None:
-        record[f"{name}_interval_reason"] = TOO_FEW
-    return record
+def group_distances(predictions: Predictions, groups: Groups) -> list[Metrics]:
+    """How far each group's scores and similarities lie from the whole split's."""
+    by_group = [Metrics() for _ in groups.names]
+    for name, values in (
+        ("score_distance", predictions.scores),
+        ("similarity_distance", predictions.similarity),
+    ):
+        if values is not None:
+            distances, reason = _measure(values, usable_codes(groups))
+            for code, group in enumerate(by_group):
+                group.put(
+                    name, Estimate(distances[code]) if code in distances else Estimate(None, reason=reason)
+                )
+    return by_group
+
+
+def _measure(values: np.ndarray, codes: np.ndarray) -> tuple[dict[int, float], str]:
+    """The distances by group code (the largest over classes), and why any other group has none."""
+    import torch
+
+    from fairray.objective import FairnessPenalty
+
+    if is_flat(values):
+        return {}, "the model has collapsed: every row has the same value"
+    penalty = FairnessPenalty(epsilon=EPSILON, standardize=True)
+    distances: dict[int, float] = {}
+    for column in values.reshape(len(values), -1).T:
+        if is_flat(column):
+            continue
+        result = penalty.measure(torch.tensor(column), torch.tensor(codes))
+        if not (result.converged and np.isfinite(list(result.by_group.values())).all()):
+            return {}, "the Sinkhorn solver did not converge"
+        for code, distance in result.by_group.items():
+            distances[int(code)] = max(distances.get(int(code), 0.0), distance)
+    return distances, "not estimable: fewer than two rows"

@@ -1,20 +1,23 @@
-"""95% intervals from a bootstrap over subjects."""
+"""95% intervals from a bootstrap over subjects, and for a mean over training seeds."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from fairray.evaluation.gaps import GAP_PARTS, gap_rates
+from fairray.evaluation.metrics import GAP_PARTS, MetricArrays, Tally, gap_rates, join, present_targets
 from fairray.evaluation.predictions import MISSING, Groups, Predictions
-from fairray.evaluation.tally import Figures, Tally, join, present_targets
+from fairray.results import Estimate
 
 TAIL = 0.025
 NORMAL_QUANTILE = 1.959964
-# With fewer, resampling cannot show how much a figure varies.
+# With fewer, resampling cannot show how much a metric varies.
 FEWEST_SUBJECTS = 5
-TOO_FEW = "too few subjects to resample"
 # Rows times draws in one batch: bounds the memory, whatever the table's size.
 BATCH_CELLS = 1_000_000
+# Enough that the seeds' part adds no simulation error of note.
+SEED_DRAWS = 20_000
 
 
 def batch_sizes(draws: int, rows: int) -> Iterator[int]:
@@ -22,8 +25,8 @@ def batch_sizes(draws: int, rows: int) -> Iterator[int]:
     return (min(size, draws - done) for done in range(0, draws, size))
 
 
-def resample(tallies: Sequence[Tally], resamples: int, seed: int) -> list[Figures]:
-    """Each tally's figures on the same resamples, so that they can be compared draw by draw."""
+def resample(tallies: Sequence[Tally], resamples: int, seed: int) -> list[MetricArrays]:
+    """Each tally's metrics on the same resamples, so that they can be compared draw by draw."""
     random = np.random.default_rng(seed)
     predictions = tallies[0].predictions
     count, batches = predictions.subject_count, []
@@ -34,8 +37,8 @@ def resample(tallies: Sequence[Tally], resamples: int, seed: int) -> list[Figure
     return [join(parts) for parts in zip(*batches, strict=True)]
 
 
-def subject_counts(predictions: Predictions, groups: Groups) -> Figures:
-    """For each figure and group, the subjects that it rests on: those of the rarest class that it needs."""
+def subject_counts(predictions: Predictions, groups: Groups) -> MetricArrays:
+    """For each metric and group, the subjects that it rests on: those of the rarest class that it needs."""
 
     def count(rows: np.ndarray | bool) -> np.ndarray:
         keys = groups.codes * predictions.subject_count + predictions.subjects
@@ -45,7 +48,7 @@ def subject_counts(predictions: Predictions, groups: Groups) -> Figures:
     counts = dict.fromkeys(("recall", "recall_at_1", "recall_at_5", "recall_at_10"), count(True))
     if (labels := predictions.labels) is None:
         return counts
-    labelled, targets = labels != MISSING, predictions.targets
+    labelled, targets = labels != MISSING, predictions.task.targets
     counts |= dict.fromkeys(("accuracy", "selection_rate", "calibration_error", "brier"), count(labelled))
     positives = np.column_stack([count(labels == target) for target in targets])
     negatives = np.column_stack([count(labelled & (labels != target)) for target in targets])
@@ -56,8 +59,12 @@ def subject_counts(predictions: Predictions, groups: Groups) -> Figures:
     return counts | {"balanced_accuracy": counts["auc"]}
 
 
+def with_interval(value: float, interval: list[float] | None) -> Estimate:
+    return Estimate(value, interval, None if interval else "too few subjects to resample")
+
+
 def percentile_interval(draws: np.ndarray) -> list[float] | None:
-    """Over the resamples in which the figure exists."""
+    """Over the resamples in which the metric exists."""
     finite = draws[np.isfinite(draws)]
     return np.quantile(finite, [TAIL, 1 - TAIL]).tolist() if len(finite) > 1 else None
 
@@ -86,7 +93,7 @@ def two_way_interval(value: float, draws: np.ndarray) -> list[float] | None:
 def scaled_interval(
     differences: np.ndarray, resampled: np.ndarray, overall: np.ndarray, scaled: np.ndarray
 ) -> list[float] | None:
-    """For an equity-scaled figure, from each group's difference to the overall one, observed and resampled.
+    """For an equity-scaled metric, from each group's difference to the overall one, observed and resampled.
 
     Noise alone makes groups differ, so percentiles lie too low. The upper end allows that the sum of the
     differences is smaller by as much as noise can add to it (the triangle inequality).
@@ -98,7 +105,9 @@ def scaled_interval(
     return [low[0], high[1] / (1 + max(0.0, float(np.nansum(np.abs(differences)) - noise)))]
 
 
-def gap_interval(gap: str, observed: Figures, resampled: Figures, counts: Figures) -> list[float]:
+def gap_interval(
+    gap: str, observed: MetricArrays, resampled: MetricArrays, counts: MetricArrays
+) -> list[float]:
     """An interval for the largest difference between two groups, from those of all the differences.
 
     Percentiles of a resampled max - min never reach zero, so they find a gap between equal groups. Here
@@ -129,3 +138,53 @@ def gap_interval(gap: str, observed: Figures, resampled: Figures, counts: Figure
 
 def ratio_or_one(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return np.divide(numerator, denominator, out=np.ones_like(numerator), where=denominator > 0)
+
+
+@dataclass(frozen=True)
+class OverSeeds:
+    """One metric of each run, (runs,), and the same on each resample of the subjects, (runs, draws)."""
+
+    values: np.ndarray
+    draws: np.ndarray
+
+    def __sub__(self, other: "OverSeeds") -> "OverSeeds":
+        return OverSeeds(self.values - other.values, self.draws - other.draws)
+
+    @property
+    def mean(self) -> float | None:
+        return float(self.values.mean()) if np.isfinite(self.values).all() else None
+
+    def interval(self, seed: int) -> list[float] | None:
+        """95%, for the mean over seeds; None when too many resamples lose the rows that it needs.
+
+        Resampling five seeds would understate their variation, so they get Student's t instead, as a
+        normal draw scaled by a chi-squared one. The part of the seeds' scatter that comes from these
+        particular subjects is in the bootstrap already, and is taken out so as not to count twice.
+        """
+        known = np.isfinite(self.draws).all(axis=0)
+        if self.mean is None or (~known).mean() > TAIL:
+            return None
+        draws, runs = self.draws[:, known], len(self.values)
+        # Noise widens a gap, and resampling adds noise again: keep the draws' shape but not their shift.
+        means = draws.mean(axis=0) - draws.mean() + self.mean
+        if runs == 1:
+            return percentile_interval(means)
+        means = np.tile(means, -(-SEED_DRAWS // len(means)))
+        scales, normals = _student_parts(runs - 1, len(means), seed)
+        scatter = self.values.var(ddof=1) * scales
+        from_subjects = (draws - draws.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).mean()
+        error = np.sqrt(np.maximum(scatter - from_subjects, 0) / runs)
+        return percentile_interval(means + error * normals)
+
+    def estimate(self, seed: int, lowest: float) -> Estimate:
+        if self.mean is None:
+            return Estimate(None, reason="not estimable: too few rows, or rows of one class only")
+        ends = self.interval(seed)
+        return with_interval(self.mean, ends and [max(lowest, ends[0]), min(1.0, ends[1])])
+
+
+@lru_cache(maxsize=8)
+def _student_parts(degrees: int, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of the true variance over the observed one, and of a standard normal."""
+    random = np.random.default_rng([seed, 2])
+    return degrees / random.chisquare(degrees, count), random.standard_normal(count)

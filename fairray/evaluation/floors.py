@@ -5,44 +5,55 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairray.evaluation.bootstrap import batch_sizes
-from fairray.evaluation.decisions import decide
-from fairray.evaluation.gaps import gap_size
+from fairray.evaluation.metrics import (
+    MetricArrays,
+    gap_size,
+    join,
+    present_targets,
+    ratio,
+    row_recall,
+    usable_codes,
+)
 from fairray.evaluation.predictions import MISSING, Groups, Predictions
-from fairray.evaluation.tally import Figures, join, present_targets, ratio, row_recall, usable_codes
+from fairray.results import NoiseFloor
 
 
 def noise_floors(
-    predictions: Predictions, threshold: float | None, groups: Groups, gaps: list[str], draws: int, seed: int
-) -> dict[str, dict[str, float] | None]:
+    predictions: Predictions, groups: Groups, gaps: list[str], draws: int, seed: int
+) -> dict[str, NoiseFloor | None]:
     """The mean and 95th percentile of each gap when subjects swap groups at random.
 
     For EOdds and the AUC gap they swap within a label, so that each group keeps its mix of labels.
     """
-    figures: Figures = {}
-    labels, decisions = predictions.labels, decide(predictions, threshold)
+    metrics: MetricArrays = {}
+    labels, decisions = predictions.labels, predictions.decisions
     if "recall_gap" in gaps and predictions.rank is not None:
         shuffler = _Shuffler(predictions, groups, True, None)
         recall = row_recall(predictions.rank)[shuffler.rows]
-        figures |= join({"recall": shuffler.means(codes, recall)} for codes in shuffler(draws, seed))
+        metrics |= join({"recall": shuffler.means(codes, recall)} for codes in shuffler(draws, seed))
     if "dpd" in gaps and labels is not None and decisions is not None:
         shuffler = _Shuffler(predictions, groups, labels != MISSING, None)
         counts = (
-            shuffler.sums(codes, decisions, len(predictions.classes)) for codes in shuffler(draws, seed)
+            shuffler.sums(codes, decisions, len(predictions.task.classes)) for codes in shuffler(draws, seed)
         )
-        figures |= join(
-            {"class_selection_rate": ratio(count[:, predictions.targets], count.sum(axis=1, keepdims=True))}
+        metrics |= join(
+            {
+                "class_selection_rate": ratio(
+                    count[:, predictions.task.targets], count.sum(axis=1, keepdims=True)
+                )
+            }
             for count in counts
         )
     if labels is not None and {"eodds", "auc_gap"} & set(gaps):
         shuffler = _Shuffler(predictions, groups, labels != MISSING, labels)
         errors = _Errors(predictions, decisions if "eodds" in gaps else None, shuffler, "auc_gap" in gaps)
-        figures |= join(map(errors, shuffler(draws, seed)))
-    return {gap: _summarise(gap_size(gap, figures)) for gap in gaps}
+        metrics |= join(map(errors, shuffler(draws, seed)))
+    return {gap: _summarise(gap_size(gap, metrics)) for gap in gaps}
 
 
-def _summarise(sizes: np.ndarray) -> dict[str, float] | None:
+def _summarise(sizes: np.ndarray) -> NoiseFloor | None:
     sizes = sizes[np.isfinite(sizes)]
-    return {"mean": float(sizes.mean()), "p95": float(np.quantile(sizes, 0.95))} if len(sizes) else None
+    return NoiseFloor(mean=float(sizes.mean()), p95=float(np.quantile(sizes, 0.95))) if len(sizes) else None
 
 
 class _Shuffler:
@@ -87,25 +98,25 @@ class _Errors:
     ) -> None:
         assert predictions.labels is not None and predictions.scores is not None
         self.predictions, self.shuffler = predictions, shuffler
-        self.outcomes = predictions.labels * len(predictions.classes) + (
+        self.outcomes = predictions.labels * len(predictions.task.classes) + (
             0 if decisions is None else decisions
         )
         self.orders: list[list[tuple[np.ndarray, np.ndarray]]] = []
         columns = predictions.scores.reshape(len(predictions), -1)[shuffler.rows].T
-        for scores, target in zip(columns, predictions.targets, strict=True) if with_auc else ():
+        for scores, target in zip(columns, predictions.task.targets, strict=True) if with_auc else ():
             positive = predictions.labels[shuffler.rows] == target
             # A tie counts half: the mean of breaking all ties one way, and all the other way.
             tied = np.intersect1d(scores[positive], scores[~positive]).size > 0
             orders = [np.lexsort((last, scores)) for last in [positive, ~positive][: 1 + tied]]
             self.orders.append([(order, positive[order]) for order in orders])
 
-    def __call__(self, codes: np.ndarray) -> Figures:
-        count, targets = len(self.predictions.classes), self.predictions.targets
+    def __call__(self, codes: np.ndarray) -> MetricArrays:
+        count, targets = len(self.predictions.task.classes), self.predictions.task.targets
         confusion = self.shuffler.sums(codes, self.outcomes, count**2).reshape(-1, count, count, len(codes))
         rows = confusion.sum(axis=(1, 2))
         hits, positives = confusion[:, targets, targets], confusion.sum(axis=2)[:, targets]
         negatives = rows[:, None] - positives
-        figures = {
+        metrics = {
             "class_sensitivity": ratio(hits, positives),
             "class_specificity": ratio(negatives - confusion.sum(axis=1)[:, targets] + hits, negatives),
         }
@@ -114,8 +125,8 @@ class _Errors:
             starts = (rows.cumsum(axis=0) - rows)[:, None]
             wins = places - positives * starts - positives * (positives - 1) / 2
             areas = ratio(wins, positives * negatives)
-            figures["auc"] = areas[:, present_targets(self.predictions)].mean(axis=1)
-        return figures
+            metrics["auc"] = areas[:, present_targets(self.predictions)].mean(axis=1)
+        return metrics
 
     def _places(self, codes: np.ndarray, orders: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         """Per group, the sum of its positives' places once rows are sorted by group, then by score."""

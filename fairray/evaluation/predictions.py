@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,21 +11,26 @@ import numpy as np
 
 from fairray.data.groups import Groups
 from fairray.errors import UserError
+from fairray.evaluation.rules import DecisionRule
+from fairray.evaluation.tasks import Retrieval, Task, task_for
+from fairray.results import RunSummary
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fairray.folder import RunFolder
+    from fairray.storage.folder import RunFolder
 
 MISSING = -1
+# Relative to the values' size: a few roundings in float32.
+FLAT_RANGE = 1e-6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Predictions:
     """One split's labels, scores and groups, a row per sample.
 
-    labels: positions in `classes`, -1 where missing. Of two classes, 1 is the positive one.
-    scores: (rows,) for the positive class, or (rows, classes) for three classes or more.
+    labels: positions among the task's classes, -1 where missing.
+    scores: shaped as the task has them; `rule` turns them into decisions.
     subjects: rows with the same code are resampled together.
     similarity: the cosine of the row's own image and text.
     rank: where the row's own text comes among the split's distinct texts, from 1.
@@ -35,26 +40,26 @@ class Predictions:
     attributes: dict[str, Groups]
     labels: np.ndarray | None = None
     scores: np.ndarray | None = None
-    classes: list[str] = field(default_factory=list)
+    task: Task = field(default_factory=Retrieval)
+    rule: DecisionRule = field(default_factory=DecisionRule)
     similarity: np.ndarray | None = None
     rank: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         # Codes without holes index the bootstrap's weights.
         object.__setattr__(self, "subjects", np.unique(self.subjects, return_inverse=True)[1])
-        object.__setattr__(self, "classes", [str(name) for name in self.classes])
         if len(self) == 0:
             raise UserError("there are no rows to evaluate")
         if (self.labels is None) != (self.scores is None):
             raise UserError("give labels and scores together, or neither")
         if self.labels is not None:
-            if len(self.classes) < 2:
-                raise UserError(f"a label needs two classes or more; found {self.classes}")
-            object.__setattr__(self, "labels", Groups(self.labels, self.classes).codes)
+            object.__setattr__(self, "labels", Groups(self.labels, self.task.classes).codes)
             _check_shape("labels", self.labels, (len(self),))
         for name, groups in self.attributes.items():
             _check_shape(f"attribute {name!r}", groups.codes, (len(self),))
-        self._store_numbers("scores", (len(self), len(self.classes)) if self.multiclass else (len(self),))
+        self._store_numbers(
+            "scores", (len(self), len(self.task.targets)) if self.task.by_class else (len(self),)
+        )
         self._store_numbers("similarity", (len(self),))
         self._store_numbers("rank", (len(self),))
         if self.rank is not None and self.rank.min() < 1:
@@ -73,9 +78,12 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.subjects)
 
-    @property
-    def multiclass(self) -> bool:
-        return len(self.classes) > 2
+    def decided_by(self, rule: DecisionRule) -> Predictions:
+        return replace(self, rule=rule)
+
+    @cached_property
+    def decisions(self) -> np.ndarray | None:
+        return None if self.scores is None else self.rule.decide(self.scores)
 
     @cached_property
     def subject_count(self) -> int:
@@ -86,10 +94,26 @@ class Predictions:
         """The whole split as a single group."""
         return Groups(np.zeros(len(self), dtype=np.int64), ["everyone"])
 
+    @cached_property
+    def collapses(self) -> dict[str, str]:
+        """The gaps that would be zero only because the model has failed, each with the reason."""
+        found: dict[str, str] = {}
+        if is_flat(self.similarity):
+            found["recall_gap"] = "every image matches its text equally"
+        elif self.rank is not None and self.rank.min() > 10:
+            found["recall_gap"] = "no image finds its own text among the first 10"
+        if self.labels is not None and self.scores is not None:
+            labelled = self.labels != MISSING
+            if is_flat(self.scores[labelled]):
+                found |= dict.fromkeys(self.task.gaps, "it gives every row the same score")
+            elif self.decisions is not None and labelled.sum() > 1 and np.ptp(self.decisions[labelled]) == 0:
+                found |= dict.fromkeys(("eodds", "dpd"), "every row gets the same decision")
+        return {gap: f"the model has collapsed: {cause}" for gap, cause in found.items()}
+
     @property
-    def targets(self) -> list[int]:
-        """The classes that are each judged against the rest, in the order of the columns of scores."""
-        return list(range(len(self.classes))) if self.multiclass else [1]
+    def collapse(self) -> str | None:
+        """Why the model fails at its task, if it does."""
+        return self.collapses.get(self.task.gaps[0])
 
     @classmethod
     def from_frame(
@@ -106,19 +130,15 @@ class Predictions:
         """
         if not isinstance(attributes, Mapping):
             attributes = {name: sorted(set(map(str, _column(frame, name).dropna()))) for name in attributes}
-        labels = scores = None
-        if classes:
-            labels = _encode(frame, "label", classes)
-            columns = [f"{prefix}_{name}" for name in classes] if len(classes) > 2 else [prefix]
-            scores = np.column_stack([_column(frame, name).to_numpy(dtype=float) for name in columns])
-            scores = scores if len(classes) > 2 else scores[:, 0]
+        task = task_for(classes)
+        columns = [_column(frame, name).to_numpy(dtype=float) for name in task.score_columns(prefix)]
         subjects = frame["subject"].factorize(sort=True)[0] if "subject" in frame else np.full(len(frame), -1)
         # These describe the trained model, so they do not go with another model's scores.
         retrieval = [name for name in ("similarity", "rank") if prefix == "score" and name in frame]
         return cls(
-            labels=labels,
-            scores=scores,
-            classes=list(classes),
+            labels=_encode(frame, "label", classes) if classes else None,
+            scores=task.from_columns(columns),
+            task=task,
             attributes={name: Groups(_encode(frame, name, of), list(of)) for name, of in attributes.items()},
             # A row without a subject is a subject of its own.
             subjects=np.where(subjects < 0, len(frame) + np.arange(len(frame)), subjects),
@@ -146,8 +166,20 @@ def read_rows(folder: RunFolder, split: str) -> pd.DataFrame:
 
 def read_predictions(folder: RunFolder, split: str, prefix: str = "score") -> Predictions:
     """The predictions that a run made for `validation` or `test`."""
-    rows, summary = read_rows(folder, split), folder.summary()
-    return Predictions.from_frame(rows, summary.get("classes") or [], summary["attributes"], prefix)
+    return predictions_of(read_rows(folder, split), folder.summary(), prefix)
+
+
+def predictions_of(rows: pd.DataFrame, summary: RunSummary, prefix: str = "score") -> Predictions:
+    """A run's decision rule goes with its own scores alone."""
+    read = Predictions.from_frame(rows, summary.classes, summary.attributes, prefix)
+    return read.decided_by(read.task.read_rule(summary if prefix == "score" else {}))
+
+
+def is_flat(values: np.ndarray | None) -> bool:
+    """Whether all rows hold the same value, up to rounding."""
+    if values is None or len(values) < 2:
+        return False
+    return bool(np.ptp(values, axis=0).max() <= FLAT_RANGE * np.abs(values).max())
 
 
 def _column(frame: pd.DataFrame, name: str) -> pd.Series:

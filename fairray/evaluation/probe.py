@@ -20,7 +20,7 @@ def linear_probe(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Fit a logistic regression on the training rows, with the regularisation of lowest validation log loss.
 
-    Rows labelled -1 are ignored. The result maps features to scores shaped as `Predictions` takes them.
+    Rows labelled -1 are ignored. The result maps features to each class's probability.
     """
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import log_loss
@@ -51,6 +51,6 @@ def linear_probe(
         assert best is not None
         scores = np.zeros((len(features), class_count))
         scores[:, seen] = best.predict_proba(scaler.transform(np.asarray(features, dtype=float)))
-        return scores if class_count > 2 else scores[:, 1]
+        return scores
 
     return score

@@ -1,6 +1,8 @@
-"""The words that verdicts and reports use for figures."""
+"""The words that verdicts, reports and the terminal use for metrics."""
 
 from collections.abc import Iterable
+
+from fairray.results import Estimate
 
 NAMES = {
     "eodds": "error-rate gap",
@@ -13,20 +15,35 @@ NAMES = {
     "worst_auc": "worst group's AUC",
     "worst_recall": "worst group's recall",
 }
+# Where room is short, as in a terminal.
+ABBREVIATIONS = {"eodds": "EOdds", "dpd": "DPD", "es_auc": "ES-AUC"}
 
 
-def name_of(figure: str) -> str:
-    return NAMES.get(figure, figure.replace("_", " "))
+def name_of(metric: str) -> str:
+    return NAMES.get(metric, metric.replace("_", " "))
 
 
-def points(fraction: float, signed: bool = False) -> str:
+def short_name(metric: str) -> str:
+    return ABBREVIATIONS.get(metric) or name_of(metric)
+
+
+def points(fraction: float | None, signed: bool = False) -> str:
     """A fraction in points out of 100. A small change keeps the digits that show its sign."""
+    if fraction is None:
+        return "n/a"
     digits = 2 if 0 < abs(fraction) < 0.0005 and signed else 1
     return f"{fraction * 100:{'+' if signed and fraction else ''}.{digits}f}"
 
 
 def span(interval: list[float], signed: bool = False) -> str:
     return f"{points(interval[0], signed)} to {points(interval[1], signed)}"
+
+
+def in_points(estimate: Estimate, signed: bool = False) -> str:
+    """With its interval, if it has one."""
+    return points(estimate.value, signed) + (
+        f" ({span(estimate.interval, signed)})" if estimate.interval else ""
+    )
 
 
 def listing(items: Iterable[object]) -> str:

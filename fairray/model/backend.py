@@ -11,8 +11,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from fairray.model.encoder import Body
-from fairray.model.precision import full_precision
+from fairray.model.encoder import Body, full_precision
 
 Side = Literal["image", "text"]
 

@@ -2,7 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -119,3 +120,21 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     # One function serves both towers, frozen and trained blocks, and a last micro-batch that is smaller.
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
     return torch.compile(function, dynamic=False)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """On a GPU, torch would round the inputs of convolutions to TF32's ten bits."""
+    products, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = products.allow_tf32, convolutions.allow_tf32
+    products.allow_tf32 = convolutions.allow_tf32 = False
+    try:
+        yield
+    finally:
+        products.allow_tf32, convolutions.allow_tf32 = before
+
+
+def class_embeddings(prompts: Tensor, prompt_classes: Tensor, class_count: int) -> Tensor:
+    """The normalised mean of each class's prompts."""
+    members = nn.functional.one_hot(prompt_classes, class_count).T.to(prompts)
+    return nn.functional.normalize(members @ prompts, dim=-1)

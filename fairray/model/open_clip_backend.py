@@ -19,11 +19,11 @@ from timm.models._manipulate import group_with_matcher
 from torch import Tensor, nn
 from torchvision.transforms import Compose
 
-from fairray.files import write_json
 from fairray.model.backend import Backend, Preprocessing, Side, check_vocabulary
 from fairray.model.encoder import Body, PoolingMlp
 from fairray.model.open_clip_bodies import body_of, ignores_what_follows_the_end
 from fairray.model.usage import OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG
+from fairray.storage.files import write_json
 
 # Where each kind of tower keeps its last linear map.
 PROJECTIONS = {

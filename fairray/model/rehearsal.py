@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairray.config.training import Model
+from fairray.config.schema import Model
 from fairray.errors import UserError
-from fairray.files import scratch_folder
 from fairray.model.backend import Backend, Unusable
-from fairray.model.export import export_model
 from fairray.model.loading import load_backend, refusing
-from fairray.model.trainable import EXAMPLE_IMAGES, EXAMPLE_TEXTS, TrainableModel
+from fairray.model.trainable import EXAMPLE_IMAGES, EXAMPLE_TEXTS, TrainableModel, export_model
 from fairray.model.usage import weights_fingerprint
+from fairray.storage.files import scratch_folder
 
 TOLERANCE = 1e-4
 NUDGE = 1e-3

@@ -2,16 +2,20 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from fairray.config.training import Contrastive, Model, TrainedPart
+from fairray.config import FORMAT_VERSION
+from fairray.config.schema import Contrastive, Model, TrainedPart
 from fairray.errors import UserError
 from fairray.model.backend import Backend, Side
 from fairray.model.encoder import Body, DualEncoder, Tower
-from fairray.model.lora import add_adapters, merge_adapters
+from fairray.model.usage import SEEN_IMAGES_FILE, USAGE_FILE, seen_images
+from fairray.storage.files import atomically, write_json
 
 # They differ in shape and length, as a user's will.
 EXAMPLE_TEXTS = ["a", "a photo of a scan of the left eye"]
@@ -116,3 +120,41 @@ class TrainableModel:
 def _scalar(weight: Tensor) -> nn.Parameter:
     """Some models keep it as a vector of one."""
     return nn.Parameter(weight.data.view(()))
+
+
+def add_adapters(tower: nn.Module, rank: int, key: str) -> None:
+    """Only the adapters are left to train. They start at zero, and always from the same random factor."""
+    from peft import LoraConfig, inject_adapter_in_model
+
+    linear_maps = [name for name, module in tower.named_modules() if isinstance(module, nn.Linear)]
+    # open_clip's attention holds query, key and value as a bare weight, which no module name reaches.
+    bare_weights = [name for name, _ in tower.named_parameters() if name.endswith(".in_proj_weight")]
+    if not linear_maps:
+        raise UserError(f"{key} is lora, but the tower has no linear layer; train its last blocks instead")
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        # In two passes, because PEFT cannot reach a linear map inside an attention that it has wrapped.
+        for kind, targets in (("target_modules", linear_maps), ("target_parameters", bare_weights)):
+            if targets:
+                inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, **{kind: targets}), tower)
+                del tower.peft_config
+
+
+def merge_adapters(tower: nn.Module) -> None:
+    """Add each adapter to the weight that it adapts, in place."""
+    from peft.tuners.lora import LoraLayer
+
+    for module in tower.modules():
+        if isinstance(module, LoraLayer):
+            module.merge()
+
+
+def export_model(
+    model: TrainableModel, folder: Path, usage: dict[str, Any], seen_digests: np.ndarray, origin: Model
+) -> None:
+    """`usage` holds the prompts and threshold; `seen_digests` identify the images that shaped the model."""
+    with atomically(folder) as scratch:
+        scratch.mkdir()
+        model.save(scratch)
+        write_json(scratch / USAGE_FILE, {"format_version": FORMAT_VERSION, **usage})
+        np.save(scratch / SEEN_IMAGES_FILE, np.union1d(seen_digests, seen_images(origin)))

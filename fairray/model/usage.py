@@ -10,10 +10,10 @@ import numpy as np
 
 from fairray.config import FORMAT_VERSION
 from fairray.config.loading import WEIGHT_SUFFIXES
-from fairray.config.training import HUB_ID, Model
+from fairray.config.schema import HUB_ID, Model
 from fairray.errors import UserError
-from fairray.files import read_json
-from fairray.folder import RunFolder
+from fairray.storage.files import read_json
+from fairray.storage.folder import RunFolder
 from fairray.storage.locations import is_uri, local_path
 from fairray.storage.working_copy import for_reading
 

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from fairray.objective.inputs import Values, as_tensor, check_positive
+from fairray.objective.tensors import Values, as_tensor, check_positive
 
 
 def self_information(probabilities: Values, *, base: float = math.e) -> torch.Tensor:

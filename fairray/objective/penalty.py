@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from fairray.objective.autograd import with_gradient
-from fairray.objective.inputs import Values, as_codes, as_tensor, as_weights, to_host
+from fairray.objective.distances import NOT_CONVERGED, ConvergenceWarning, Settings
 from fairray.objective.problem import Floats, Integers, Problem, Samples, changes
-from fairray.objective.settings import NOT_CONVERGED, ConvergenceWarning, Settings
+from fairray.objective.tensors import Values, as_codes, as_tensor, as_weights, to_host, with_gradient
 
 
 @dataclass(frozen=True)

@@ -122,3 +122,22 @@ def changes(values: NDArray) -> Flags:
     result[:1] = True
     np.not_equal(values[1:], values[:-1], out=result[1:])
     return result
+
+
+@dataclass(frozen=True)
+class Side:
+    """For each point: its potential, and the mean and variance of the move that its mass makes.
+
+    The potential's derivative is minus the move, and the move's is the variance less one.
+    """
+
+    potential: Floats
+    move: Floats
+    variance: Floats
+
+
+@dataclass(frozen=True)
+class CrossTerm:
+    value: float
+    sides: tuple[Side, Side]
+    converged: bool

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 
 from fairray.objective import absolute, pot, squared
-from fairray.objective.distances import evaluate
-from fairray.objective.inputs import Pair, Values
+from fairray.objective.distances import Settings, evaluate
 from fairray.objective.problem import Floats, Samples, Term
-from fairray.objective.settings import Settings
+from fairray.objective.tensors import Pair, Values
 
 CHUNK_ENTRIES = 1 << 20
 

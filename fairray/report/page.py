@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fairray import __version__
 from fairray.config import Job, dump_job, without_password
 from fairray.evaluation import wording
-from fairray.files import write_text
+from fairray.storage.files import write_text
 
 
 def write_page(template: str, path: Path, **context: Any) -> Path:
@@ -48,6 +48,7 @@ def _environment() -> Environment:
     environment.globals["version"] = __version__
     environment.filters |= {
         "points": wording.points,
+        "in_points": wording.in_points,
         "span": wording.span,
         "listing": wording.listing,
         "name_of": wording.name_of,

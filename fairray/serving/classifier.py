@@ -9,12 +9,13 @@ import torch
 from PIL.Image import Image
 
 from fairray.config.data import Decoding
-from fairray.config.training import Model
-from fairray.data.decoding import decode
+from fairray.config.schema import Model
+from fairray.data.images.decoding import decode
 from fairray.errors import UserError
+from fairray.evaluation.tasks import task_for
+from fairray.model.encoder import class_embeddings
 from fairray.model.loading import load_backend
 from fairray.model.usage import model_settings, read_usage
-from fairray.objective.zero_shot import class_embeddings
 
 Prompts = Mapping[str, str | Sequence[str]]
 BATCH_SIZE = 32
@@ -37,7 +38,7 @@ def load_model(model: str | Path, prompts: Prompts | None = None, *, device: str
 
 
 class Classifier:
-    """Of two `classes`, the second is selected when its score exceeds `threshold`."""
+    """It decides by the `rule` that it was judged with: of two `classes`, the second above `threshold`."""
 
     def __init__(self, settings: Model, prompts: Prompts | None = None, device: str = "cpu") -> None:
         usage = read_usage(settings)
@@ -47,9 +48,8 @@ class Classifier:
         given = usage.get("prompts", {})
         self.classes: list[str] = sorted(given, key=lambda name: name == usage.get("positive"))
         self.prompts = {c: [given[c]] if isinstance(given[c], str) else list(given[c]) for c in self.classes}
-        self.threshold: float | None = (
-            usage.get("threshold", EVEN_THRESHOLD) if len(self.classes) == 2 else None
-        )
+        self.task = task_for(self.classes if len(self.classes) > 1 else [])
+        self.rule = self.task.read_rule({"threshold": EVEN_THRESHOLD} | usage)
         self._backend = load_backend(settings, seed=0)
         self._backend.module.to(device)
         texts = [text for texts in self.prompts.values() for text in texts]
@@ -58,9 +58,17 @@ class Classifier:
             self._embedded = class_embeddings(self.embed_texts(texts), torch.tensor(codes), len(self.classes))
 
     @property
+    def threshold(self) -> float | None:
+        return self.rule.threshold
+
+    @threshold.setter
+    def threshold(self, threshold: float | None) -> None:
+        self.rule = self.task.read_rule({"threshold": threshold})
+
+    @property
     def score_columns(self) -> list[str]:
         """As in predictions.parquet."""
-        return ["score"] if len(self.classes) == 2 else [f"score_{name}" for name in self.classes]
+        return self.task.score_columns()
 
     def decode(self, content: bytes) -> Image:
         """A file's bytes as the picture that training would have seen."""
@@ -68,17 +76,16 @@ class Classifier:
 
     def predict(self, images: Sequence[Image]) -> pd.DataFrame:
         """A row for each image, with its scores and its `prediction`."""
-        scores = self.probabilities(self.embed_images(images))
-        if self.threshold is None:
-            chosen = scores.argmax(axis=1)
-        else:
-            scores, chosen = scores[:, 1:], (scores[:, 1] > self.threshold).astype(int)
-        table = pd.DataFrame(scores, columns=self.score_columns)
-        return table.assign(prediction=[self.classes[code] for code in chosen])
+        scores = self.task.from_probabilities(self.probabilities(self.embed_images(images)))
+        if scores is None or (chosen := self.rule.decide(scores)) is None:
+            raise UserError("this model has no rule to decide by; give it prompts, or a threshold")
+        return pd.DataFrame(self.task.to_columns(scores)).assign(
+            prediction=[self.classes[code] for code in chosen]
+        )
 
     def probabilities(self, image_embeddings: torch.Tensor) -> np.ndarray:
         scale = self._backend.module.logit_scale.exp().item()
-        return (scale * image_embeddings @ self._embedded.T).softmax(dim=1).numpy()
+        return self.task.probabilities(scale * image_embeddings @ self._embedded.T)
 
     def embed_images(self, images: Sequence[Image]) -> torch.Tensor:
         """Unit vectors."""

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fairray.data.decoding import IMAGE_SUFFIXES, BadImage
-from fairray.data.images import ImageStore
+from fairray.data.images.decoding import IMAGE_SUFFIXES
+from fairray.data.images.picture import BadImage
+from fairray.data.images.store import ImageStore
 from fairray.errors import UserError
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Files on S3 or GCS: fetching inputs, and keeping a run's folder there."""
+"""A run's folder, files that a crash cannot leave half written, and S3 and GCS."""

@@ -1,4 +1,7 @@
-"""Keeps two commands from writing to one remote folder. A bucket has no locks, so a writer shows a pulse."""
+"""Keeps two commands from writing to one remote folder. A bucket has no locks, so a writer shows a pulse.
+
+A conditional write would be simpler, but pyarrow has none, and not every S3-compatible store honours one.
+"""
 
 import io
 import json

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from filelock import FileLock
 
+from fairray.config.environment import ray_job_id
 from fairray.errors import RunError, UserError
-from fairray.files import atomically, cache_folder
-from fairray.ray_job import ray_job_id
+from fairray.storage.files import atomically, cache_folder
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo

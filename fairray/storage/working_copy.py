@@ -7,24 +7,25 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
+from fairray.config.environment import local_runs_folder
 from fairray.errors import RunError, UserError
-from fairray.files import cache_folder, write_text
-from fairray.folder import SUMMARY_NAME, RunFolder, run_of
-from fairray.ray_job import local_runs_folder
+from fairray.storage.files import cache_folder, write_text
+from fairray.storage.folder import SUMMARY_NAME, RunFolder, run_of
 from fairray.storage.lease import LEASE_FILE, Lease
 from fairray.storage.locations import Remote, is_uri, local_path, reaching, reason
-from fairray.storage.uploads import Uploader
-from fairray.threads import alongside
+from fairray.storage.watching import alongside
 
 INTERVAL_SECONDS = 2
 LAST_WAIT_SECONDS = 30
 logger = logging.getLogger(__name__)
+Version = tuple[int, int] | None
 
 
 def for_reading(location: str | Path) -> RunFolder:
@@ -53,6 +54,68 @@ def for_writing(location: str | Path) -> Iterator[RunFolder]:
             uploader = _claim(folder, remote, held)
         with _uploading(folder, uploader):
             yield folder
+
+
+class Uploader:
+    """`present` names the remote files; with `identical`, the local ones have just been fetched from them."""
+
+    def __init__(
+        self, folder: RunFolder, remote: Remote, lease: Lease, present: Iterable[str], identical: bool
+    ) -> None:
+        self._folder, self._remote, self._lease = folder, remote, lease
+        self._sent: dict[Path, Version] = dict.fromkeys(folder.path / name for name in present)
+        if identical:
+            self._sent = {path: _version(path.stat()) for path in self._sent}
+
+    def send(self) -> None:
+        # A search's own files are read before its trials' and sent after them, so it never claims too much.
+        with self._sending(self._folder):
+            for child in self._folder.children():
+                with self._sending(child):
+                    pass
+
+    @contextmanager
+    def _sending(self, run: RunFolder) -> Iterator[None]:
+        with ExitStack() as files:
+            # An open file keeps its content when a newer one takes its place.
+            changed = [(path, files.enter_context(file)) for path, file in self._changed(run)]
+            yield
+            for path, file in reversed(changed):
+                version = _version(os.fstat(file.fileno()))
+                self._lease.require()
+                self._remote.write(self._name(path), file)
+                self._sent[path] = version
+        self._prune(run)
+
+    def _changed(self, run: RunFolder) -> Iterator[tuple[Path, BinaryIO]]:
+        """Each before what it vouches for: the summary, steps, their best epochs, then the rest."""
+        if not run.summary_file.exists():
+            return
+        listings = (
+            [run.summary_file],
+            run.checkpoint_folder.glob("step-*"),
+            run.checkpoint_folder.glob("epoch-*"),
+            (path for path in run.own_files() if path.parent != run.checkpoint_folder),
+        )
+        seen = set()
+        for path in (path for listing in listings for path in listing if path not in seen):
+            seen.add(path)
+            with suppress(FileNotFoundError):
+                if self._sent.get(path) != _version(path.stat()):
+                    yield path, path.open("rb")
+
+    def _prune(self, run: RunFolder) -> None:
+        """Old checkpoints go only while every present one is there to replace them."""
+        gone = [path for path in self._sent if path.parent == run.checkpoint_folder and not path.exists()]
+        if gone and all(path in self._sent for path in run.checkpoint_folder.glob("[!.]*")):
+            for path in gone:
+                self._lease.require()
+                with suppress(FileNotFoundError):
+                    self._remote.delete(self._name(path))
+                del self._sent[path]
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._folder.path).as_posix()
 
 
 def _claim(folder: RunFolder, remote: Remote, held: ExitStack) -> Uploader:
@@ -129,3 +192,7 @@ def _uploading(folder: RunFolder, uploader: Uploader) -> Iterator[None]:
 def _unsent_mark(folder: RunFolder) -> Path:
     """Names the lease under which the copy was last written, until all of it has been sent."""
     return folder.path.with_suffix(".unsent")
+
+
+def _version(status: os.stat_result) -> Version:
+    return status.st_size, status.st_mtime_ns

@@ -8,8 +8,8 @@ from typing import Any
 from filelock import FileLock
 
 from fairray.config import without_password
+from fairray.config.environment import local_runs_folder
 from fairray.errors import UserError
-from fairray.ray_job import local_runs_folder
 
 SQLITE = "sqlite:///"
 # MLflow's own retries block for minutes; the mirror tries again by itself.

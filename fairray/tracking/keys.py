@@ -8,13 +8,14 @@ from typing import Any
 
 from fairray.config import Job, flatten, without_password
 from fairray.config.schema import FREE_KEYS
+from fairray.results import HistoryEntry, RunSummary
 
 SPELLED_OUT = {"<": " under ", ">": " over ", "+": " plus ", "&": " and "}
 PLAIN_LENGTH = 60
 VALUE_LENGTH = 6000
-# Keys whose children are named by the user, or that only group figures.
+# Keys whose children are named by the user, or that only group metrics.
 CONTAINERS = ("attributes", "groups", "by_class")
-EPOCH_FIGURES = (
+EPOCH_METRICS = (
     *("auc", "accuracy", "balanced_accuracy", "threshold", "recall"),
     *("es_auc", "worst_auc", "dpd", "eodds", "recall_gap"),
 )
@@ -27,30 +28,30 @@ def safe_name(name: str) -> str:
     return name if stem == name else f"{stem or 'group'}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def figures(record: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+def numbers_in(result: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
     """Every number in an audit or a comparison. What is not estimable is left out, never logged as 0."""
-    for key, value in record.items():
+    for key, value in result.items():
         if key in CONTAINERS and isinstance(value, Mapping):
             for name, inner in value.items():
-                yield from figures(inner, f"{prefix}/{safe_name(name)}")
+                yield from numbers_in(inner, f"{prefix}/{safe_name(name)}")
         elif isinstance(value, Mapping) and key != "labels":
-            yield from figures(value, f"{prefix}/{safe_name(key)}")
+            yield from numbers_in(value, f"{prefix}/{safe_name(key)}")
         elif key.endswith("interval") and isinstance(value, list):
             stem = key.removesuffix("interval")
-            yield from figures({f"{stem}low": value[0], f"{stem}high": value[1]}, prefix)
+            yield from numbers_in({f"{stem}low": value[0], f"{stem}high": value[1]}, prefix)
         elif isinstance(value, int | float) and math.isfinite(value):
             yield f"{prefix}/{safe_name(key)}", float(value)
 
 
-def history_figures(record: Mapping[str, Any]) -> Iterator[tuple[str, float, int]]:
-    """A history record as names, values and MLflow steps: a step's number, or an epoch's."""
-    if record["kind"] == "epoch":
-        for key, value in figures(record["validation"], "epoch"):
-            if key.rpartition("/")[2] in EPOCH_FIGURES:
-                yield key, value, record["epoch"]
+def history_metrics(entry: HistoryEntry) -> Iterator[tuple[str, float, int]]:
+    """A history's entry as names, values and MLflow steps: a step's number, or an epoch's."""
+    if entry.kind == "epoch":
+        for key, value in numbers_in(entry.validation, "epoch"):
+            if key.rpartition("/")[2] in EPOCH_METRICS:
+                yield key, value, entry.epoch
     else:
-        for key, value in (*figures(record["metrics"], "train"), *figures(record["distances"], "distance")):
-            yield key, value, record["step"]
+        for key, value in (*numbers_in(entry.metrics, "train"), *numbers_in(entry.distances, "distance")):
+            yield key, value, entry.step
 
 
 def settings(job: Job) -> tuple[dict[str, str], dict[str, str]]:
@@ -64,11 +65,11 @@ def settings(job: Job) -> tuple[dict[str, str], dict[str, str]]:
     return parameters, tags
 
 
-def summary_tags(summary: Mapping[str, Any]) -> dict[str, str]:
+def summary_tags(summary: RunSummary) -> dict[str, str]:
     named = ("id", "kind", "status", "fingerprint", "role", "verdict", "winner", "ray_job")
     tags = {f"fairray.{key}": str(summary[key]) for key in named if summary.get(key) is not None}
     tags |= flatten(summary.get("versions", {}), "version.")
     description = [summary.get("description"), *summary.get("warnings", [])]
     # MLflow renders the note as Markdown, in which a group's name is to stay text.
     note = "\n\n".join(re.sub(r"([\\`*_\[\]<>#|~$])", r"\\\1", line) for line in description if line)
-    return tags | {"mlflow.runName": summary["name"], "mlflow.note.content": note[:5000]}
+    return tags | {"mlflow.runName": summary.name, "mlflow.note.content": note[:5000]}

@@ -2,15 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import logging
+import shlex
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from fairray.config import without_password
-from fairray.files import read_json, write_json
-from fairray.folder import HistoryReader, RunFolder, position
+from fairray.config.environment import RUN_LINE, ray_job_id
+from fairray.config.schema import Tracking
+from fairray.results import HistoryEntry, RunSummary
+from fairray.storage.files import read_json, write_json
+from fairray.storage.folder import RunFolder
+from fairray.storage.watching import HistoryReader, alongside
 from fairray.tracking import keys
-from fairray.tracking.client import artifact_root, import_mlflow, open_client
+from fairray.tracking.client import artifact_root, import_mlflow, open_client, reason_for, resolve_uri
 
 STATUSES = {
     "running": "RUNNING",
@@ -31,8 +39,11 @@ ARTIFACTS = (
     "events.log",
     "*.png",
 )
-SUMMARY_FIGURES = ("selected_epoch", "steps", "unconverged_steps", "seconds")
-RECORDS_A_REQUEST = 200
+SUMMARY_METRICS = ("selected_epoch", "steps", "unconverged_steps", "seconds")
+ENTRIES_A_REQUEST = 200
+INTERVAL_SECONDS = 3
+LAST_WAIT_SECONDS = 60
+logger = logging.getLogger(__name__)
 
 
 class Mirror:
@@ -87,7 +98,7 @@ class _MirroredRun:
             self._state = {"run_id": self.run_id, "sent": (-1, False), "summary": None}
         self._remember(uri=without_password(uri))
         self._reader = HistoryReader(folder, tuple(self._state["sent"]))
-        self._unsent: list[dict[str, Any]] = []
+        self._unsent: list[HistoryEntry] = []
 
     def sync(self) -> None:
         # Read before the history, so that a run is never closed with steps unsent.
@@ -101,25 +112,23 @@ class _MirroredRun:
     def _find_or_create(self, experiment_id: str, parent_id: str | None) -> str:
         """Found by the folder's own id, since the answer to an earlier request may have been lost."""
         summary = self._folder.summary()
-        for run in self._client.search_runs([experiment_id], f"tags.`fairray.id` = '{summary['id']}'"):
+        for run in self._client.search_runs([experiment_id], f"tags.`fairray.id` = '{summary.id}'"):
             return run.info.run_id
-        tags = {"fairray.id": summary["id"]} | ({"mlflow.parentRunId": parent_id} if parent_id else {})
-        return self._client.create_run(
-            experiment_id, _ms(summary["started"]), tags, summary["name"]
-        ).info.run_id
+        tags = {"fairray.id": summary.id} | ({"mlflow.parentRunId": parent_id} if parent_id else {})
+        return self._client.create_run(experiment_id, _ms(summary.started), tags, summary.name).info.run_id
 
     def _send_history(self) -> None:
-        self._unsent += self._reader.new_records()
-        while records := self._unsent[:RECORDS_A_REQUEST]:
+        self._unsent += self._reader.new_entries()
+        while entries := self._unsent[:ENTRIES_A_REQUEST]:
             self._log(
-                (key, value, step, record["time"])
-                for record in records
-                for key, value, step in keys.history_figures(record)
+                (key, value, step, entry.time)
+                for entry in entries
+                for key, value, step in keys.history_metrics(entry)
             )
-            del self._unsent[: len(records)]
-            self._remember(sent=position(records[-1]))
+            del self._unsent[: len(entries)]
+            self._remember(sent=entries[-1].position)
 
-    def _send_summary(self, summary: dict[str, Any]) -> None:
+    def _send_summary(self, summary: RunSummary) -> None:
         client, entities, job = self._client, self._entities, self._folder.job()
         parameters, tags = keys.settings(job)
         tags |= keys.summary_tags(summary) | {"fairray.folder": str(self._folder)}
@@ -130,34 +139,34 @@ class _MirroredRun:
         )
         source = json.dumps({"uri": tags["data.manifest"]})
         dataset = entities.Dataset(
-            "manifest", summary["fingerprint"], "local", source, profile=json.dumps(summary["data"])
+            "manifest", summary.fingerprint, "local", source, profile=json.dumps(summary.data)
         )
         client.log_inputs(
             self.run_id,
             [entities.DatasetInput(dataset, [entities.InputTag("mlflow.data.context", "training")])],
         )
-        if summary["status"] == "running":
+        if summary.status == "running":
             client.update_run(self.run_id, status="RUNNING")
             return
-        if summary["status"] in ("finished", "stopped"):
+        if summary.status in ("finished", "stopped"):
             # MLflow shows the latest value, and drops one that it already has with the same time and step.
-            time = summary.get("claimed", summary["started"])
-            self._log((key, value, 0, time) for key, value in self._final_figures(summary))
+            time = summary.get("claimed", summary.started)
+            self._log((key, value, 0, time) for key, value in self._final_metrics(summary))
         for path in (path for pattern in ARTIFACTS for path in self._folder.path.glob(pattern)):
             client.log_artifact(self.run_id, str(path))
-        client.set_terminated(self.run_id, STATUSES[summary["status"]], _ms(summary["updated"]))
+        client.set_terminated(self.run_id, STATUSES[str(summary.status)], _ms(summary.updated))
 
-    def _final_figures(self, summary: dict[str, Any]) -> Iterable[tuple[str, float]]:
-        yield from keys.figures({key: summary.get(key) for key in SUMMARY_FIGURES}, "run")
+    def _final_metrics(self, summary: RunSummary) -> Iterable[tuple[str, float]]:
+        yield from keys.numbers_in({key: summary.get(key) for key in SUMMARY_METRICS}, "run")
         if self._folder.metrics_file.exists():
             for split, audit in self._folder.metrics().items():
-                yield from keys.figures(audit, split)
+                yield from keys.numbers_in(audit, split)
         if self._folder.comparison_file.exists():
             comparison = read_json(self._folder.comparison_file)
-            yield from keys.figures(comparison, f"comparison/{comparison['split']}")
+            yield from keys.numbers_in(comparison, f"comparison/{comparison['split']}")
 
-    def _log(self, figures: Iterable[tuple[str, float, int, float]]) -> None:
-        metrics = [self._entities.Metric(key, value, _ms(time), step) for key, value, step, time in figures]
+    def _log(self, values: Iterable[tuple[str, float, int, float]]) -> None:
+        metrics = [self._entities.Metric(key, value, _ms(time), step) for key, value, step, time in values]
         self._client.log_batch(self.run_id, metrics)
 
     def _remember(self, **changes: Any) -> None:
@@ -167,3 +176,50 @@ class _MirroredRun:
 
 def _ms(seconds: float) -> int:
     return int(seconds * 1000)
+
+
+@contextmanager
+def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
+    """From a thread of its own, so that a slow or absent server never holds up training."""
+    try:
+        # On this thread: two threads that import large packages at once can trip over each other.
+        import_mlflow()
+    except ImportError:
+        logger.warning("MLflow is not installed; the records stay in %s", folder.path)
+        yield
+        return
+    uri = resolve_uri(settings.uri, recorded_at(folder).get("uri"))
+    mirror, complete = Mirror(folder, uri, settings.experiment), threading.Event()
+
+    def keep_mirroring(over: threading.Event) -> None:
+        failing = announced = False
+        while True:
+            last_try = over.is_set()
+            try:
+                mirror.sync()
+                failing = False
+                if not announced and ray_job_id():
+                    # A Ray job's metadata is fixed before the run exists, so its log holds the link.
+                    logger.info(RUN_LINE.format(**recorded_at(folder)))
+                announced = True
+            except Exception as error:
+                if not failing:
+                    logger.warning(
+                        "Cannot write to MLflow at %s (%s). The run goes on.",
+                        without_password(uri),
+                        reason_for(error),
+                    )
+                failing = True
+            if last_try:
+                return None if failing else complete.set()
+            over.wait(INTERVAL_SECONDS)
+
+    try:
+        with alongside(keep_mirroring, LAST_WAIT_SECONDS):
+            yield
+    finally:
+        if not complete.is_set():
+            logger.warning(
+                "MLflow lacks some records; send them later with: fairray runs sync %s",
+                shlex.quote(str(folder)),
+            )

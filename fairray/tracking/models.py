@@ -11,7 +11,7 @@ from fairray.errors import RunError, UserError
 from fairray.storage.working_copy import for_reading
 from fairray.tracking.client import import_mlflow, open_client, reason_for, require_store, resolve_uri
 from fairray.tracking.mirror import recorded_at
-from fairray.tracking.records import sync_run
+from fairray.tracking.queries import sync_run
 
 if TYPE_CHECKING:
     from fairray.serving.classifier import Classifier
@@ -62,7 +62,7 @@ class _Served:
         self._classifier = classifier
 
     def predict(self, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        from fairray.data.decoding import BadImage
+        from fairray.data.images.picture import BadImage
 
         pictures = []
         for row, content in enumerate(model_input["image"]):

@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from fairray.training.checkpoint_store import CheckpointStore, Progress, epoch_file, file_metadata, step_file
-from fairray.training.loss import Objective
+from fairray.storage.checkpoints import CheckpointStore, Progress, epoch_file, file_metadata, step_file
+from fairray.training.objective import Objective
 
 
 class Checkpoints:
@@ -50,12 +50,11 @@ class Checkpoints:
         progress = self._store.latest()
         if progress.step:
             tensors = load(self._store.read(step_file(progress.step)))
-            for name, tensor in objective.trained_state().items():
-                tensor.data.copy_(tensors.pop(name))
+            objective.load_trained_state(tensors)
             state: dict[int, dict[str, Tensor]] = {}
-            for key, tensor in tensors.items():
+            for key in (key for key in tensors if key.startswith("optimizer.")):
                 _, index, name = key.split(".")
-                state.setdefault(int(index), {})[name] = tensor
+                state.setdefault(int(index), {})[name] = tensors[key]
             optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
         return progress
 

@@ -7,16 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from fairray import distributed
 from fairray.config import Job
-from fairray.model.encoder import DualEncoder, Tower
-from fairray.model.precision import full_precision
-from fairray.objective.zero_shot import class_embeddings
-from fairray.training.batches import Batch
+from fairray.model.encoder import DualEncoder, Tower, class_embeddings, full_precision
+from fairray.objective import distributed
+from fairray.training.batches import Batch, read_ahead
+from fairray.training.device import Stopwatch, send
 from fairray.training.inputs import CachedFeatures, Inputs, Pixels, Tokens, normalized
-from fairray.training.prefetch import read_ahead
-from fairray.training.speed import Stopwatch
-from fairray.training.transfer import send
 
 # Rows that evaluation embeds at once.
 PIXEL_ROWS, OTHER_ROWS = {"cpu": 32, "cuda": 128}, 512
@@ -35,7 +31,7 @@ class Embedder(nn.Module):
     def __init__(self, job: Job, encoder: DualEncoder, inputs: Inputs) -> None:
         super().__init__()
         self.encoder = encoder
-        self._inputs = inputs
+        self.inputs = inputs
         self._seed, self._dropout = job.train.seed, job.model.dropout
         self._half = HALF_PRECISIONS.get(job.train.precision)
         self._micro_batch_size = job.train.micro_batch_size
@@ -66,9 +62,9 @@ class Embedder(nn.Module):
     def embed_rows(self, rows: np.ndarray, text_ids: np.ndarray) -> Embeddings:
         """Embeddings for evaluation, on the host and in float64, which keeps confident scores apart."""
         self.eval()
-        images = self._embed_all(self.encoder.image, self._inputs.images, rows)
-        wanted_texts = np.concatenate([text_ids, self._inputs.prompt_ids])
-        texts = self._embed_all(self.encoder.text, self._inputs.texts, wanted_texts)
+        images = self._embed_all(self.encoder.image, self.inputs.images, rows)
+        wanted_texts = np.concatenate([text_ids, self.inputs.prompt_ids])
+        texts = self._embed_all(self.encoder.text, self.inputs.texts, wanted_texts)
         self.train()
         return _finite(Embeddings(images, texts[: len(text_ids)], self._classes(texts[len(text_ids) :])))
 
@@ -106,7 +102,7 @@ class Embedder(nn.Module):
 
     def _features(self, tower: Tower, given: np.ndarray | Tensor) -> Tensor:
         """Only the body runs in reduced precision, and only in training."""
-        like, images = self.encoder.log_scale, self._inputs.images
+        like, images = self.encoder.log_scale, self.inputs.images
         inputs = send(given, like.device)
         # Here, so that pixels travel and wait in a quarter of the bytes.
         if inputs.dtype == torch.uint8 and isinstance(images, Pixels):
@@ -126,7 +122,7 @@ class Embedder(nn.Module):
     def _classes(self, prompts: Tensor) -> Tensor:
         if not len(prompts):
             return prompts
-        codes = self._inputs.prompt_classes
+        codes = self.inputs.prompt_classes
         return class_embeddings(prompts, send(codes, prompts.device), int(codes.max()) + 1)
 
 

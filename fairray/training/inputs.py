@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fairray.data.arrays import VALUES, read_rows
 from fairray.data.long_texts import Windows
-from fairray.training.transfer import send
+from fairray.training.device import send
 
 Source = Callable[[np.ndarray], Tensor]
 

@@ -10,23 +10,20 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fairray import distributed
-from fairray.config.training import Train
+from fairray.config.schema import Train
 from fairray.errors import RunError
+from fairray.model.encoder import DualEncoder
+from fairray.objective import distributed
 from fairray.training.batches import Batch, Batches
-from fairray.training.fairness import BatchPenalty
-from fairray.training.loss import Loss, Objective
-from fairray.training.optimizer import schedule
-from fairray.training.speed import Speedometer
-from fairray.training.transfer import HostCopy
-from fairray.training.update import gradient_norm, step_if
+from fairray.training.device import HostCopy, Speedometer
+from fairray.training.objective import BatchPenalty, Loss, Objective
 
 MAX_LOG_SCALE = math.log(100)
 
 
 @dataclass(frozen=True)
 class Step:
-    """`number` and `epoch` count from 1. Some steps' `metrics` include `speed.SPEED_METRICS`."""
+    """`number` and `epoch` count from 1. Some steps' `metrics` include `SPEED_METRICS`."""
 
     number: int
     epoch: int
@@ -45,7 +42,7 @@ def under_ddp(objective: Objective) -> nn.Module:
 def training_steps(
     objective: Objective, optimizer: torch.optim.Optimizer, batches: Batches, settings: Train, start: int
 ) -> Iterator[Step]:
-    """Raises FloatingPointError, with no weight changed, when a loss or a gradient is not finite."""
+    """Raises FloatingPointError, in place of a step whose loss or gradient is not finite."""
     stopwatch = objective.embedder.stopwatch
     speedometer, device = Speedometer(stopwatch), stopwatch.device
     with _naming_the_memory_settings(settings), closing(batches.starting_at(start, device)) as upcoming:
@@ -71,32 +68,40 @@ def training_steps(
 def _take_step(
     model: nn.Module, objective: Objective, optimizer: torch.optim.Optimizer, batch: Batch, settings: Train
 ) -> tuple[dict[str, float], BatchPenalty]:
-    log_scale, stopwatch = objective.embedder.encoder.log_scale, objective.embedder.stopwatch
-    loss_scale = objective.loss_scale.value if objective.loss_scale else 1.0
+    encoder, scaler, stopwatch = objective.embedder.encoder, objective.scaler, objective.embedder.stopwatch
     loss: Loss = model(batch)
-    (loss_scale * loss.total).backward()
+    scaler.scale(loss.total).backward()
     stopwatch.lap("towers")
 
-    norm = gradient_norm(optimizer) / loss_scale
     with torch.no_grad():
-        figures = {"loss": loss.total, **loss.terms, "gradient_norm": norm, "temperature": (-log_scale).exp()}
-        on_host = HostCopy(torch.stack(list(figures.values())))
-        clipping = ((norm + 1e-6) / settings.max_gradient_norm).clamp(min=1)
-        step_if((loss.total + norm).isfinite(), optimizer, loss_scale * clipping)
+        scaler.unscale_(optimizer)
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        norm = nn.utils.clip_grad_norm_(weights, settings.max_gradient_norm)
+        measured = {
+            "loss": loss.total,
+            **loss.terms,
+            "gradient_norm": norm,
+            "temperature": (-encoder.log_scale).exp(),
+        }
+        if scaler.is_enabled():
+            # `get_scale` would wait for a GPU.
+            measured["loss_scale"] = scaler.scale(torch.ones_like(norm))
+        on_host = HostCopy(torch.stack(list(measured.values())))
+        scaler.step(optimizer)
+        scaler.update()
         # The limit belongs to the softmax loss. A temperature that starts beyond it is not to jump.
-        if objective.embedder.encoder.bias is None:
-            log_scale.clamp_(0, max(MAX_LOG_SCALE, objective.initial_log_scale))
+        if encoder.bias is None:
+            encoder.log_scale.clamp_(0, max(MAX_LOG_SCALE, objective.initial_log_scale))
     optimizer.zero_grad()
     stopwatch.lap("update")
 
-    penalty, metrics = loss.penalty.result(), dict(zip(figures, on_host.wait().tolist(), strict=True))
+    penalty, metrics = loss.penalty.result(), dict(zip(measured, on_host.wait().tolist(), strict=True))
     metrics |= {"loss": metrics["loss"] + loss.strength * penalty.value, "penalty": penalty.value}
     overflowed = not math.isfinite(metrics["gradient_norm"])
-    if not math.isfinite(metrics["loss"]) or (overflowed and loss_scale <= 1):
+    if not math.isfinite(metrics["loss"]) or (overflowed and metrics.get("loss_scale", 1) <= 1):
         raise FloatingPointError("the loss or its gradient is not finite")
-    if objective.loss_scale:
-        objective.loss_scale.update(overflowed)
-        metrics |= {"loss_scale": loss_scale, "skipped": int(overflowed)}
+    if scaler.is_enabled():
+        metrics["skipped"] = int(overflowed)
     return {name: value for name, value in metrics.items() if math.isfinite(value)}, penalty
 
 
@@ -137,3 +142,29 @@ def _naming_the_memory_settings(settings: Train) -> Iterator[None]:
             f"out of memory with {rows:,} rows at a time on a worker; "
             f"{advice or 'train fewer blocks (model.train_image, model.train_text), or a smaller model'}"
         ) from None
+
+
+def create_optimizer(encoder: DualEncoder, settings: Train) -> torch.optim.AdamW:
+    """With CLIP's betas and epsilon, and no decay on norms, biases or the temperature."""
+    groups: dict[tuple[float, float], list[tuple[str, torch.Tensor]]] = {}
+    for name, parameter in encoder.trainable().items():
+        rate = (".body." in name and settings.tower_learning_rate) or settings.learning_rate
+        decay = settings.weight_decay if parameter.squeeze().ndim >= 2 else 0.0
+        groups.setdefault((rate, decay), []).append((name, parameter))
+    return torch.optim.AdamW(
+        [
+            {"params": named, "peak_lr": rate, "weight_decay": decay}
+            for (rate, decay), named in groups.items()
+        ],
+        betas=(0.9, 0.98),
+        eps=1e-6,
+        fused=True,
+    )
+
+
+def schedule(step: int, steps: int, warmup_fraction: float) -> float:
+    """The share of the peak learning rate at `step`, counted from 0: a linear rise, then half a cosine."""
+    warmup = int(steps * warmup_fraction)
+    if step < warmup:
+        return (step + 1) / warmup
+    return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2

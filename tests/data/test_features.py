@@ -8,17 +8,15 @@ import torch
 from PIL import Image
 
 import fairray
-from fairray.data.arrays import read_column
-from fairray.data.features import cached_features
-from fairray.run.assembly import Runner
-from fairray.run.launcher import Launcher
+from fairray.data.arrays import cached_features, read_column
+from fairray.experiments.run import Launcher, Runner
 from tests.support import FROZEN, in_background, wait_until
 
 KEYS = [bytes([number]) for number in range(10)]
 FEATURES = np.arange(30, dtype=np.float32).reshape(10, 3)
 STALLS_AFTER_FOUR = """
 import numpy, pathlib, time
-from fairray.data.features import cached_features
+from fairray.data.arrays import cached_features
 def encode(absent):
     yield numpy.arange(12).reshape(4, 3)
     pathlib.Path("stalled").touch(), time.sleep(600)

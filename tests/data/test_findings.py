@@ -7,11 +7,11 @@ from PIL import Image
 from scipy.stats import binom, norm
 
 from fairray import UserError, audit, check, init_job, load_job
-from fairray.cli import findings
+from fairray.cli import display
+from fairray.data.checks import detectable_gap
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
 from fairray.data.manifest import load_dataset
-from fairray.data.power import detectable_gap
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_skipped_rows_are_counted_by_reason_and_by_group(site, tmp_path, capsys)
         assert (
             found["attributes"]["clinic"][clinic] + found["skipped"]["attributes"]["clinic"][clinic] == count
         )
-    findings.counts(found)
+    display.counts(found)
     assert "Skipped, of the manifest's 60 rows: 1 for a bad image" in capsys.readouterr().out
 
 

@@ -10,9 +10,9 @@ from PIL import Image
 import fairray
 from fairray.data.long_texts import overflowing, windows_of
 from fairray.data.manifest import load_dataset
+from fairray.experiments.preparation import prepare_inputs
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
-from fairray.run.preparation import prepare_inputs
 from fairray.training.batches import Batches
 from tests.support import FROZEN, edited_manifest, predictions
 
@@ -83,7 +83,7 @@ def test_windows_reach_a_notes_end_and_depend_on_the_step_alone(make_job, long_r
 def test_a_run_reports_long_texts_and_skips_and_its_model_remembers_the_decoding(
     make_job, manifest, long_rural_notes, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fairray.run.lifecycle.mirrored", lambda *arguments: nullcontext())
+    monkeypatch.setattr("fairray.experiments.lifecycle.mirrored", lambda *arguments: nullcontext())
     shutil.copytree(manifest.parent / "scans", tmp_path / "scans")
     (tmp_path / "scans/0-left.png").unlink()
     settings = (
@@ -98,7 +98,7 @@ def test_a_run_reports_long_texts_and_skips_and_its_model_remembers_the_decoding
     assert folder.summary()["long_texts"]["attributes"]["clinic"] == {"rural": 1, "urban": 0}
     report = folder.report_file.read_text()
     assert "<th>rural</th><td>100.0%</td>" in report and "1 for a bad image" in report
-    monkeypatch.setattr("fairray.run.delivery.write_run_report", lambda folder: None)
+    monkeypatch.setattr("fairray.experiments.outputs.write_run_report", lambda folder: None)
     again = fairray.evaluate(folder.path, make_job(*settings), tmp_path / "again")
     assert again.job().data.decoding == job.data.decoding
     np.testing.assert_allclose(predictions(again).score, predictions(folder).score, atol=1e-6)

@@ -22,9 +22,9 @@ from tests.support import require
 UNDER_A_CAP = """
 import json, pathlib, resource, sys
 import fairray, psutil
-from fairray.data.decoding import dicom
-from fairray.data.formats import workbook
-from fairray.data.table import read_table
+from fairray.data.images import dicom
+from fairray.data.tables import workbook
+from fairray.data.tables.table import read_table
 
 cap = psutil.Process().memory_info().data + 256 * 2**20
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))

@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fairray import UserError, check, load_job, override_job
-from fairray.data.images import ImageStore
+from fairray.data.images.store import ImageStore
+from fairray.data.images.survey import no_progress, survey_images
 from fairray.data.manifest import load_dataset
-from fairray.data.parallel import no_progress
 from fairray.data.splits import clusters_of, draw_splits
-from fairray.data.survey import survey_images
 from tests.support import ROOT, edited_manifest, require_real_data
 
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import logging
 
 import numpy as np
 import openpyxl
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairray import UserError
-from fairray.data.table import read_table
+from fairray.data.tables.table import read_table
 
 CLEAN = 'id,note,score\n007,"red, ""swollen""\nlid",0.5\n8,Ödem,1.25\n'
 EXPECTED = {"id": ["007", "8"], "note": ['red, "swollen"\nlid', "Ödem"]}
@@ -29,6 +30,8 @@ def read(tmp_path, content, columns=("id", "note", "score")):
         CLEAN,
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        CLEAN.encode("utf-16-be"),
         CLEAN.encode("cp1252"),
         CLEAN.replace("score\n", "score\r\n").replace("5\n", "5\r\n"),
         SEMICOLONS,
@@ -46,6 +49,21 @@ def test_an_ordinary_file_reads_like_the_clean_one(tmp_path, content):
     table = read(tmp_path, content)
     assert table.cells[["id", "note"]].to_dict("list") == EXPECTED
     assert table.numbers("score").tolist() == [0.5, 1.25]
+
+
+@pytest.mark.parametrize(
+    "content", [CLEAN.encode() + "9,Ödem,1\n".encode("cp1252"), "id,note,score\n1,отёк,1\n".encode("cp1251")]
+)
+def test_what_is_not_utf8_is_never_garbled_in_silence(tmp_path, content, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(logging.getLogger("fairray"), "warning", warnings.append)
+    read(tmp_path, content)
+    assert "is not UTF-8 and is read as Windows-1252, which garbles" in warnings[0]
+
+
+@pytest.mark.parametrize("note", ["37°C ±½ µ€", "a;|é €Ü,ß’ñ", "水肿", "😀±≥§§"])  # noqa: RUF001
+def test_utf8_is_never_taken_for_another_encoding(tmp_path, note):
+    assert read(tmp_path, f'id,note,score\n1,"{note}",1\n').cells.note.tolist() == [note]
 
 
 def test_parquet_keeps_every_digit(tmp_path):
@@ -68,14 +86,14 @@ def test_parquet_keeps_every_digit(tmp_path):
         (CLEAN + "9,a, b,0.5\n", "row 4: 4 cells"),
         (CLEAN + '9,"open,0.5\n10,b,0.5\n', "row 4: .* unpaired quote"),
         (CLEAN + "9,a,high\n", r"column score, row 4 \('high'\): not a number"),
-        (CLEAN.encode() + "9,Ödem,1\n".encode("cp1252"), "line 5: not UTF-8"),
         ("id,note,note,score\n1,a,b,1\n", "2 columns are called 'note'"),
         ("id,note,score\n", "no rows"),
         ("1,a,0.5\n2,b,0.5\nid,note,score\n3,c,0.5\n", "rows 1-2: .* above the header in row 3"),
         ('id,note,score\n1,"a,0.5\n2,b,0.5\n3,c",0.5\n', "row 2: .* whole rows"),
         ("id;note;score\n1;a;1.234\n2;b;2.000\n", "decimals or thousands"),
         ("id;note;score\n1;a;0.5\n2;b;0,25\n", "mixes decimal points and commas"),
-        ("id,note,score\n1,отёк,1\n".encode("cp1251"), "neither UTF-8 nor Windows-1252"),
+        (CLEAN.encode("utf-16")[:-1], "is damaged"),
+        (CLEAN + "\0" * 40, "is damaged"),
         ('{"id": 1, "note": "a", "score": 1}\n{"id": 2, "no', "row 2: not one JSON object"),
         ('{"id": 1, "note": ["a", "b"], "score": 1}', "note holds a list"),
         ('# exported\n{"id": 1, "note": "a", "score": 1}', "row 1: not one JSON object"),
@@ -140,8 +158,8 @@ def test_what_the_csv_module_writes_is_read_back(
     try:
         table = read(tmp_path_factory.getbasetemp(), text.getvalue().encode(encoding))
     except UserError as error:
-        # What cannot be told from stray quotes, or from Cyrillic, is refused; nothing is misread.
-        assert "look like whole rows" in str(error) or "nor Windows-1252" in str(error)
+        # What cannot be told from stray quotes is refused; nothing is misread.
+        assert "look like whole rows" in str(error)
     else:
         assert table.cells.to_numpy().tolist() == rows
         assert table.cells.index[0] == len(above) + 2

@@ -5,9 +5,8 @@ import pytest
 
 from fairray import UserError
 from fairray.config.data import Column
-from fairray.data.table import Table
-from fairray.data.templates import read_texts
-from fairray.data.values import read_groups, read_subjects
+from fairray.data.tables.columns import read_groups, read_subjects, read_texts
+from fairray.data.tables.table import Table
 
 
 def table_of(cells):

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from fairray.folder import RunFolder
+from fairray.storage.folder import RunFolder
 from tests.deploy.files import SLURM
 from tests.programs import program
 from tests.service.hosts import HOME, Hosts

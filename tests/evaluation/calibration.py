@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fairray.evaluation import audit
 from tests.evaluation.simulation import SEVEN_GROUPS, Cohort, Method
+from tests.evaluation.tables import audit_at
 
 SIMULATIONS = 200
 SEVEN = {"shares": SEVEN_GROUPS}
@@ -68,7 +68,7 @@ def coverage(method, count=SIMULATIONS):
     """How many intervals hold the value of a million subjects, and how many gaps exceed their floor."""
 
     def figures(seed, subjects, resamples):
-        result = audit(Cohort(seed, subjects).train(method), 0.5, resamples=resamples)
+        result = audit_at(Cohort(seed, subjects).train(method), 0.5, resamples=resamples)
         age = result["attributes"]["age"]
         smallest = {f"group_{key}": value for key, value in age["groups"]["group 3"].items()}
         return result | age | smallest

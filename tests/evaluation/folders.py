@@ -4,15 +4,18 @@ import numpy as np
 import pandas as pd
 
 from fairray.config import Job, dump_job, override_job
-from fairray.evaluation import audit, choose_threshold
-from fairray.files import write_json, write_text
-from fairray.folder import RunFolder
+from fairray.storage.files import write_json, write_text
+from fairray.storage.folder import RunFolder
+from tests.evaluation.tables import audit_at, choose_threshold
 
 
 def make_job(predictions, overrides):
     data = {"manifest": "/data/manifest.csv", "attributes": list(predictions.attributes)}
-    if predictions.classes:
-        data |= {"label": "finding", "prompts": {name: f"a photo of {name}" for name in predictions.classes}}
+    if predictions.task.classes:
+        data |= {
+            "label": "finding",
+            "prompts": {name: f"a photo of {name}" for name in predictions.task.classes},
+        }
     job = Job.model_validate({"name": "study", "data": data, "evaluation": {"resamples": 100}})
     return override_job(job, overrides)
 
@@ -28,13 +31,15 @@ def make_frame(predictions, initial, split):
         "image": [f"private-image-{row}.png" for row in rows],
         "subject": [f"private-subject-{subject:05}" for subject in predictions.subjects],
         "split": split,
-        "label": named(predictions.labels, predictions.classes) if predictions.classes else None,
+        "label": named(predictions.labels, predictions.task.classes) if predictions.task.classes else None,
         "similarity": predictions.similarity,
         "rank": predictions.rank,
     }
     for prefix, scores in ("score", predictions.scores), ("initial_score", initial.scores):
-        if predictions.multiclass:
-            columns |= {f"{prefix}_{name}": scores[:, code] for code, name in enumerate(predictions.classes)}
+        if predictions.task.by_class:
+            columns |= {
+                f"{prefix}_{name}": scores[:, code] for code, name in enumerate(predictions.task.classes)
+            }
         elif scores is not None:
             columns[prefix] = scores
     groups = {name: named(of.codes, of.names) for name, of in predictions.attributes.items()}
@@ -62,7 +67,7 @@ def write_run(path, predictions, overrides=(), *, initial=None, resamples=0, **s
     frame = pd.concat(frames.values(), ignore_index=True)
     frame.to_parquet(folder.predictions_file, index=False)
     threshold = job.evaluation.threshold or choose_threshold(predictions)
-    figures = audit(predictions, threshold, resamples=resamples)
+    figures = audit_at(predictions, threshold, resamples=resamples)
     write_json(folder.metrics_file, dict.fromkeys(splits, figures))
     epochs = min(job.train.epochs, 3)
     for epoch in range(1, epochs + 1) if epochs else [0]:
@@ -74,7 +79,7 @@ def write_run(path, predictions, overrides=(), *, initial=None, resamples=0, **s
     defaults = {
         "status": "finished",
         "fingerprint": "0123abcd",
-        "classes": predictions.classes,
+        "classes": predictions.task.classes,
         "attributes": {name: groups.names for name, groups in predictions.attributes.items()},
         "selected_epoch": epochs,
         "threshold": threshold,

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, softmax
 
-from fairray.evaluation import Groups, Predictions, compare
+from fairray.data.groups import Groups
+from fairray.evaluation.comparison import compare
+from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.tasks import task_for
+from tests.evaluation.tables import at
 
 FOUR_GROUPS = (0.2, 0.33, 0.32, 0.15)
 SEVEN_GROUPS = (0.19, 0.14, 0.14, 0.14, 0.15, 0.13, 0.11)
@@ -55,7 +59,7 @@ class Cohort:
             noise[:, 1] += shifts[self.codes]
             scores = softmax(noise, axis=1)
         match = self.difficulty[:, 0] + random.normal(0, 0.32, len(noise)) + separation + shifts[self.codes]
-        task = {"labels": self.labels, "scores": scores, "classes": self.classes} if labelled else {}
+        task = {"labels": self.labels, "scores": scores, "task": task_for(self.classes)} if labelled else {}
         return Predictions(
             subjects=self.subjects,
             attributes={"age": Groups(self.codes, self.names)},
@@ -71,4 +75,4 @@ class Cohort:
 
 def compare_at_half(control, candidate, **options):
     options = {"attribute": "age", "resamples": 200} | options
-    return compare(control, candidate, [0.5] * len(control), [0.5] * len(candidate), **options)
+    return compare(*([at(run, 0.5) for run in arm] for arm in (control, candidate)), **options)

@@ -3,7 +3,10 @@
 import numpy as np
 from scipy.special import expit, softmax
 
-from fairray.evaluation import Groups, Predictions
+from fairray.data.groups import Groups
+from fairray.evaluation.auditing import audit
+from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.tasks import task_for
 
 
 def table(labels, scores, groups, subjects=None, names=None, **others):
@@ -11,7 +14,7 @@ def table(labels, scores, groups, subjects=None, names=None, **others):
     return Predictions(
         labels=labels,
         scores=scores,
-        classes=["no", "yes"] if scores.ndim == 1 else [f"c{code}" for code in range(scores.shape[1])],
+        task=task_for(["no", "yes"] if scores.ndim == 1 else [f"c{code}" for code in range(scores.shape[1])]),
         attributes={
             "a": Groups(groups, [f"g{n}" for n in range(max(groups) + 1)] if names is None else names)
         },
@@ -28,3 +31,15 @@ def random_table(seed, rows=300, classes=2, digits=12, groups=3, **others):
     logits[:, 1] += 0.3 * codes
     scores = expit(logits[:, 1] - 0.8) if classes == 2 else softmax(logits, axis=1)
     return table(labels, scores.round(digits), codes, **others)
+
+
+def at(predictions, threshold):
+    return predictions.decided_by(predictions.task.read_rule({"threshold": threshold}))
+
+
+def audit_at(predictions, threshold, **options):
+    return audit(at(predictions, threshold), **options)
+
+
+def choose_threshold(predictions):
+    return predictions.task.fit_rule(predictions).threshold

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from fairray.evaluation import Groups, Predictions, audit
-from fairray.evaluation.gaps import equity_scaled
-from tests.evaluation.tables import random_table, table
+from fairray.data.groups import Groups
+from fairray.evaluation.metrics import equity_scaled
+from fairray.evaluation.predictions import Predictions
+from tests.evaluation.tables import audit_at, random_table, table
 
 
 def exactly(value):
@@ -35,7 +36,7 @@ def parts(predictions, result):
 def test_binary_figures_match_fairlearn_and_scikit_learn(digits):
     predictions = random_table(digits, digits=digits)
     labels, scores, codes = predictions.labels, predictions.scores, predictions.attributes["a"].codes
-    result, selected = audit(predictions, 0.5, resamples=0), (scores > 0.5).astype(int)
+    result, selected = audit_at(predictions, 0.5, resamples=0), (scores > 0.5).astype(int)
     for record, rows in parts(predictions, result):
         truth, said = labels[rows], selected[rows]
         assert record["count"] == rows.sum()
@@ -66,7 +67,7 @@ def test_binary_figures_match_fairlearn_and_scikit_learn(digits):
 def test_multiclass_is_one_against_the_rest_with_mean_auc_and_largest_gap(digits):
     predictions = random_table(0, classes=4, digits=digits)
     labels, scores, codes = predictions.labels, predictions.scores, predictions.attributes["a"].codes
-    result, said = audit(predictions, None, resamples=0), scores.argmax(axis=1)
+    result, said = audit_at(predictions, None, resamples=0), scores.argmax(axis=1)
     for record, rows in parts(predictions, result):
         areas = metrics.roc_auc_score(np.eye(4)[labels[rows]], scores[rows], average=None)
         assert [of["auc"] for of in record["by_class"].values()] == exactly(areas)
@@ -89,13 +90,13 @@ def test_calibration_error_weighs_scikit_learns_bins():
     observed, stated = calibration_curve(predictions.labels, predictions.scores, n_bins=10)
     sizes = np.histogram(predictions.scores, 10, (0, 1))[0]
     expected = np.average(abs(observed - stated), weights=sizes[sizes > 0])
-    assert audit(predictions, 0.5, resamples=0)["calibration_error"] == exactly(expected)
+    assert audit_at(predictions, 0.5, resamples=0)["calibration_error"] == exactly(expected)
 
 
 def test_scores_that_are_not_probabilities_have_all_but_calibration():
     predictions = random_table(2)
-    plain = audit(predictions, 0.5, resamples=0)
-    stretched = audit(replace(predictions, scores=1e6 * (predictions.scores - 0.5)), 0, resamples=0)
+    plain = audit_at(predictions, 0.5, resamples=0)
+    stretched = audit_at(replace(predictions, scores=1e6 * (predictions.scores - 0.5)), 0, resamples=0)
     assert (stretched["auc"], stretched["accuracy"]) == (plain["auc"], plain["accuracy"])
     assert stretched["calibration_error"] is None
     assert "not probabilities" in stretched["calibration_error_reason"]
@@ -106,7 +107,7 @@ def test_recall_matches_top_k_accuracy_without_a_label():
     similarity, own, codes = random.normal(size=(200, 30)), random.integers(30, size=200), np.arange(200) % 2
     rank = (similarity >= similarity[np.arange(200), own][:, None]).sum(axis=1)
     predictions = Predictions(subjects=np.arange(200), attributes={"a": Groups(codes, ["x", "y"])}, rank=rank)
-    result, means = audit(predictions, None, resamples=0), []
+    result, means = audit_at(predictions, None, resamples=0), []
     for record, rows in parts(predictions, result):
         recalls = [
             metrics.top_k_accuracy_score(own[rows], similarity[rows], k=k, labels=range(30))
@@ -122,9 +123,9 @@ def test_groups_of_one_class_or_one_row_are_not_estimable_and_the_rest_survives(
     labels = [0, 0, 1, 1, 0, 0, 1, 1, 0, 0, 1]
     scores = [0.1, 0.2, 0.8, 0.9, 0.1, 0.3, 0.4, 0.9, 0.2, 0.3, 0.1]
     names = ["full", "half", "one class", "one row", "empty"]
-    attribute = audit(table(labels, scores, [0] * 4 + [1] * 4 + [2, 2, 3], names=names), 0.5)["attributes"][
-        "a"
-    ]
+    attribute = audit_at(table(labels, scores, [0] * 4 + [1] * 4 + [2, 2, 3], names=names), 0.5)[
+        "attributes"
+    ]["a"]
     one_class, one_row = attribute["groups"]["one class"], attribute["groups"]["one row"]
     assert (one_class["auc"], one_class["sensitivity"], one_class["specificity"]) == (None, None, 1)
     assert one_class["auc_reason"] == "not estimable: none of 2 rows is labelled 'yes'"
@@ -134,14 +135,14 @@ def test_groups_of_one_class_or_one_row_are_not_estimable_and_the_rest_survives(
 
 
 def test_a_gap_with_positives_in_one_group_only_is_not_zero():
-    result = audit(table([0, 1, 0, 1, 0, 0], [0.1, 0.9, 0.2, 0.8, 0.1, 0.2], [0, 0, 0, 0, 1, 1]), 0.5)
+    result = audit_at(table([0, 1, 0, 1, 0, 0], [0.1, 0.9, 0.2, 0.8, 0.1, 0.2], [0, 0, 0, 0, 1, 1]), 0.5)
     assert [result["attributes"]["a"][name] for name in ("eodds", "auc_gap", "es_auc")] == [None] * 3
 
 
 def test_a_class_absent_from_the_split_leaves_the_mean_over_the_others():
     predictions = random_table(3, classes=4)
     predictions = replace(predictions, labels=predictions.labels % 3)
-    result = audit(predictions, None, resamples=0)
+    result = audit_at(predictions, None, resamples=0)
     assert result["auc"] == exactly(
         metrics.roc_auc_score(np.eye(3)[predictions.labels], predictions.scores[:, :3])
     )
@@ -152,7 +153,7 @@ def test_missing_values_are_counted_and_the_counts_add_up():
     full = random_table(4)
     labels, codes = full.labels.copy(), full.attributes["a"].codes.copy()
     labels[:20], codes[10:40] = -1, -1
-    result = audit(table(labels, full.scores, codes), 0.5, resamples=0)
+    result = audit_at(table(labels, full.scores, codes), 0.5, resamples=0)
     attribute = result["attributes"]["a"]
     assert (result["count"], result["missing_labels"], attribute["missing"]) == (300, 20, 30)
     assert sum(group["count"] for group in attribute["groups"].values()) == 270
@@ -164,7 +165,9 @@ def test_missing_values_are_counted_and_the_counts_add_up():
 @pytest.mark.parametrize("wobble", [0, 1e-8])
 def test_constant_scores_are_a_collapse_and_not_a_gap_of_zero(wobble):
     predictions = random_table(5)
-    result = audit(replace(predictions, scores=0.5 + wobble * (predictions.scores - 0.5)), 0.5, resamples=20)
+    result = audit_at(
+        replace(predictions, scores=0.5 + wobble * (predictions.scores - 0.5)), 0.5, resamples=20
+    )
     attribute = result["attributes"]["a"]
     assert result["collapsed"]
     for name in ("eodds", "dpd", "auc_gap"):
@@ -173,13 +176,13 @@ def test_constant_scores_are_a_collapse_and_not_a_gap_of_zero(wobble):
 
 
 def test_one_decision_for_all_voids_the_decision_gaps_only():
-    result = audit(random_table(6), 1.0, resamples=0)
+    result = audit_at(random_table(6), 1.0, resamples=0)
     assert result["collapsed"] and result["attributes"]["a"]["eodds"] is None
     assert result["attributes"]["a"]["auc_gap"] > 0
 
 
 def test_without_a_threshold_only_the_decisions_are_unknown():
-    result = audit(random_table(7), None, resamples=20)
+    result = audit_at(random_table(7), None, resamples=20)
     assert result["auc"] > 0.5 and not result["collapsed"]
     assert "no threshold" in result["attributes"]["a"]["eodds_reason"]
 
@@ -192,7 +195,7 @@ def test_any_table_gives_strict_json_with_a_reason_beside_each_null(data, classe
 
     scores = column(0, 4) / 4 if classes == 2 else column(0, 4, 3 * rows).reshape(rows, 3) / 4
     predictions = table(column(-1, classes - 1), scores, column(-1, 2), column(0, 9), rank=column(1, 12))
-    result = audit(predictions, 0.5, resamples=10)
+    result = audit_at(predictions, 0.5, resamples=10)
     json.dumps(result, allow_nan=False)
     for record in records(result):
         assert all(record.get(f"{name}_reason") for name, value in record.items() if value is None), record

@@ -7,8 +7,9 @@ from fairlearn.metrics import equalized_odds_difference
 from sklearn.metrics import roc_auc_score
 
 from fairray.errors import UserError
-from fairray.evaluation import compare
+from fairray.evaluation.comparison import compare
 from tests.evaluation.simulation import Cohort, Method, compare_at_half
+from tests.evaluation.tables import at
 
 BIASED, FAIR = Method(bias=1.5, seed_noise=0.02), Method(seed_noise=0.02)
 
@@ -87,14 +88,14 @@ def test_one_collapsed_seed_is_never_improved_whatever_the_margin(cohort, shrink
 
 def test_a_collapsed_control_leaves_nothing_to_compare(cohort):
     result = compare(
-        arm(cohort, BIASED, 1), arm(cohort, FAIR, 1), [1.0], [0.5], attribute="age", resamples=100
+        [at(cohort.train(BIASED), 1.0)], [at(cohort.train(FAIR), 0.5)], attribute="age", resamples=100
     )
     assert result["verdict"] == "inconclusive" and "control collapsed" in result["reason"]
 
 
 def test_moving_the_threshold_cannot_fake_a_win(cohort):
-    runs = arm(cohort, BIASED, 1)
-    result = compare(runs, runs, [0.5], [0.95], attribute="age", resamples=100)
+    run = cohort.train(BIASED)
+    result = compare([at(run, 0.5)], [at(run, 0.95)], attribute="age", resamples=100)
     assert result["change"]["gap"] < -0.2 and result["verdict"] == "levelled down"
 
 

@@ -4,7 +4,7 @@ import ot
 import pytest
 from scipy.special import xlogy
 
-from fairray.evaluation.distances import EPSILON, group_distances
+from fairray.evaluation.auditing import EPSILON, group_distances
 from fairray.objective import FairnessPenalty
 from tests.evaluation.tables import random_table
 

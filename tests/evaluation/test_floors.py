@@ -6,11 +6,11 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from fairray.evaluation.floors import _Errors, _Shuffler, noise_floors
-from tests.evaluation.tables import random_table, table
+from tests.evaluation.tables import at, random_table, table
 
 
 def floors(predictions, gap, draws=10_000):
-    return noise_floors(predictions, 0.5, predictions.attributes["a"], [gap], draws, seed=0)[gap]
+    return noise_floors(at(predictions, 0.5), predictions.attributes["a"], [gap], draws, seed=0)[gap]
 
 
 @pytest.mark.parametrize("gap", ["dpd", "recall_gap"])

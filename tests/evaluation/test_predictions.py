@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fairray.data.groups import Groups
 from fairray.errors import UserError
-from fairray.evaluation import Groups, Predictions, audit, read_predictions
+from fairray.evaluation.predictions import Predictions, read_predictions
+from fairray.evaluation.tasks import Binary
 from tests.evaluation.folders import write_run
 from tests.evaluation.simulation import Cohort, Method
-from tests.evaluation.tables import table
+from tests.evaluation.tables import audit_at, table
 
 
 @pytest.mark.parametrize(("classes", "labelled"), [(2, True), (3, True), (2, False)])
@@ -17,7 +19,7 @@ def test_predictions_survive_the_run_folder(tmp_path, classes, labelled):
     cohort.codes[:5] = -1
     predictions = cohort.train(Method(), labelled)
     read = read_predictions(write_run(tmp_path, predictions), "test")
-    assert audit(read, 0.5, resamples=20) == audit(predictions, 0.5, resamples=20)
+    assert audit_at(read, 0.5, resamples=20) == audit_at(predictions, 0.5, resamples=20)
 
 
 def test_a_frame_keeps_missing_values_and_takes_the_chosen_scores():
@@ -44,7 +46,7 @@ def test_a_value_outside_the_named_groups_is_refused():
         ({"scores": None}, "together"),
         ({"labels": [0, 2]}, "codes"),
         ({"labels": [0, 0.5]}, "codes"),
-        ({"classes": ["no", "no"]}, "name of its own"),
+        ({"task": Binary(["no", "no"])}, "name of its own"),
         ({"rank": [0, 1]}, "start at 1"),
         ({"attributes": {"a": Groups([0], ["x"])}}, "shape"),
         ({"subjects": []}, "no rows"),

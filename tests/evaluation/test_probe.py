@@ -4,7 +4,7 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from fairray.errors import UserError
-from fairray.evaluation import linear_probe
+from fairray.evaluation.probe import linear_probe
 
 
 def blobs(seed, rows, classes=2, width=10, distance=1.0):
@@ -16,12 +16,12 @@ def blobs(seed, rows, classes=2, width=10, distance=1.0):
 def test_the_probe_nears_the_best_possible_auc():
     probe = linear_probe(*blobs(0, 2000), *blobs(1, 500), 2)
     features, labels = blobs(2, 20_000)
-    assert roc_auc_score(labels, probe(features)) == pytest.approx(norm.cdf(1), abs=0.01)
+    assert roc_auc_score(labels, probe(features)[:, 1]) == pytest.approx(norm.cdf(1), abs=0.01)
 
 
 def test_validation_chooses_strong_regularisation_for_noise():
     probe = linear_probe(*blobs(0, 100, width=80, distance=0), *blobs(1, 500, width=80, distance=0), 2)
-    assert probe(blobs(2, 500, width=80)[0]).std() < 0.1
+    assert probe(blobs(2, 500, width=80)[0])[:, 1].std() < 0.1
 
 
 def test_unlabelled_rows_are_ignored_and_an_unseen_class_scores_zero():

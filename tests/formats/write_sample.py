@@ -22,9 +22,8 @@ from safetensors.torch import save_file
 
 import fairray
 from fairray.config import FORMAT_VERSION
+from fairray.experiments.run import Launcher, Runner
 from fairray.report.page import markdown
-from fairray.run.assembly import Runner
-from fairray.run.launcher import Launcher
 from tests.formats.interface import interface, key_paths, returned
 
 # Stands for the folder in which the sample is unpacked.

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fairray.objective import FairnessPenalty, sinkhorn, sinkhorn_distance
-from fairray.objective.settings import DISTANCES
+from fairray.objective.distances import DISTANCES
 from tests.objective import reference
 from tests.objective.scores import assert_close, differentiate, draw
 

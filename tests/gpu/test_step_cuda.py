@@ -4,13 +4,13 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from fairray import RunError, distributed, override_job
-from fairray.objective import contrastive
+from fairray import RunError, override_job
+from fairray.objective import distributed, losses
 from fairray.training.batches import Batches
-from fairray.training.loss import Objective
-from fairray.training.speed import PARTS
+from fairray.training.device import PARTS
+from fairray.training.objective import Objective
 from tests.support import FROZEN
-from tests.training.preparation import prepared, started
+from tests.training.preparation import prepared, set_loss_scale, started
 
 pytestmark = pytest.mark.gpu
 EVERY_TERM = ("fairness.score=decision", "train.label_loss=3", "train.group_dro=0.1", "model.dropout=0.2")
@@ -34,7 +34,7 @@ def gradient(case, *overrides):
     ids=["plain", "saving"],
 )
 def test_a_gpu_gives_the_cpus_gradient(tiny, shortcuts, monkeypatch):
-    monkeypatch.setitem(contrastive.TILE_ENTRIES, "cuda", 500)
+    monkeypatch.setitem(losses.TILE_ENTRIES, "cuda", 500)
     found, expected = gradient(tiny, *shortcuts), gradient(tiny, "cluster.device=cpu")
     assert (found - expected).norm() < 1e-3 * expected.norm()
 
@@ -42,8 +42,7 @@ def test_a_gpu_gives_the_cpus_gradient(tiny, shortcuts, monkeypatch):
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16", "float16"])
 def test_each_precision_is_near_float32_and_leaves_torch_as_it_was(tiny, precision):
     objective, steps = started(override_job(tiny[0], [f"train.precision={precision}"]), *tiny[1:])
-    if objective.loss_scale:
-        objective.loss_scale.state[0] = 64
+    set_loss_scale(objective, 64)
     found, exact = (next(each).metrics["gradient_norm"] for each in (steps, started(*tiny)[1]))
     assert found == pytest.approx(exact, rel=0.05) and found != exact
     assert torch.get_float32_matmul_precision() == "highest"

@@ -8,10 +8,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from fairray import UserError
-from fairray.config.training import Model
-from fairray.model.export import export_model
+from fairray.config.schema import Model
 from fairray.model.loading import load_backend
-from fairray.model.trainable import TrainableModel
+from fairray.model.trainable import TrainableModel, export_model
 from tests.model.zoo import in_hub_cache
 
 TEXTS = ["a lesion", "a healthy scan of the left eye"]

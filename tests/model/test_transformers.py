@@ -11,11 +11,10 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import fairray
-from fairray.config.training import Model
+from fairray.config.schema import Model
+from fairray.experiments.run import Launcher, Runner
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
-from fairray.run.assembly import Runner
-from fairray.run.launcher import Launcher
 from fairray.tracking.client import import_mlflow
 from fairray.training.embedding import Embedder
 from tests.support import edited_manifest, predictions, train_briefly

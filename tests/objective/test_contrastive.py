@@ -4,9 +4,9 @@ from open_clip import ClipLoss
 from open_clip.loss import SigLipLoss
 from torch.nn.functional import cross_entropy, normalize
 
-from fairray.objective import contrastive
-from fairray.objective.contrastive import contrastive_losses, sigmoid_losses
-from fairray.objective.zero_shot import decision_margins, label_losses
+from fairray.evaluation.tasks import Multiclass
+from fairray.objective import losses
+from fairray.objective.losses import contrastive_losses, sigmoid_losses
 
 SCALE = torch.tensor(14.0, dtype=torch.float64)
 
@@ -26,7 +26,7 @@ def test_with_distinct_texts_it_is_open_clips_loss():
 @pytest.mark.parametrize("tile_entries", [1, 60, 144])
 @pytest.mark.parametrize("scale", [14.0, 100.0])
 def test_tiles_give_the_dense_losses_and_gradients(tile_entries, scale, monkeypatch):
-    monkeypatch.setitem(contrastive.TILE_ENTRIES, "cpu", tile_entries)
+    monkeypatch.setitem(losses.TILE_ENTRIES, "cpu", tile_entries)
     ids, weights = torch.tensor([0] * 6 + [1, 2, 3, 3, 4, 0]), torch.arange(12.0).double()
     images, texts, scale = leaves = [
         leaf.requires_grad_() for leaf in (unit_vectors(0, 12), unit_vectors(1, 12), SCALE.new_tensor(scale))
@@ -43,7 +43,7 @@ def test_no_operation_sees_a_matrix_of_the_batch_by_the_batch():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as seen:
         contrastive_losses(images, unit_vectors(1, 2048), SCALE, torch.arange(2048)).mean().backward()
     sizes = [torch.Size(shape).numel() for event in seen.events() for shape in event.input_shapes]
-    assert max(sizes) == contrastive.TILE_ENTRIES["cpu"] < 2048**2
+    assert max(sizes) == losses.TILE_ENTRIES["cpu"] < 2048**2
 
 
 def test_a_rows_loss_is_as_if_the_others_with_its_text_were_absent():
@@ -63,7 +63,7 @@ def test_a_batch_of_one_text_has_no_loss_and_a_finite_gradient():
 
 @pytest.mark.parametrize("tile_entries", [1, 60, 144])
 def test_with_distinct_texts_the_sigmoid_loss_and_its_gradients_are_open_clips(tile_entries, monkeypatch):
-    monkeypatch.setitem(contrastive.TILE_ENTRIES, "cpu", tile_entries)
+    monkeypatch.setitem(losses.TILE_ENTRIES, "cpu", tile_entries)
     scale, bias = SCALE.new_tensor(117.3), SCALE.new_tensor(-12.9)
     # open_clip sums in float32.
     leaves = [
@@ -82,9 +82,11 @@ def test_a_rows_sigmoid_loss_is_as_if_the_others_with_its_text_were_absent():
 
 
 def test_a_margin_is_against_the_best_other_class():
-    assert decision_margins(torch.tensor([[5.0, 2.0, 1.0]])).tolist() == [[3, -3, -4]]
+    assert Multiclass("abc").margins(torch.tensor([[5.0, 2.0, 1.0]])).tolist() == [[3, -3, -4]]
 
 
 def test_rows_without_a_label_add_nothing_to_the_label_loss():
     logits, labels = unit_vectors(0, 4), torch.tensor([1, -1, 0, -1])
-    torch.testing.assert_close(label_losses(logits, labels).mean(), cross_entropy(logits[::2], labels[::2]))
+    torch.testing.assert_close(
+        Multiclass("abc").label_losses(logits, labels).mean(), cross_entropy(logits[::2], labels[::2])
+    )

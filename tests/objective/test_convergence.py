@@ -5,24 +5,24 @@ import pytest
 from fairray.objective import (
     ConvergenceWarning,
     FairnessPenalty,
+    absolute,
     fixed_point,
     pot,
     sinkhorn,
     sinkhorn_distance,
 )
-from fairray.objective.absolute import interior
-from fairray.objective.squared import cross, newton
+from fairray.objective.squared import cross
 from tests.objective.scores import draw
 
 
 @pytest.fixture(
     params=[
-        (newton, "MAX_STEPS", 1, {}),
-        (newton, "MAX_HESSIAN_ENTRIES", 0, {}),
+        (cross, "MAX_STEPS", 1, {}),
+        (cross, "MAX_HESSIAN_ENTRIES", 0, {}),
         (cross, "DEPTHS", (2.0,), {}),
         (fixed_point, "MAX_STEPS", 1, {}),
         (fixed_point, "MAX_STEPS", 1, {"cost": "absolute"}),
-        (interior, "MAX_STEPS", 2, {"cost": "absolute"}),
+        (absolute, "MAX_STEPS", 2, {"cost": "absolute"}),
         (pot, "MAX_ROUNDS", 0, {"solver": "pot"}),
     ],
     ids=lambda case: f"{case[0].__name__}.{case[1]}",

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from fairray.objective.robust import GroupDRO
+from fairray.objective.losses import GroupDRO
 
 
 def test_weights_grow_exponentially_with_a_groups_loss_and_skip_absent_groups():

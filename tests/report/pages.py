@@ -2,8 +2,8 @@
 
 from html.parser import HTMLParser
 
-from fairray.evaluation import compare_runs
-from fairray.report import write_comparison_report, write_run_report
+from fairray.experiments.comparison import compare_runs
+from fairray.report.pages import write_comparison_report, write_run_report
 from tests.evaluation.folders import write_arm, write_run
 from tests.evaluation.simulation import Method
 

@@ -1,5 +1,5 @@
-from fairray.evaluation import compare_runs
-from fairray.report import write_comparison_report
+from fairray.experiments.comparison import compare_runs
+from fairray.report.pages import write_comparison_report
 from tests.evaluation.folders import write_arm
 from tests.evaluation.simulation import Cohort, Method
 from tests.report.pages import AWKWARD_NAMES, Page, comparison_report

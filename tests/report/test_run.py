@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fairray.evaluation import Groups
-from fairray.folder import RunFolder
+from fairray.data.groups import Groups
+from fairray.storage.folder import RunFolder
 from tests.evaluation.simulation import Cohort, Method
 from tests.report.pages import AWKWARD_NAMES, Page, run_report
 

@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from fairray import RunFolder
-from fairray.training.checkpoint_store import epoch_file
+from fairray.storage.checkpoints import epoch_file
 from tests.service.site import HEAD, LAPTOP, NODES, Site
 from tests.support import FAIRRAY, FROZEN, predictions, sets, train_briefly, wait_until
 

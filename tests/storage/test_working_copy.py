@@ -11,10 +11,10 @@ from pyarrow.fs import FSSpecHandler, PyFileSystem
 from safetensors.numpy import save
 
 from fairray import RunError, RunFolder, UserError
+from fairray.storage.checkpoints import CheckpointStore, epoch_file, file_metadata, step_file
 from fairray.storage.lease import Lease
 from fairray.storage.locations import Remote, local_path
 from fairray.storage.working_copy import for_writing
-from fairray.training.checkpoint_store import CheckpointStore, epoch_file, file_metadata, step_file
 from tests.support import wait_until
 
 

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 
 import fairray
 from fairray import RunFolder, UserError
-from fairray.run.assembly import Runner
-from fairray.run.launcher import Launcher
-from fairray.spreadsheet import to_csv
+from fairray.experiments.run import Launcher, Runner
+from fairray.report.spreadsheet import to_csv
 from fairray.tracking.client import open_client
 from fairray.tracking.keys import safe_name
 from fairray.tracking.mirror import recorded_at
@@ -207,7 +206,7 @@ def test_a_server_that_goes_down_loses_nothing(make_job, tmp_path, caplog):
 def test_a_server_that_never_answers_stalls_no_training_and_sync_sends_the_records_later(
     make_job, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr("fairray.tracking.background.LAST_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("fairray.tracking.mirror.LAST_WAIT_SECONDS", 0.1)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         folder = train(

@@ -4,12 +4,11 @@ import torch
 import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
-from fairray import distributed
-from fairray.objective import contrastive
+from fairray.objective import distributed, losses
 from fairray.training.batches import Batches
 from fairray.training.embedding import Embedder
 from fairray.training.loop import under_ddp
-from fairray.training.loss import Objective
+from fairray.training.objective import Objective
 
 
 def step_gradients(*case):
@@ -43,7 +42,7 @@ def assert_same_gradients(found, expected):
 
 def in_groups_of_three_two_and_one(rank, folder):
     torch.set_num_threads(1)
-    contrastive.TILE_ENTRIES["cpu"] = 500
+    losses.TILE_ENTRIES["cpu"] = 500
     cases = torch.load(folder / "cases", weights_only=False)
     for workers in range(3, rank, -1):
         dist.init_process_group(

@@ -3,20 +3,18 @@
 import torch
 
 from fairray.data.manifest import load_dataset
-from fairray.run.assembly import Runner
-from fairray.run.launcher import Launcher
+from fairray.experiments.run import Launcher, Runner
 from fairray.training.batches import Batches
+from fairray.training.device import SPEED_METRICS
 from fairray.training.embedding import Embedder
-from fairray.training.loop import training_steps
-from fairray.training.loss import Objective
-from fairray.training.optimizer import create_optimizer
-from fairray.training.speed import SPEED_METRICS
+from fairray.training.loop import create_optimizer, training_steps
+from fairray.training.objective import Objective
 from tests.model import zoo  # noqa: F401  It tells open_clip of the tiny models.
 
 
 def prepared(job):
     dataset = load_dataset(job)
-    model, inputs, _ = Runner(Launcher()).prepare(job, dataset)
+    model, inputs = Runner(Launcher()).prepare(job, dataset)
     return job, dataset, inputs, model.encoder
 
 
@@ -30,3 +28,7 @@ def started(job, dataset, inputs, encoder):
 
 def without_speed(metrics):
     return {name: value for name, value in metrics.items() if name not in SPEED_METRICS}
+
+
+def set_loss_scale(objective, scale):
+    objective.scaler.load_state_dict(objective.scaler.state_dict() | {"scale": float(scale)})

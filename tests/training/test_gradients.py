@@ -5,13 +5,13 @@ import torch
 import transformers
 
 from fairray import override_job, sinkhorn_distance
+from fairray.cluster.connection import LOOPBACK_INTERFACE
 from fairray.data.manifest import load_dataset
 from fairray.model.loading import load_backend
-from fairray.runtime.local_cluster import LOOPBACK_INTERFACE
 from fairray.training.batches import Batches
-from fairray.training.fairness import FairnessTerm
+from fairray.training.device import Stopwatch
 from fairray.training.inputs import normalized
-from fairray.training.speed import Stopwatch
+from fairray.training.objective import FairnessTerm
 from tests.support import FROZEN, edited_manifest
 from tests.training.gradients import assert_same_gradients, in_groups_of_three_two_and_one, step_gradients
 from tests.training.preparation import prepared
@@ -150,7 +150,7 @@ def test_variants_penalise_the_scores_and_rows_that_they_name(make_job, cases):
 
 
 def test_no_decay_on_norms_biases_or_temperature(cases):
-    from fairray.training.optimizer import create_optimizer
+    from fairray.training.loop import create_optimizer
 
     job, _, _, encoder = cases["published"]
     groups = create_optimizer(

@@ -6,15 +6,13 @@ import pytest
 import torch
 
 from fairray import RunError, UserError, override_job
-from fairray.training import update
-from fairray.training.batches import Batches
+from fairray.training.batches import Batches, parallel_reader, read_ahead
+from fairray.training.device import PARTS, Speedometer, Stopwatch
 from fairray.training.embedding import Embedder
-from fairray.training.loss import Objective
-from fairray.training.optimizer import create_optimizer
-from fairray.training.prefetch import parallel_reader, read_ahead
-from fairray.training.speed import PARTS, Speedometer, Stopwatch
+from fairray.training.loop import create_optimizer
+from fairray.training.objective import Objective
 from tests.support import predictions, train_briefly
-from tests.training.preparation import prepared, started
+from tests.training.preparation import prepared, set_loss_scale, started
 
 CPU = torch.device("cpu")
 
@@ -44,8 +42,7 @@ def test_a_step_is_torchs_clipping_then_adamw(tiny):
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_half_precision_keeps_float32_weights_and_nearly_the_gradient(tiny, precision):
     objective, steps = started(override_job(tiny[0], [f"train.precision={precision}"]), *tiny[1:])
-    if objective.loss_scale:
-        objective.loss_scale.state[0] = 64
+    set_loss_scale(objective, 64)
     found, exact = (next(each).metrics["gradient_norm"] for each in (steps, started(*tiny)[1]))
     assert found == pytest.approx(exact, rel=0.05) and found != exact
     assert {weight.dtype for weight in objective.parameters()} == {torch.float32}
@@ -53,7 +50,7 @@ def test_half_precision_keeps_float32_weights_and_nearly_the_gradient(tiny, prec
 
 def test_an_overflow_in_float16_skips_the_step_and_halves_the_scale(tiny):
     objective, steps = started(override_job(tiny[0], ["train.precision=float16"]), *tiny[1:])
-    objective.loss_scale.state[0] = 2.0**40
+    set_loss_scale(objective, 2.0**40)
     first, second = next(steps).metrics, next(steps).metrics
     assert (first["skipped"], first["loss_scale"], second["loss_scale"]) == (1, 2**40, 2**39)
     assert "gradient_norm" not in first
@@ -61,7 +58,7 @@ def test_an_overflow_in_float16_skips_the_step_and_halves_the_scale(tiny):
 
 
 def test_a_float16_run_resumes_with_its_loss_scale(make_job, tmp_path, monkeypatch):
-    monkeypatch.setattr(update, "GROWTH_STEPS", 3)
+    monkeypatch.setattr("fairray.training.objective.GROWTH_STEPS", 3)
     job = make_job(
         "train.precision=float16", "train.micro_batch_size=40", "train.epochs=2", "evaluation.select=last"
     )

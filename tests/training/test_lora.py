@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import fairray
-from fairray.model.lora import add_adapters
-from fairray.training.checkpoint_store import CheckpointStore
+from fairray.model.trainable import add_adapters
+from fairray.storage.checkpoints import CheckpointStore
 from fairray.training.checkpoints import Checkpoints
 from tests.support import predictions
 from tests.training.gradients import step_gradients

@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fairray.objective.problem import Flags, Floats, Integers, Measures, Problem, changes
-from fairray.objective.squared.term import Side
+from fairray.objective.problem import Flags, Floats, Integers, Measures, Problem, Side, changes
 
 # Where the other measure has a gap D, the plan switches sides over a length of 1 / D.
 # A cell may be this many such lengths wide: as first cut, and before a solve sends it back.

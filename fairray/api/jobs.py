@@ -1,0 +1,183 @@
+"""The public functions that take a job."""
+
+import hashlib
+import re
+import secrets
+import shlex
+import tempfile
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+import fairray
+from fairray.cluster.launcher import launcher_for
+from fairray.config import BUILT_IN_DATA, Job, JobSource, as_job, dump_job, override_job, without_password
+from fairray.config.data import SPLITS
+from fairray.config.environment import VERSION_KEY
+from fairray.data.groups import Groups
+from fairray.data.manifest import load_dataset
+from fairray.errors import UserError
+from fairray.evaluation.tasks import task_for
+from fairray.experiments.checking import describe_dataset
+from fairray.experiments.listener import Listener
+from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.search.conduct import SearchResult, run_search
+from fairray.experiments.search.space import resolve_search
+from fairray.experiments.search.trials import Search
+from fairray.experiments.study import Study
+from fairray.model.usage import model_settings, read_usage, weights_fingerprint
+from fairray.results import Comparison
+from fairray.storage.folder import RunFolder
+from fairray.storage.locations import check_uri, is_uri
+from fairray.storage.working_copy import output_folder
+
+DEMO_JOB = Path(__file__).parents[1] / "data" / "demo.yaml"
+
+
+def check(job: JobSource, listener: Listener | None = None) -> dict[str, Any]:
+    """Validate a job's data without loading its model. Returns the counts and any warnings."""
+    job = as_job(job)
+    return describe_dataset(job, load_dataset(job, (listener or Listener()).stage))
+
+
+def train(
+    job: JobSource, out: str | Path | None = None, *, local: bool = False, listener: Listener | None = None
+) -> RunFolder:
+    """Train a job into `out` (default: runs/NAME), or resume it there. `local` does without Ray."""
+    job = as_job(job)
+    with output_folder(out, job.name) as folder, _launcher(folder, local) as launcher:
+        return Runner(launcher, listener or Listener()).train(job, folder)
+
+
+def study(
+    job: JobSource,
+    out: str | Path | None = None,
+    *,
+    control: JobSource | None = None,
+    local: bool = False,
+    listener: Listener | None = None,
+) -> Comparison:
+    """Train a job and its control on `comparison.seeds` seeds each, and return their comparison.
+
+    The control is the same job at lambda 0 unless another is given.
+    """
+    job = as_job(job)
+    control = as_job(control) if control else override_job(job, {"fairness.lambda": 0})
+    with output_folder(out, f"{job.name}-study") as folder, _launcher(folder, local) as launcher:
+        return Study(folder, control, job).run(Runner(launcher, listener or Listener()))
+
+
+def demo(
+    out: str | Path | None = None, *, local: bool = False, listener: Listener | None = None
+) -> Comparison:
+    """A study on built-in, simulated data, with nothing to download."""
+    return study(DEMO_JOB, out, local=local, listener=listener)
+
+
+def evaluate(
+    model: str | Path,
+    job: JobSource,
+    out: str | Path | None = None,
+    *,
+    all_rows: bool = False,
+    listener: Listener | None = None,
+) -> RunFolder:
+    """Score a job's data with a model as it is: a run or model folder, an id on the hub, or `NAME:TAG`.
+
+    A model that fairray exported keeps its threshold if the job has its prompts and fixes no other.
+    With `all_rows`, every row is a test row, as for data from another site.
+    """
+    given = as_job(job)
+    # In a run's folder, `train.epochs: 0` is what marks a model that was only scored.
+    job = override_job(given, {"model": model_settings(str(model)), "train.epochs": 0})
+    usage = read_usage(job.model)
+    if "decoding" in usage and "decoding" not in given.data.model_fields_set:
+        job = override_job(job, {"data.decoding": usage["decoding"]})
+    if job.evaluation.threshold is None and (usage.get("prompts"), usage.get("positive")) == (
+        job.data.prompts,
+        job.data.positive,
+    ):
+        job = override_job(job, {"evaluation.threshold": usage["threshold"]})
+    runner = Runner(Launcher(), listener or Listener())
+    dataset = runner.dataset(job)
+    if all_rows:
+        if task_for(job.data.classes).has_threshold and job.evaluation.threshold is None:
+            raise UserError(
+                "with --all-rows no threshold can be chosen on validation; set evaluation.threshold"
+            )
+        job = override_job(job, {"evaluation.test": True, "evaluation.probe": False})
+        dataset = replace(dataset, splits=Groups(np.full(len(dataset), SPLITS.index("test")), SPLITS))
+    described = f"{dump_job(job)} {dataset.fingerprint()} {weights_fingerprint(job.model)}"
+    identity = hashlib.sha256(described.encode()).hexdigest()[:8]
+    with output_folder(out, f"{job.name}-evaluation-{identity}") as folder:
+        return runner.evaluate(job, folder, dataset)
+
+
+def _launcher(folder: RunFolder, local: bool) -> AbstractContextManager[Launcher]:
+    return nullcontext(Launcher()) if local else launcher_for(folder)
+
+
+def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | None = None) -> SearchResult:
+    """Search a job's settings on validation, then rerun the winner against the lambda 0 control.
+
+    The same call resumes an interrupted search.
+    """
+    job = resolve_search(as_job(job))
+    name = job.name if job.name.endswith("search") else f"{job.name}-search"
+    with output_folder(out, name) as folder, launcher_for(folder) as launcher:
+        launcher.check(job)
+        launcher.concurrency(job)
+        return run_search(Search(job, folder), Runner(launcher, listener or Listener()), launcher.run_trials)
+
+
+def submit(
+    command: Literal["train", "tune"],
+    job: JobSource,
+    out: str | Path | None = None,
+    *,
+    address: str | None = None,
+) -> str:
+    """Start `fairray train` or `fairray tune` on a cluster, and return the Ray job's id at once.
+
+    Only the resolved job file is uploaded: the cluster reads the data from where the job says it is.
+    """
+    if command not in ("train", "tune"):
+        raise UserError(f"only train and tune can be submitted, not {command!r}")
+    job = as_job(job)
+    if command == "tune":
+        resolve_search(job)
+    _refuse_secrets(job, out)
+    client = fairray.JobsClient(address)
+    client.require_our_ray()
+    _check_data(job)
+    words = ["fairray", command, "job.yaml"]
+    if out:
+        words += ["--out", str(out) if is_uri(out) else str(Path(out).expanduser().absolute())]
+    identity = f"{re.sub(r'[^A-Za-z0-9]+', '-', job.name).strip('-')[:40] or 'job'}-{secrets.token_hex(4)}"
+    with tempfile.TemporaryDirectory(prefix="fairray-job-") as folder:
+        Path(folder, "job.yaml").write_text(dump_job(job), encoding="utf-8")
+        client.send(identity, shlex.join(words), Path(folder), {VERSION_KEY: fairray.__version__})
+    return identity
+
+
+def _refuse_secrets(job: Job, out: str | Path | None) -> None:
+    """Whoever holds the cluster's token can read every job that was sent to it."""
+    if job.tracking.uri and job.tracking.uri != without_password(job.tracking.uri):
+        raise UserError(
+            "tracking.uri holds a password, which is never sent; remove it, and set "
+            "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD on the cluster"
+        )
+    weights = (job.model.pretrained, (job.model.name or "").removeprefix("local-dir:"))
+    for location in (job.data.manifest, job.data.images, *weights, out):
+        if location and is_uri(location):
+            check_uri(str(location))
+
+
+def _check_data(job: Job) -> None:
+    """Data that only the cluster can see is checked there, before any worker starts."""
+    locations = filter(None, [job.data.manifest, job.data.images])
+    if job.data.manifest != BUILT_IN_DATA and all(not is_uri(p) and Path(p).exists() for p in locations):
+        check(job)

@@ -1,0 +1,142 @@
+"""Commands that judge predictions and finished models, and put a model to work."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option, Typer
+
+import fairray
+from fairray.cli import display
+from fairray.cli.options import AsJson, JobFile, ModelName, Out, Settings, Sheet, Store, examples
+from fairray.errors import UserError
+
+app = Typer()
+RUNS_HELP = "A run's folder, several joined by commas, or a folder that holds a run for each seed."
+
+
+@app.command(
+    epilog=examples(
+        "compare runs/control runs/fair", "compare runs/odir-study/control runs/odir-study/candidate"
+    )
+)
+def compare(
+    control: Annotated[str, Argument(metavar="CONTROL", help=RUNS_HELP)],
+    fair: Annotated[str, Argument(metavar="FAIR", help="The candidate, likewise.")],
+    split: Annotated[str, Option(help="test, or validation while you iterate.")] = "test",
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare finished runs, and give the verdict. They are paired over subjects and seeds."""
+    arms = ([given] if Path(given).exists() else given.split(",") for given in (control, fair))
+    (display.json if as_json else display.comparison)(fairray.compare(*arms, split=split, out=out))
+
+
+@app.command(
+    context_settings={"allow_extra_args": True},
+    epilog=examples("audit scores.csv --label ill --score risk --attribute sex site"),
+)
+def audit(
+    context: Context,
+    table: Annotated[Path, Argument(metavar="TABLE", help="A table with a row for each prediction.")],
+    label: Annotated[str, Option(metavar="COLUMN", help="The true class.")],
+    score: Annotated[
+        str, Option(metavar="COLUMN", help="The score; for 3+ classes, the columns COLUMN_CLASS.")
+    ],
+    attribute: Annotated[
+        list[str], Option(metavar="COLUMN...", help="Groups; 'age & sex' is an intersection.")
+    ],
+    subject: Annotated[str | None, Option(metavar="COLUMN", help="Rows that are resampled together.")] = None,
+    threshold: Annotated[float | None, Option(help="Scores above it are selected; by default 0.5.")] = None,
+    positive: Annotated[str | None, Option(metavar="CLASS", help="What a high score stands for.")] = None,
+    bins: Annotated[list[str] | None, Option(metavar="COLUMN=EDGES", help="As in age=50,60,70.")] = None,
+    where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="As in split=test.")] = None,
+    sheet: Sheet = None,
+    resamples: Annotated[int, Option(min=0, max=100_000, help="For intervals and noise floors.")] = 1000,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the gaps in any model's predictions. Each gets an interval and a noise floor."""
+    try:
+        edges = {column: list(map(float, text.split(","))) for column, text in _pairs(bins).items()}
+    except ValueError:
+        raise UserError("--bins takes a column and numbers, as in --bins age=50,60,70") from None
+    result = fairray.audit(
+        table,
+        label=label,
+        score=score,
+        attributes=[*attribute, *context.args],
+        subject=subject,
+        threshold=threshold,
+        positive=positive,
+        bins=edges,
+        where=_pairs(where),
+        sheet=sheet,
+        resamples=resamples,
+    )
+    (display.json if as_json else display.audit)(result)
+
+
+@app.command(
+    epilog=examples("evaluate runs/odir other-site.yaml --all-rows", "evaluate ViT-B-32:openai job.yaml")
+)
+def evaluate(
+    model: ModelName,
+    job: JobFile,
+    all_rows: Annotated[bool, Option("--all-rows", help="Treat every row as a test row.")] = False,
+    out: Out = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a job's data with a model, without training."""
+    loaded = fairray.load_job(job, settings or [])
+    with display.progress() as listener:
+        folder = fairray.evaluate(model, loaded, out, all_rows=all_rows, listener=listener)
+    if as_json:
+        display.json(folder.metrics())
+    else:
+        display.run(folder)
+
+
+def _pairs(given: list[str] | None) -> dict[str, str]:
+    if lacking := [text for text in given or [] if "=" not in text]:
+        raise UserError(f"{lacking[0]!r} should be COLUMN=VALUE")
+    return dict(text.split("=", 1) for text in given or [])
+
+
+@app.command(epilog=examples("predict runs/odir scans/ one-more.dcm --out scores.csv"))
+def predict(
+    model: ModelName,
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Files, or folders of them.")],
+    prompt: Annotated[
+        list[str] | None, Option(metavar="CLASS=TEXT", help="In place of the model's own; the positive last.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A new file; by default standard output.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score images, as CSV. It needs no labels and no demographics."""
+    prompts: dict[str, list[str]] = {}
+    for given in prompt or []:
+        name, _, text = given.partition("=")
+        if not (name and text):
+            raise UserError(f"--prompt {given!r} should be CLASS=TEXT")
+        prompts.setdefault(name, []).append(text)
+    if out and (out.exists() or not out.parent.is_dir()):
+        raise UserError(f"cannot write {out}: it exists, or its folder does not; choose another name")
+    table = fairray.predict(model, images, prompts=prompts)
+    display.export(table.astype(object).where(table.notna(), None).to_dict("records"), out, as_json=as_json)
+    if len(unread := table.dropna(subset="problem")):
+        first = unread.iloc[0]
+        raise UserError(
+            f"{len(unread):,} of {len(table):,} files have no score, such as {first.image}: {first.problem}"
+        )
+
+
+@app.command(epilog=examples("register runs/odir fundus"))
+def register(
+    run: Annotated[str, Argument(metavar="RUN", help="A finished run's folder.")],
+    name: Annotated[str, Argument(metavar="NAME", help="The model's name in MLflow's registry.")],
+    uri: Store = None,
+) -> None:
+    """Copy a run's model to MLflow's registry, as a new version."""
+    print(fairray.register(run, name, uri))

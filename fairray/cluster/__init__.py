@@ -1,0 +1,1 @@
+"""Ray Train, Tune and Jobs. Ray is imported here alone, and only once it is needed."""

@@ -1,0 +1,174 @@
+"""Runs a plan's workers under Ray Train, and starts them again when one is lost."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+from fairray.cluster import ray_internals
+from fairray.cluster.connection import is_shared, local_cluster, shared_cluster
+from fairray.cluster.placement import Node, Placement
+from fairray.config import Job, override_job
+from fairray.errors import RunError, UserError
+from fairray.experiments.run import Launcher
+from fairray.experiments.search.trials import Search
+from fairray.storage.folder import RunFolder
+
+if TYPE_CHECKING:
+    import torch
+
+    from fairray.experiments.worker import Outcome, Plan
+
+# A lost node gets at least this long to be replaced.
+GRACE_MINUTES = 5
+
+
+class RayLauncher(Launcher):
+    """Uses the cluster that this process is connected to; `share` is the part of its cores that a run gets.
+
+    On a `shared` cluster, nodes come and go, and workers may not see this machine's disk.
+    """
+
+    def __init__(self, *, shared: bool, share: float = 1.0) -> None:
+        self.shared, self._share = shared, share
+
+    def start(self) -> None:
+        """Connect to the cluster."""
+
+    def check(self, job: Job) -> None:
+        # Ray waits forever for resources that it can never have.
+        placement = self.placement(job)
+        shortage = placement.shortage("the cluster" if self.shared else "this machine")
+        if shortage and not (self.shared and job.cluster.wait_minutes):
+            fixes = ", or set cluster.device: cpu" * placement.on_gpus
+            fixes += ", or set cluster.wait_minutes if it adds nodes on demand" * self.shared
+            raise UserError(f"{shortage}; lower it{fixes}")
+
+    def placement(self, job: Job) -> Placement:
+        return Placement(job.cluster, self._nodes(job), self._share)
+
+    def concurrency(self, job: Job) -> int:
+        """How many of a search's trials run at once."""
+        capacity = self.placement(job).capacity
+        fits, asked = max(1, capacity // job.cluster.workers), job.search and job.search.concurrency
+        if asked and asked > fits and not (self.shared and job.cluster.wait_minutes):
+            raise UserError(
+                f"search.concurrency is {asked}, but there is room for {capacity} workers and each trial "
+                f"needs {job.cluster.workers}; lower it to {fits}"
+            )
+        return asked or fits
+
+    def run_trials(self, search: Search) -> None:
+        self.start()
+        from fairray.cluster.ray_tune import run_trials
+
+        run_trials(search, self.concurrency(search.job), shared=self.shared)
+
+    def device(self, job: Job) -> "torch.device":
+        """Where this process encodes frozen towers: the workers' GPUs may all be on other nodes."""
+        return super().device(
+            override_job(job, {"cluster.device": "auto"}) if job.cluster.device == "cuda" else job
+        )
+
+    def launch(self, plan: "Plan") -> "Outcome":
+        self.start()
+        from fairray.cluster.ray_train import WorkerFailure, fit
+        from fairray.cluster.relay import relayed
+
+        job, restarts = plan.job, 0
+        while True:
+            try:
+                # A relay for each attempt cuts off whatever is left of the one before.
+                with relayed(plan) if self.shared else nullcontext(lambda: plan) as receive:
+                    return fit(receive, self.placement(job), plan.folder, self._watchdog(plan))
+            except WorkerFailure as failure:
+                with plan.folder.ray_log.open("a", encoding="utf-8") as log:
+                    print(failure.__cause__, file=log)
+                restarts += 1
+                if restarts > job.cluster.restarts:
+                    raise RunError(
+                        f"{failure}. There is more in {plan.folder.location_of(plan.folder.ray_log)}; "
+                        "the same command resumes the run."
+                    ) from None
+                plan.folder.note(f"Restart {restarts} of at most {job.cluster.restarts}: {failure}.")
+
+    def _watchdog(self, plan: "Plan") -> Callable[[], None]:
+        """Raises once the cluster has been too small for too long. A cluster that is only busy is a queue."""
+        minutes, since = max(plan.job.cluster.wait_minutes, GRACE_MINUTES), None
+
+        def watch() -> None:
+            nonlocal since
+            if not (shortage := self.placement(plan.job).shortage("the cluster")):
+                since = None
+            elif since is None:
+                since = time.monotonic()
+                plan.folder.note(f"Waiting up to {minutes:g} minutes for nodes: {shortage}.")
+            elif time.monotonic() - since > 60 * minutes:
+                raise RunError(f"no nodes came in {minutes:g} minutes: {shortage}. The same command resumes.")
+
+        return watch
+
+    def _nodes(self, job: Job) -> list[Node]:
+        import ray
+
+        return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+class CommandLauncher(RayLauncher):
+    """Joins the cluster that is present, or else starts a private one when it is first needed."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(shared=is_shared())
+        self._folder, self._connection, self._started = folder, ExitStack(), False
+
+    def start(self) -> None:
+        if not self._started:
+            self._connection.enter_context(
+                shared_cluster(self._folder) if self.shared else local_cluster(self._folder.ray_log)
+            )
+            self._started = True
+
+    def close(self) -> None:
+        self._connection.close()
+        self._started = False
+
+    def launch(self, plan: "Plan") -> "Outcome":
+        try:
+            return super().launch(plan)
+        except BaseException:
+            # At once, so that no worker is still writing when the folder is given up.
+            self.close()
+            raise
+
+    def _nodes(self, job: Job) -> list[Node]:
+        if self.shared:
+            self.start()
+            return super()._nodes(job)
+        # Once it runs, Ray may count fewer cores, under a container's quota.
+        (node,) = super()._nodes(job) if self._started else [_this_machine(job)]
+        return [{**node, "CPU": min(node["CPU"], usable_cores())}]
+
+
+@contextmanager
+def launcher_for(folder: RunFolder) -> Iterator[CommandLauncher]:
+    launcher = CommandLauncher(folder)
+    try:
+        yield launcher
+    finally:
+        launcher.close()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _this_machine(job: Job) -> Node:
+    node: dict[str, float] = {"CPU": usable_cores()}
+    if job.cluster.device != "cpu":
+        import torch
+
+        node["GPU"] = torch.cuda.device_count()
+    if job.cluster.accelerator:
+        node[f"accelerator_type:{ray_internals.gpu_kind()}"] = 1
+    return node

@@ -1,0 +1,163 @@
+"""Runs a search's trials under Ray Tune. Each trial drives a Ray Train run."""
+
+import logging
+import tempfile
+import time
+from contextlib import redirect_stdout
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from fairray.cluster.environment import restore_home
+from fairray.cluster.launcher import RayLauncher
+from fairray.cluster.ray_train import release_workers
+from fairray.config import override_job
+from fairray.errors import RunError, UserError
+from fairray.experiments.listener import Listener
+from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.search.proposals import propose
+from fairray.experiments.search.ranking import RUNGS, EarlyStopping, rung_result
+from fairray.experiments.search.trials import ENDED, Search, Trial
+from fairray.results import HistoryEntry
+
+logger = logging.getLogger(__name__)
+
+
+def run_trials(search: Search, concurrency: int, *, shared: bool) -> None:
+    """Run what the search still lacks. Tune's own state is thrown away: the search is what resumes."""
+    trainable = tune.with_parameters(
+        _run_trial, search=search, launcher=RayLauncher(shared=shared, share=1 / concurrency)
+    )
+    # A trial's driver stays by the folder, and only waits: were it to hold a CPU, its workers might not fit.
+    driver = tune.PlacementGroupFactory([{"memory": 2**20, f"node:{ray.util.get_node_ip_address()}": 0.001}])
+    with (
+        tempfile.TemporaryDirectory(prefix="fairray-tune-", ignore_cleanup_errors=True) as scratch,
+        search.folder.ray_log.open("a", encoding="utf-8") as log,
+        redirect_stdout(log),
+    ):
+        tune.Tuner(
+            tune.with_resources(trainable, driver),
+            tune_config=tune.TuneConfig(
+                search_alg=_Proposer(search, concurrency),
+                scheduler=_GracefulASHA(search) if search.settings.early_stopping else None,
+                num_samples=-1,
+                # A driver then imports open_clip and reads the data once for all its trials.
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(name="search", storage_path=scratch, verbose=0),
+        ).fit()
+
+
+class _Proposer(Searcher):
+    def __init__(self, search: Search, concurrency: int) -> None:
+        super().__init__(metric="fitness", mode="max")
+        self._search, self._concurrency = search, concurrency
+        self._running: dict[str, int] = {}
+        self._unfinished = [trial.number for trial in search.trials() if trial.status not in ENDED]
+        minutes = search.settings.minutes
+        self._deadline = time.time() + 60 * minutes if minutes else None
+
+    def suggest(self, trial_id: str) -> Any:
+        # The others are judged against the control, so they wait for it.
+        if len(self._running) >= self._concurrency or 0 in self._running.values():
+            return None
+        trials = self._search.trials()
+        if trials and trials[0].error:
+            return Searcher.FINISHED
+        if self._unfinished:
+            number = self._unfinished.pop(0)
+        elif trials and (
+            len(trials) == self._search.settings.trials or time.time() > (self._deadline or float("inf"))
+        ):
+            return Searcher.FINISHED
+        else:
+            number = self._search.add(propose(self._search)).number
+        self._running[trial_id] = number
+        return {"trial": number}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        trial = self._search.trials()[self._running.pop(trial_id)]
+        if error:
+            release_workers(trial.folder)
+        if trial.status not in ENDED:
+            self._search.set_error(trial.number, (result or {}).get("failure") or "its process died")
+            trial.folder.close_abandoned("failed")
+
+    def save(self, checkpoint_path: str) -> None:
+        """The search is on disk already."""
+
+
+class _GracefulASHA(ASHAScheduler):
+    """Tells a trial to stop and lets it end, where Tune would kill its driver and leak its workers."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__("progress", "fitness", "max", max_t=100, grace_period=RUNGS[0], reduction_factor=2)
+        self._search = search
+        # After a resume, earlier trials still set the bar.
+        for trial in search.trials()[1:]:
+            results = [rung_result(search, trial, record) for record in trial.epochs()]
+            for result in filter(None, results):
+                self._is_stopped(trial, result)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if "progress" in result:
+            ours = self._search.trials()[trial.config["trial"]]
+            stopping = EarlyStopping(ours.folder, self._search.job_of(ours).train.epochs)
+            stopping.decide(result["epoch"], stop=self._is_stopped(ours, result))
+        return TrialScheduler.CONTINUE
+
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
+        """Its results are all in already."""
+
+    def _is_stopped(self, trial: Trial, result: dict[str, Any]) -> bool:
+        # Known to ASHA by number, which outlasts a resume.
+        numbered = SimpleNamespace(trial_id=trial.number)
+        self.on_trial_add(None, numbered)
+        return super().on_trial_result(None, numbered, result) == TrialScheduler.STOP
+
+
+class _Reporter(Listener):
+    def __init__(self, search: Search, trial: Trial) -> None:
+        self._search, self._trial = search, trial
+
+    def validated(self, record: HistoryEntry) -> None:
+        if result := rung_result(self._search, self._trial, record):
+            tune.report(result)
+
+
+@cache
+def _runner() -> Runner:
+    return Runner(Launcher(), brief=True)
+
+
+def _run_trial(config: dict[str, Any], search: Search, launcher: RayLauncher) -> dict[str, Any]:
+    restore_home()
+    trial, runner = search.trials()[config["trial"]], _runner()
+    stoppable = search.settings.early_stopping and trial.number > 0
+    runner.launcher = launcher
+    runner.listener = _Reporter(search, trial) if stoppable else Listener()
+    try:
+        job = override_job(search.job_of(trial), {"evaluation.test": False})
+        runner.train(
+            job,
+            trial.folder,
+            stop_after=EarlyStopping(trial.folder, job.train.epochs) if stoppable else None,
+            tracked=False,
+            name=search.name_of(trial),
+            role="trial" if trial.number else "control",
+        )
+    except Exception as error:
+        logger.exception("Trial %s failed", trial.number)
+        # This goes to MLflow, and an error about the data may quote its cells.
+        if any(place and place in str(error) for place in (search.job.data.manifest, search.job.data.images)):
+            return {"failure": "its data could not be read; `fairray check` says why"}
+        named = "" if isinstance(error, UserError | RunError) else f"{type(error).__name__}: "
+        return {"failure": named + str(error).partition("\n")[0][:300]}
+    return {"failure": None}

@@ -1,0 +1,99 @@
+"""Lets workers on other nodes use the run's folder and inputs, through an actor beside the driver.
+
+The actor dies with the driver, so no worker can write to a folder that its command has given up.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ray
+from filelock import FileLock
+
+from fairray.errors import RunError
+from fairray.storage.files import atomically, cache_folder
+
+if TYPE_CHECKING:
+    from fairray.experiments.worker import Plan
+
+CHUNK_BYTES = 64 * 2**20
+# The history goes on while a checkpoint is being written.
+THREADS = 4
+
+
+@contextmanager
+def relayed(plan: "Plan") -> Iterator[Callable[[], "Plan"]]:
+    """Yields a function that gives a worker, on any node, its own `plan`."""
+    files = {str(path.relative_to(cache_folder())): path for path in plan.inputs.files()}
+    served = {"folder": plan.folder, "checkpoints": plan.checkpoints, "stop_after": plan.stop_after}
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    relay = ray.remote(num_cpus=0, max_concurrency=THREADS, label_selector=here)(_Relay).remote(
+        served | {"files": _Files(files)}
+    )
+    proxies: dict[str, Any] = {name: _Proxy(relay, name) for name, target in served.items() if target}
+    try:
+        yield partial(_receive, replace(plan, **proxies), _Proxy(relay, "files"), list(files))
+    finally:
+        ray.kill(relay)
+
+
+class _Relay:
+    def __init__(self, served: dict[str, Any]) -> None:
+        self._served = served
+
+    def call(self, target: str, method: str, arguments: tuple[Any, ...]) -> Any:
+        return getattr(self._served[target], method)(*arguments)
+
+
+@dataclass(frozen=True)
+class _Files:
+    paths: dict[str, Path]
+
+    def read(self, name: str, offset: int) -> bytes:
+        with self.paths[name].open("rb") as file:
+            file.seek(offset)
+            return file.read(CHUNK_BYTES)
+
+
+@dataclass(frozen=True)
+class _Proxy:
+    """Stands in for an object whose methods are to run on the driver's node."""
+
+    relay: Any
+    target: str
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method.startswith("_"):
+            raise AttributeError(method)
+        return partial(self._call, method)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._call("__call__", *arguments)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return ray.get(self.relay.call.remote(self.target, method, arguments))
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+
+
+def _receive(plan: "Plan", files: _Proxy, names: list[str]) -> "Plan":
+    """The files are named for their content, so a node fetches each once for all its workers and runs."""
+    for name in names:
+        path = cache_folder() / name
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if not path.exists():
+                    with atomically(path) as scratch, scratch.open("wb") as copy:
+                        while chunk := files.read(name, copy.tell()):
+                            copy.write(chunk)
+        except OSError as error:
+            node = ray.util.get_node_ip_address()
+            raise RunError(
+                f"node {node} cannot cache {path}: {error.strerror}; set FAIRRAY_CACHE there"
+            ) from None
+    return replace(plan, inputs=plan.inputs.relocated(cache_folder()))

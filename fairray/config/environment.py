@@ -1,0 +1,21 @@
+"""What the environment tells a command of the Ray job that it is the entrypoint of."""
+
+import json
+import os
+from pathlib import Path
+
+VERSION_KEY = "fairray_version"
+RUN_LINE = "MLflow: run {run_id} in {uri}"
+
+
+def ray_job_metadata() -> dict[str, str]:
+    return json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("metadata") or {}
+
+
+def ray_job_id() -> str | None:
+    return ray_job_metadata().get("job_submission_id")
+
+
+def local_runs_folder() -> Path:
+    """./runs; but Ray deletes a job's working directory, so there it is a folder in the home."""
+    return Path.home() / "fairray-runs" if ray_job_id() else Path("runs")

@@ -1,0 +1,117 @@
+"""Checks of a data set's rows: bad, blank and repeated images, leaks, and groups too small to judge."""
+
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairray.config.data import Data
+from fairray.data.dataset import Dataset
+from fairray.data.groups import Groups
+from fairray.data.images.picture import EIGHT_BITS
+from fairray.data.images.store import NO_SUCH_IMAGE, ImageStore
+from fairray.data.images.survey import Survey
+from fairray.data.splits import clusters_of, disagree
+from fairray.data.tables.table import Table
+
+# In levels of 255. Twelve bits that are stored in sixteen span 16.
+BLANK_CONTRAST, FAINT_CONTRAST = 3, 32
+INFLATES = "is in two splits, which inflates results; keep it in one"
+LEVEL, POWER = 0.05, 0.8
+
+
+def check_images(table: Table, data: Data, store: ImageStore, survey: Survey) -> dict[str, np.ndarray]:
+    """Report bad images as the job says, and return the rows that cannot be used, by reason."""
+    bad = survey.faults != ""
+    for fault in pd.unique(survey.faults[bad]):
+        rows = survey.faults == fault
+        if data.bad_images == "skip" and not bad.all():
+            table.warn(rows, f"Skipped for a bad image: {rows.sum():,}, {fault.partition(';')[0]}")
+            continue
+        if fault == NO_SUCH_IMAGE:
+            similar = store.similar_name(table.cells[data.image].iloc[rows.argmax()])
+            fault += f" in {store.location}{f', which has {similar!r}' if similar else ''}"
+            fault += "; check data.images and data.image"
+        table.refuse(data.image, rows, fault + ", or set data.bad_images: skip" * (not bad.all()))
+    blank = ~bad & (survey.contrasts <= BLANK_CONTRAST)
+    if data.blank_images == "stop":
+        table.refuse(data.image, blank, "the image is nearly constant; replace it, or set data.blank_images")
+    else:
+        fate = "are skipped" if data.blank_images == "skip" else "are used; see data.blank_images"
+        table.warn(blank, f"Nearly constant images, {blank.sum():,} in all, {fate}")
+    _check_scaling(table, survey, ~bad)
+    return {"bad image": bad, "blank image": blank & (data.blank_images != "warn")}
+
+
+def check_leaks(table: Table, data: Data, survey: Survey, subjects: np.ndarray, splits: np.ndarray) -> None:
+    """For a split that the data brings along. `splits` are codes, and -1 in the rows that are not used."""
+    if data.subject:
+        table.refuse(data.subject, disagree(subjects, splits), f"the same subject {INFLATES}")
+    same = disagree(survey.pictures, splits)
+    table.refuse(data.image, same, f"the same image {INFLATES}")
+    alike = disagree(clusters_of(survey.pictures, pairs=survey.lookalikes), splits) & ~same
+    table.warn(
+        alike, "Images that look the same are in two splits, which inflates results if they are copies"
+    )
+
+
+def check_repeats(table: Table, survey: Survey, labels: Groups | None, used: np.ndarray) -> None:
+    repeated = np.zeros(len(used), dtype=bool)
+    repeated[used] = pd.Series(survey.pictures[used]).duplicated(keep=False)
+    table.warn(repeated, f"{repeated.sum():,} rows share their image with another row")
+    if labels and repeated.any():
+        torn = disagree(survey.pictures, np.where(used, labels.codes, -1))
+        table.warn(torn, "The same image has different labels")
+
+
+def _check_scaling(table: Table, survey: Survey, decoded: np.ndarray) -> None:
+    deep = decoded & (survey.scalings != EIGHT_BITS)
+    faint = deep & (survey.contrasts < FAINT_CONTRAST)
+    if faint.sum() > deep.sum() / 2:
+        table.warn(
+            faint,
+            "Most images of over 8 bits use little of their range and come out faint; set "
+            "data.decoding.intensity to image, or to the values of black and white, as in [0, 4095]",
+        )
+    if len(rules := sorted(pd.unique(survey.scalings[deep]))) > 1:
+        table.warnings.append(
+            f"Images have different scales ({'; '.join(rules[:5])}); data.decoding.intensity sets one."
+        )
+
+
+def subjects_by_cell(split: Dataset, attribute: str) -> np.ndarray:
+    """Subjects, as (groups, classes), since a subject's rows may all tell the same. No label is one class."""
+    groups = split.attributes[attribute]
+    labels = split.labels.codes if split.labels else np.zeros(len(split), dtype=int)
+    classes = len(split.labels.names) if split.labels else 1
+    known = (groups.codes >= 0) & (labels >= 0)
+    size = len(groups.names) * classes
+    members = pd.factorize(split.subjects)[0] * size + groups.codes * classes + labels
+    return np.bincount(pd.unique(members[known]) % size, minlength=size).reshape(-1, classes)
+
+
+def detectable_gap(split: Dataset, attribute: str) -> dict[str, Any]:
+    """The smallest difference in a rate that would be found between any two groups, and between the largest.
+
+    A two-sided test of two proportions, with Bonferroni's correction for all pairs and classes, at rates
+    around one half, where they vary most: (z[1 - LEVEL / 2m] + z[POWER]) * sqrt(1/4n + 1/4n').
+    """
+    cells, names = subjects_by_cell(split, attribute), split.attributes[attribute].names
+    if len(names) < 2:
+        return {"any_groups": None, "largest_groups": None, "reason": "there are fewer than two groups"}
+    comparisons = len(names) * (len(names) - 1) // 2 * cells.shape[1]
+    quantiles = NormalDist().inv_cdf(1 - LEVEL / (2 * comparisons)) + NormalDist().inv_cdf(POWER)
+
+    def between(pair: np.ndarray) -> float | None:
+        # In the class of which the pair has the fewest.
+        gap = quantiles * np.sqrt((0.25 / pair).sum(axis=0).max()) if pair.all() else np.inf
+        return float(gap) if gap < 1 else None
+
+    found: dict[str, Any] = {
+        "any_groups": between(np.sort(cells, axis=0)[:2]),
+        "largest_groups": between(cells[np.argsort(cells.sum(axis=1), kind="stable")[-2:]]),
+    }
+    if found["any_groups"] is None:
+        found["reason"] = f"{names[cells.min(axis=1).argmin()]} has too few subjects to show any gap"
+    return found

@@ -1,0 +1,233 @@
+"""From a column's cells to groups, subjects and texts: missing values, bins, maps and templates."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from fairray.config.data import MAX_GROUPS, Choice, Column
+from fairray.data.groups import MISSING, Groups
+from fairray.data.tables.spelling import DATES, canonical, looks_like_date, plain_number, spelling_warnings
+from fairray.data.tables.table import Table
+
+MISSING_VALUES = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "null", "unknown", "missing", "-", "--", ".", "?", "-1", MISSING}
+    # As pandas, databases and Excel write it.
+    | {"<na>", "\\n", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}
+)
+_ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d+")
+_OPEN_ENDED = re.compile(r"(?P<below><=?) ?(?P<under>\d+)|(?:>=?|\u2265) ?(?P<over>\d+)|(?P<plus>\d+) ?\+")
+UNLISTED = -2
+# Negative and positive, where the words leave no doubt.
+_KNOWN_PAIRS = ("0 1", "-1 1", "no yes", "n y", "false true", "negative positive")
+SHORT_CELL = 12
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+@dataclass(frozen=True)
+class _Distinct:
+    """A column's distinct cells, their canonical keys, and which of them each row has."""
+
+    cells: list[str]
+    keys: list[str]
+    of_row: np.ndarray
+
+    @classmethod
+    def of(cls, table: Table, column: str) -> "_Distinct":
+        of_row, cells = table.cells[column].factorize()
+        return cls(spelt := cells.tolist(), list(map(canonical, spelt)), of_row)
+
+    def by_row(self, values: Sequence) -> np.ndarray:
+        return np.array(values)[self.of_row]
+
+
+def read_groups(
+    table: Table,
+    source: Column,
+    names: Sequence[str] | None = None,
+    *,
+    also_missing: Sequence[str] = (),
+    required: bool = False,
+) -> Groups:
+    """Group a column's rows. With `names`, those are the groups, in that order, and others are errors.
+
+    If a value is `required`, a missing one is an error too.
+    """
+    column, distinct = source.column, _Distinct.of(table, source.column)
+    missing = MISSING_VALUES | set(map(canonical, also_missing))
+    if source.bins:
+        groups = _binned(table, column, distinct, missing, source.bins)
+    elif members := source.map or {name: [name] for name in names or ()}:
+        groups = _mapped(table, column, distinct, missing, members)
+    else:
+        groups = _as_spelt(table, column, distinct, missing)
+    absent = distinct.by_row([key in missing for key in distinct.keys]) & (groups.codes < 0)
+    if required:
+        table.refuse(column, absent, "the value is missing; fill it in, or remove the row")
+    elif absent.any():
+        # Said aloud, since NA could be a region and -1 a measurement.
+        spelt = table.cells[column][absent].value_counts().items()
+        listed = ", ".join(f"{count:,} {repr(cell) if cell else 'blank'}" for cell, count in spelt)
+        table.warn(absent, f"Taken as missing in {column}: {listed}")
+    if not names:
+        return groups
+    if sorted(names) != sorted(groups.names):
+        table.problems.add(f"data.prompts has the classes {list(names)}; the label's are {groups.names}")
+        return groups
+    return Groups(np.array([*map(names.index, groups.names), -1])[groups.codes], list(names))
+
+
+def read_subjects(table: Table, column: str) -> np.ndarray:
+    """Each row's subject, in its first spelling. Leading zeros count: 007 is not 7."""
+    distinct = _Distinct.of(table, column)
+    unknown = distinct.by_row([key in MISSING_VALUES for key in distinct.keys])
+    table.refuse(column, unknown, "the subject is missing; give the row an id of its own")
+    table.refuse(
+        column,
+        distinct.by_row([bool(_ROUNDED_ID.fullmatch(key)) for key in distinct.keys]),
+        "a spreadsheet has rounded this id, which may merge subjects; export the column again, as text",
+    )
+    unpadded = {key.lstrip("0") or "0" for key in distinct.keys if len(key) > 1 and key.startswith("0")}
+    table.warn(
+        distinct.by_row([key in unpadded for key in distinct.keys]),
+        f"Some ids in {column} also occur with leading zeros, and count as other subjects than those",
+    )
+    subjects = pd.factorize(np.array(distinct.keys, dtype=object))[0]
+    first_spellings = [
+        plain_number(distinct.cells[first]) for first in np.unique(subjects, return_index=True)[1]
+    ]
+    # Rows without an id are not one subject, whom later checks would find in every split.
+    found = np.array(first_spellings, dtype=object)[subjects[distinct.of_row]]
+    found[unknown] = [f"{MISSING} {row}" for row in np.flatnonzero(unknown)]
+    return found
+
+
+def evident_positive(names: Sequence[str]) -> str | None:
+    """The canonical key of the positive class, if `names` are a pair such as no and yes."""
+    keys = set(map(canonical, names))
+    return next((pair[1] for pair in map(str.split, _KNOWN_PAIRS) if set(pair) == keys), None)
+
+
+def _binned(
+    table: Table, column: str, distinct: _Distinct, missing: frozenset[str], edges: Sequence[float]
+) -> Groups:
+    known = distinct.by_row([-1 if key in missing else _outer_bin(key, edges) for key in distinct.keys])
+    codes = np.searchsorted(edges, table.numbers(column, known != UNLISTED), side="right")
+    ends = [f"{edge:.15g}" for edge in edges]
+    names = [f"<{ends[0]}", *(f"{low} to <{high}" for low, high in pairwise(ends)), f"{ends[-1]}+"]
+    return Groups(np.where(known == UNLISTED, codes, known), names)
+
+
+def _outer_bin(key: str, edges: Sequence[float]) -> int:
+    """De-identified tables give old ages as `>89` or `90+`, which will do if it lies within one bin."""
+    if not (found := _OPEN_ENDED.fullmatch(key)):
+        return UNLISTED
+    if not found["below"]:
+        return len(edges) if float(found["over"] or found["plus"]) >= edges[-1] else UNLISTED
+    bound = float(found["under"])
+    return 0 if bound < edges[0] or (bound == edges[0] and found["below"] == "<") else UNLISTED
+
+
+def _mapped(
+    table: Table,
+    column: str,
+    distinct: _Distinct,
+    missing: frozenset[str],
+    members: Mapping[str, Sequence[str]],
+) -> Groups:
+    code_of: dict[str, int] = {}
+    for code, values in enumerate(members.values()):
+        for value in values:
+            if code_of.setdefault(canonical(value), code) != code:
+                table.problems.add(f"the job puts {value!r} of column {column} in two groups; keep one")
+    found = [code_of.get(key, -1 if key in missing else UNLISTED) for key in distinct.keys]
+    codes = distinct.by_row(found)
+    listed = [value for values in members.values() for value in values]
+    dates = any(
+        code == UNLISTED and looks_like_date(key) for key, code in zip(distinct.keys, found, strict=True)
+    )
+    fix = DATES if dates else "correct the cell, or add the value"
+    table.refuse(column, codes == UNLISTED, f"not among {listed[:30]}; {fix}")
+    return Groups(codes.clip(-1), list(members))
+
+
+def _as_spelt(table: Table, column: str, distinct: _Distinct, missing: frozenset[str]) -> Groups:
+    keys = set(distinct.keys) - missing
+    if not 0 < len(keys) <= MAX_GROUPS:
+        table.problems.add(
+            f"{table.path}: column {column} has {len(keys):,} distinct values, over the limit of "
+            f"{MAX_GROUPS} groups; cut it into bins or merge values with a map"
+            if keys
+            else f"{table.path}: column {column} has no values; fill it in or choose another"
+        )
+        return Groups(np.full(len(table.cells), -1), [])
+    name_of: dict[str, str] = {}
+    for _, cell, key in sorted(
+        zip(-np.bincount(distinct.of_row), distinct.cells, distinct.keys, strict=True)
+    ):
+        name_of.setdefault(key, plain_number(" ".join(unicodedata.normalize("NFC", cell).split())))
+    code_of = {key: code for code, key in enumerate(sorted(keys, key=_natural_order))}
+    groups = Groups(
+        distinct.by_row([code_of.get(key, -1) for key in distinct.keys]), [name_of[key] for key in code_of]
+    )
+    table.warnings.extend(spelling_warnings(column, groups.names))
+    return groups
+
+
+def _natural_order(key: str) -> tuple[list[str | int], str]:
+    """Sorts `3-9` before `10-19`."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", key))], key
+
+
+def template_columns(template: str | Choice) -> list[str]:
+    if isinstance(template, Choice):
+        return [
+            template.by,
+            *(name for each in template.contains.values() for name in template_columns(each)),
+        ]
+    return _PLACEHOLDER.findall(template) or [template]
+
+
+def fill_template(template: str, cells: pd.DataFrame) -> pd.Series:
+    pieces = _PLACEHOLDER.split(template)
+    if len(pieces) == 1:
+        return cells[template]
+    filled = pieces[0]
+    for column, literal in zip(pieces[1::2], pieces[2::2], strict=True):
+        filled = filled + cells[column] + literal
+    return filled
+
+
+def read_texts(table: Table, source: str | Choice) -> pd.Series:
+    texts = _chosen(table, source) if isinstance(source, Choice) else _filled(table, source)
+    return texts.str.replace("\N{NO-BREAK SPACE}", " ")
+
+
+def _filled(table: Table, source: str) -> pd.Series:
+    cells = {}
+    for column in dict.fromkeys(template_columns(source)):
+        cells[column] = found = table.cells[column]
+        short = found[found.str.len() <= SHORT_CELL].unique().tolist()
+        unknown = [cell for cell in short if canonical(cell) in MISSING_VALUES]
+        table.warn(found.isin(unknown), f"Some texts are filled in from a missing {column}")
+        # `aged 69.0` is `aged 69`.
+        respelt = found.isin([cell for cell in short if plain_number(cell) != cell])
+        if respelt.any():
+            cells[column] = found.mask(respelt, found[respelt].map(plain_number))
+    return fill_template(source, pd.DataFrame(cells))
+
+
+def _chosen(table: Table, choice: Choice) -> pd.Series:
+    by = table.cells[choice.by]
+    hits = np.stack([by.str.contains(part, case=False, regex=False) for part in choice.contains])
+    table.refuse(
+        choice.by, hits.sum(axis=0) != 1, f"data.text needs just one of {list(choice.contains)} here"
+    )
+    texts = by
+    for hit, template in zip(hits, choice.contains.values(), strict=True):
+        texts = texts.mask(hit, fill_template(template, table.cells))
+    return texts

@@ -1,0 +1,100 @@
+"""Finds the header, and in it the columns that a job names."""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairray.data.problems import all_problems, row_list
+from fairray.data.tables.spelling import fold
+from fairray.errors import UserError
+
+SEARCHED_ROWS = 50
+# open_clip's names for the two columns that a job need not name.
+OPEN_CLIP_NAMES = {"image": "filepath", "text": "title"}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read; if none is named, all of them."""
+
+    required: Sequence[str] = ()
+    optional: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.required, *self.optional]))
+
+    def count_in(self, header: Sequence[str]) -> int:
+        """How many of the required columns `header` has."""
+        return sum(bool(matches(name, header)) for name in set(self.required))
+
+    def locate(self, path: Path, header: Sequence[str]) -> dict[str, int]:
+        """The position of each wanted column, under the name by which it was asked for."""
+        if not self.names:
+            titles = [title.strip() for title in header]
+            return {title: place for place, title in enumerate(titles) if title and titles.count(title) == 1}
+        positions, absent = {}, []
+        with all_problems() as problems:
+            for name in self.names:
+                found = matches(name, header)
+                if len(found) > 1:
+                    problems.add(f"{path}: {len(found)} columns are called {name!r}; rename all but one")
+                elif found:
+                    positions[name] = found[0]
+                elif name in self.required:
+                    absent.append(name)
+            for problem in _absences(absent, header):
+                problems.add(f"{path}: {problem}")
+        return positions
+
+
+def matches(name: str, header: Sequence[str]) -> list[int]:
+    """The positions that fit `name` best: as it is, else in any case, else whatever parts its words."""
+    for key in (str.strip, fold, _squeezed):
+        wanted = key(name)
+        if found := [position for position, title in enumerate(header) if wanted and key(title) == wanted]:
+            return found
+    if name in OPEN_CLIP_NAMES and set(OPEN_CLIP_NAMES.values()) <= set(map(fold, header)):
+        return matches(OPEN_CLIP_NAMES[name], header)
+    return []
+
+
+def header_position(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
+    """Which of the first rows is the header, as a title may stand above it.
+
+    It is the first that names most of the wanted columns; if none names any, the first that is nearly full.
+    """
+    named = [wanted.count_in(row) for row in rows]
+    if any(named):
+        return named.index(max(named))
+    # pandas and R leave the first title blank.
+    filled = [sum(bool(cell.strip()) for cell in row[1:]) for row in rows]
+    return next((position for position, count in enumerate(filled) if count > 0.7 * max(filled)), 0)
+
+
+def check_above(path: Path, top: Sequence[Sequence[str]]) -> None:
+    """`top` ends with the header. Titles above it are dropped, but sorting a table can put data there."""
+    *above, width = (sum(bool(cell.strip()) for cell in row) for row in top)
+    if width > 1 and (full := [number for number, count in enumerate(above, start=1) if count >= width]):
+        raise UserError(
+            f"{path}, {row_list(full)}: what looks like data stands above the header in row {len(top)}; "
+            "move the header to the top, or remove what is above it"
+        )
+
+
+def _squeezed(title: str) -> str:
+    return re.sub(r"[ _-]", "", fold(title))
+
+
+def _absences(names: Sequence[str], header: Sequence[str]) -> Iterator[str]:
+    titles, strange = [title.strip()[:60] for title in header if title.strip()], []
+    for name in names:
+        if close := difflib.get_close_matches(name, titles, n=1):
+            yield f"no column {name!r}; did you mean {close[0]!r}?"
+        else:
+            strange.append(repr(name))
+    if strange:
+        hint = f"its columns are {titles[:40]}" if titles else "the table is empty"
+        yield f"no column {' or '.join(strange)}; {hint}"

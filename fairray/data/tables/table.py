@@ -1,0 +1,116 @@
+"""The one reader of tables: manifests, and the predictions that `audit` takes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fairray.data.problems import Problems, row_list
+from fairray.data.tables.header import Wanted
+from fairray.data.tables.parquet import read_parquet
+from fairray.data.tables.spelling import NUMBER
+from fairray.data.tables.text import open_text, read_delimited, read_json_lines
+from fairray.errors import UserError
+
+CELLS_SHOWN, RANGES_IN_A_WARNING = 5, 10
+UNREAD_FORMS = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted workbook; save it as xlsx without a password, or as CSV",
+    b"\x1f\x8b": "compressed; unpack it",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as stripped text, indexed by the row number that a spreadsheet shows.
+
+    `warnings` end up in a run's records, so they quote no note, image name or subject.
+    """
+
+    path: Path
+    cells: pd.DataFrame
+    problems: Problems = field(default_factory=Problems)
+    # Where semicolons part the cells, a point may part thousands.
+    semicolons: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    def refuse(self, column: str, bad: Iterable[bool], problem: str) -> None:
+        """If any row is `bad`, report the problem, with the first few cells and the other rows' numbers."""
+        rows = np.flatnonzero(np.asarray(bad, dtype=bool))
+        if len(rows):
+            numbers, cells = self.cells.index.to_numpy(), self.cells[column]
+            shown = ", ".join(f"row {numbers[row]} ({cells.iloc[row][:80]!r})" for row in rows[:CELLS_SHOWN])
+            if len(rows) > CELLS_SHOWN:
+                shown += f", and {row_list(numbers[rows[CELLS_SHOWN:]])} ({len(rows):,} in all)"
+            self.problems.add(f"{self.path}, column {column}, {shown}: {problem}")
+
+    def warn(self, doubtful: Iterable[bool], warning: str) -> None:
+        """If any row is `doubtful`, keep the warning, with the rows' numbers."""
+        numbers = self.cells.index.to_numpy()[np.asarray(doubtful, dtype=bool)]
+        if len(numbers):
+            self.warnings.append(f"{warning} ({row_list(numbers, RANGES_IN_A_WARNING)}).")
+
+    def numbers(self, column: str, skipped: np.ndarray | None = None) -> np.ndarray:
+        """The column as floats, with NaN in the rows that are `skipped`."""
+        wanted = np.ones(len(self.cells), dtype=bool) if skipped is None else ~skipped
+        text = self.cells[column].str.replace("\u2212", "-")
+        pointed = text.str.replace(",", ".")
+        readable = wanted & _holds(pointed.str.fullmatch(NUMBER))
+        commas, points = (readable & _holds(text.str.contains(mark, regex=False)) for mark in ",.")
+        thousands = _holds(pointed.str.fullmatch(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"))
+        if commas.any() and points.any():
+            self.refuse(column, min(points, commas, key=np.sum), "mixes decimal points and commas; use one")
+        elif thousands[marked := commas | (points & self.semicolons)].all():
+            self.refuse(column, marked, "decimals or thousands? Write it like 1234, or like 1.2340")
+        # Arrow rounds correctly where pandas' parser may not, which matters at a threshold.
+        values = np.asarray(pa.array(pointed.where(readable, "nan")).cast(pa.float64()))
+        self.refuse(column, wanted & ~np.isfinite(values), "not a number; write it like 0.5 or 42")
+        return values
+
+
+def read_table(
+    path: Path,
+    columns: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    *,
+    sheet: str | None = None,
+    problems: Problems | None = None,
+) -> Table:
+    """Read the named columns, or all, of a table. Its content decides the format, and not its name."""
+    wanted, problems = Wanted(columns, optional), problems or Problems()
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+        if form := next((form for mark, form in UNREAD_FORMS.items() if start.startswith(mark)), None):
+            raise UserError(f"{path}: this file is {form}")
+        if start == b"PAR1":
+            return Table(path, read_parquet(path, wanted), problems)
+        if start == b"PK\x03\x04":
+            # openpyxl takes a while to import.
+            from fairray.data.tables.workbook import read_workbook
+
+            return Table(path, read_workbook(path, wanted, sheet, problems), problems)
+        return _read_text(path, wanted, problems)
+    except OSError as error:
+        raise UserError(f"{path}: cannot read the table: {error.strerror or error}") from None
+    except MemoryError:
+        raise UserError(f"{path}: the table does not fit into memory; keep fewer rows") from None
+
+
+def _read_text(path: Path, wanted: Wanted, problems: Problems) -> Table:
+    with open_text(path) as file:
+        start = file.read(4096)
+        file.seek(0)
+        if re.match(r"\s*\[\s*\{", start):
+            raise UserError(f"{path}: this is one JSON list; write JSON Lines, with an object on each line")
+        if re.match(r'((#|//|```).*\n)*\s*\{\s*["}]', start):
+            return Table(path, read_json_lines(path, file, wanted, problems), problems)
+        cells, delimiter = read_delimited(path, file, wanted, problems)
+    return Table(path, cells, problems, semicolons=delimiter == ";")
+
+
+def _holds(tests: pd.Series) -> np.ndarray:
+    return tests.to_numpy(dtype=bool)

@@ -1,0 +1,242 @@
+"""Each group's metrics and the gaps between groups, for many weightings of the subjects at once.
+
+A bootstrap resample is a whole-number weight per subject. Rows are sorted once, so that a resample costs
+one sparse product and one running sum, and no sorting.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fairray.evaluation.predictions import MISSING, Groups, Predictions
+
+RECALL_RANKS = (1, 5, 10)
+CALIBRATION_BINS = 10
+CLASS_METRICS = ("auc", "sensitivity", "specificity", "selection_rate")
+
+# Name -> (groups, draws); "class_auc" and its like -> (groups, targets, draws). NaN: cannot be estimated.
+MetricArrays = dict[str, np.ndarray]
+# A gap is the widest spread between groups in any of these metrics.
+GAP_PARTS = {
+    "eodds": ("class_sensitivity", "class_specificity"),
+    "dpd": ("class_selection_rate",),
+    "auc_gap": ("auc",),
+    "recall_gap": ("recall",),
+}
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """NaN where there is nothing to divide by."""
+    return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+def row_recall(rank: np.ndarray) -> np.ndarray:
+    """Each row's part in the mean of recall at 1, 5 and 10."""
+    return np.mean([rank <= limit for limit in RECALL_RANKS], axis=0)
+
+
+def usable_codes(groups: Groups, rows: np.ndarray | bool = True) -> np.ndarray:
+    """The codes of the chosen rows, -1 elsewhere and for a group of one row, which estimates nothing."""
+    codes = np.where(rows, groups.codes, MISSING)
+    return np.where(np.bincount(codes + 1)[codes + 1] > 1, codes, MISSING)
+
+
+def present_targets(predictions: Predictions) -> np.ndarray:
+    """The targets that a mean over classes covers: those that occur in the split."""
+    assert predictions.labels is not None
+    present = np.isin(predictions.task.targets, predictions.labels)
+    return present if present.any() else ~present
+
+
+class Tally:
+    """Called with weights of shape (subjects, draws), gives each group's metrics in each draw."""
+
+    def __init__(self, predictions: Predictions, groups: Groups) -> None:
+        self.predictions, self.group_count = predictions, len(groups.names)
+        self._entries: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._blocks: dict[str, tuple[int, int]] = {}
+        self._height = 0
+        self._areas: list[_Area] = []
+        if predictions.rank is not None:
+            codes = usable_codes(groups)
+            self._add("ranked", codes, 1.0)
+            for limit in RECALL_RANKS:
+                self._add(f"recall_at_{limit}", codes, predictions.rank <= limit)
+        if predictions.labels is not None:
+            self._add_classification(usable_codes(groups, predictions.labels != MISSING))
+        self._matrix = self._assemble() if self._entries else None
+
+    def _add(
+        self,
+        name: str,
+        codes: np.ndarray,
+        values: np.ndarray | float,
+        cells: np.ndarray | int = 0,
+        of: int = 1,
+    ) -> None:
+        """Ask for the sum of `values` in each group, in each `of` so many cells."""
+        amounts = np.broadcast_to(np.asarray(values, dtype=float), codes.shape)
+        kept = (codes != MISSING) & (amounts != 0)
+        places = self._height + codes * of + cells
+        self._entries.append((amounts[kept], places[kept], self.predictions.subjects[kept]))
+        self._blocks[name] = (self._height, of)
+        self._height += self.group_count * of
+
+    def _add_classification(self, codes: np.ndarray) -> None:
+        predictions, class_count = self.predictions, len(self.predictions.task.classes)
+        labels, scores = predictions.labels, predictions.scores
+        assert labels is not None and scores is not None
+        self._add("labels", codes, 1.0, labels, class_count)
+        columns = scores.reshape(len(scores), -1)
+        self._areas = [
+            _Area(column, labels == target, codes, self.group_count, predictions.subjects)
+            for column, target in zip(columns.T, predictions.task.targets, strict=True)
+        ]
+        if (decisions := predictions.decisions) is not None:
+            self._add("decisions", codes, 1.0, decisions, class_count)
+            self._add("hits", codes, decisions == labels, labels, class_count)
+        if scores.min() >= 0 and scores.max() <= 1:
+            outcomes = labels[:, None] == np.array(predictions.task.targets)
+            self._add("brier", codes, ((columns - outcomes) ** 2).sum(axis=1))
+            top = np.arange(len(scores)), columns.argmax(axis=1)
+            bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], columns[top])
+            self._add("surplus", codes, columns[top] - outcomes[top], bins, CALIBRATION_BINS)
+
+    def _assemble(self) -> object:
+        from scipy.sparse import csc_array
+
+        amounts, places, subjects = (np.concatenate(part) for part in zip(*self._entries, strict=True))
+        self._entries.clear()
+        return csc_array((amounts, (places, subjects)), shape=(self._height, self.predictions.subject_count))
+
+    def observed(self) -> MetricArrays:
+        """The metrics of the split as it is: a single draw."""
+        return self(np.ones((self.predictions.subject_count, 1)))
+
+    def __call__(self, weights: np.ndarray) -> MetricArrays:
+        if self._matrix is None:
+            return {}
+        totals = self._matrix @ weights
+        sums = {
+            name: totals[start : start + self.group_count * of].reshape(
+                self.group_count, of, weights.shape[1]
+            )
+            for name, (start, of) in self._blocks.items()
+        }
+        metrics = self._classification(sums, weights) if "labels" in sums else {}
+        if "ranked" in sums:
+            names = [f"recall_at_{limit}" for limit in RECALL_RANKS]
+            metrics |= {name: ratio(sums[name], sums["ranked"])[:, 0] for name in names}
+            metrics["recall"] = np.mean([metrics[name] for name in names], axis=0)
+        return metrics
+
+    def _classification(self, sums: MetricArrays, weights: np.ndarray) -> MetricArrays:
+        targets, present = self.predictions.task.targets, present_targets(self.predictions)
+        rows = sums["labels"].sum(axis=1)
+        unknown = np.full_like(sums["labels"], np.nan)
+        hits, decisions = sums.get("hits", unknown), sums.get("decisions", unknown)
+        positives = sums["labels"][:, targets]
+        negatives = rows[:, None] - positives
+        wins = np.stack([area.wins(weights) for area in self._areas], axis=1)
+        by_class = {
+            "auc": ratio(wins, positives * negatives),
+            "sensitivity": ratio(hits[:, targets], positives),
+            "specificity": ratio(negatives - (decisions - hits)[:, targets], negatives),
+            "selection_rate": ratio(decisions[:, targets], rows[:, None]),
+        }
+        metrics = {name: values[:, present].mean(axis=1) for name, values in by_class.items()}
+        if self.predictions.task.by_class:
+            # Its mean over the classes is a constant.
+            metrics["selection_rate"] = unknown[:, 0]
+            balanced = metrics["sensitivity"] if present.sum() > 1 else unknown[:, 0]
+        else:
+            balanced = (metrics["sensitivity"] + metrics["specificity"]) / 2
+        return {
+            **metrics,
+            "accuracy": ratio(hits.sum(axis=1), rows),
+            "balanced_accuracy": balanced,
+            "calibration_error": ratio(np.abs(sums.get("surplus", unknown)).sum(axis=1), rows),
+            "brier": ratio(sums.get("brier", unknown)[:, 0], rows),
+            **{f"class_{name}": values for name, values in by_class.items()},
+        }
+
+
+class _Area:
+    """In each group, the weighted pairs in which the positive row outscores the negative; a tie is half."""
+
+    def __init__(
+        self, scores: np.ndarray, positive: np.ndarray, codes: np.ndarray, count: int, subjects: np.ndarray
+    ) -> None:
+        keys = codes * len(scores) + np.unique(scores, return_inverse=True)[1]
+        order = np.argsort(keys)
+        order = order[codes[order] != MISSING]
+        positives, negatives = order[positive[order]], order[~positive[order]]
+        self.positives, self.negatives = subjects[positives], subjects[negatives]
+        self.below = np.searchsorted(keys[negatives], keys[positives], side="left")
+        self.not_above = np.searchsorted(keys[negatives], keys[positives], side="right")
+        self.first_negative = np.searchsorted(codes[negatives], np.arange(count))
+        self.bounds = np.searchsorted(codes[positives], np.arange(count + 1))
+
+    def wins(self, weights: np.ndarray) -> np.ndarray:
+        passed = np.zeros((len(self.negatives) + 1, weights.shape[1]))
+        np.cumsum(weights.take(self.negatives, axis=0), axis=0, out=passed[1:])
+        own = weights.take(self.positives, axis=0)
+        beaten = passed.take(self.below, axis=0)
+        beaten += passed.take(self.not_above, axis=0)
+        beaten *= own
+        # The running sum also holds the negatives of the groups that come earlier.
+        return self._by_group(beaten) / 2 - self._by_group(own) * passed[self.first_negative]
+
+    def _by_group(self, values: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(self.bounds) - 1, values.shape[1]))
+        filled = np.diff(self.bounds) > 0
+        sums[filled] = np.add.reduceat(values, self.bounds[:-1][filled], axis=0)
+        return sums
+
+
+def join(batches: Iterable[MetricArrays]) -> MetricArrays:
+    """Several batches of draws as one."""
+    parts = list(batches)
+    return {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
+
+
+def gap_rates(gap: str, metrics: MetricArrays) -> np.ndarray:
+    """What the gap compares, as (groups, rates, draws)."""
+    parts = [metrics[name] for name in GAP_PARTS[gap]]
+    return np.concatenate([part if part.ndim == 3 else part[:, None] for part in parts], axis=1)
+
+
+def gap_size(gap: str, metrics: MetricArrays) -> np.ndarray:
+    """Largest minus smallest among the groups that can be estimated; NaN with fewer than two of them."""
+    rates = gap_rates(gap, metrics)
+    spreads = np.fmax.reduce(rates, axis=0, initial=-np.inf) - np.fmin.reduce(rates, axis=0, initial=np.inf)
+    spreads[np.isfinite(rates).sum(axis=0) < 2] = np.nan
+    # The false positive rate alone would pass for a small EOdds: some class must have both of its rates.
+    complete = np.isfinite(spreads).reshape(len(GAP_PARTS[gap]), -1, rates.shape[-1]).all(axis=0).any(axis=0)
+    return np.where(complete, np.fmax.reduce(spreads, axis=0), np.nan)
+
+
+def worst(by_group: np.ndarray) -> np.ndarray:
+    """The lowest among the groups that can be estimated."""
+    return np.fmin.reduce(by_group, axis=0, initial=np.nan)
+
+
+def equity_scaled(overall: np.ndarray, by_group: np.ndarray) -> np.ndarray:
+    """overall / (1 + sum over groups of |group - overall|), from Luo et al., arXiv 2403.19949."""
+    scaled = overall / (1 + np.nansum(np.abs(by_group - overall), axis=0))
+    # With one group left there is no disparity to see, which must not read as none.
+    return np.where(np.isfinite(by_group).sum(axis=0) < 2, np.nan, scaled)
+
+
+def across_groups(overall: MetricArrays, by_group: MetricArrays) -> MetricArrays:
+    """An attribute's metrics, each of shape (draws,)."""
+    metrics = {}
+    if "auc" in by_group:
+        metrics["es_auc"] = equity_scaled(overall["auc"][0], by_group["auc"])
+        metrics["es_accuracy"] = equity_scaled(overall["accuracy"][0], by_group["accuracy"])
+        metrics["worst_auc"] = worst(by_group["auc"])
+    if "recall" in by_group:
+        metrics["worst_recall"] = worst(by_group["recall"])
+    return metrics | {
+        gap: gap_size(gap, by_group) for gap, parts in GAP_PARTS.items() if parts[0] in by_group
+    }

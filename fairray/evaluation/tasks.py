@@ -1,0 +1,162 @@
+"""What a model predicts, and so its scores, its label loss, its decision rule and its metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fairray.errors import UserError
+from fairray.evaluation.rules import DecisionRule, HighestScore, Threshold
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fairray.evaluation.predictions import Predictions
+
+
+def task_for(classes: Sequence[str]) -> Task:
+    """The task of a job, a run or a model with these classes. Of two, the second is the positive one."""
+    if len(classes) == 1:
+        raise UserError(f"a label needs two classes or more; found {list(classes)}")
+    return {0: Retrieval, 2: Binary}.get(len(classes), Multiclass)(classes)
+
+
+class Task:
+    """Scores are an array with a row for each image, and None where there are no classes."""
+
+    # The overall metrics that may lose no more than the margin. The first one is the headline.
+    guarded: tuple[str, ...]
+    # The first one is the headline.
+    gaps: tuple[str, ...]
+    # What the terminal shows of a group, and of an attribute.
+    group_metrics: tuple[str, ...]
+    brief_metrics: tuple[str, ...]
+    # What a report shows of a group, of an attribute beside its gaps, and of everyone beside a group's.
+    table_metrics: tuple[str, ...]
+    attribute_metrics: tuple[str, ...]
+    overall_metrics: tuple[str, ...] = ()
+    has_threshold = False
+    # Whether each class also has metrics of its own.
+    by_class = False
+
+    def __init__(self, classes: Sequence[str] = ()) -> None:
+        self.classes = [str(name) for name in classes]
+
+    @property
+    def headline(self) -> str:
+        return self.guarded[0]
+
+    @property
+    def ranked_by(self) -> tuple[str, ...]:
+        """What a search's trial must keep within the margin of the control."""
+        return self.headline, f"worst_{self.headline}", *self.guarded[1:]
+
+    @property
+    def targets(self) -> list[int]:
+        """The classes that are each set against the rest, in the order of the columns of scores."""
+        return list(range(len(self.classes)))
+
+    @property
+    def chance(self) -> dict[str, float]:
+        """What guessing would reach."""
+        return {}
+
+    def score_columns(self, prefix: str = "score") -> list[str]:
+        """As in predictions.parquet."""
+        return [f"{prefix}_{name}" for name in self.classes]
+
+    def to_columns(self, scores: np.ndarray | None, prefix: str = "score") -> dict[str, np.ndarray]:
+        columns = () if scores is None else scores.reshape(len(scores), len(self.targets)).T
+        return dict(zip(self.score_columns(prefix), columns, strict=True))
+
+    def from_columns(self, columns: Sequence[np.ndarray]) -> np.ndarray | None:
+        return np.column_stack(columns) if len(columns) else None
+
+    def from_probabilities(self, probabilities: np.ndarray) -> np.ndarray | None:
+        return self.from_columns([probabilities[:, target] for target in self.targets])
+
+    def probabilities(self, logits: Tensor) -> np.ndarray:
+        """`logits` are the scaled similarities of images to the classes' prompts."""
+        return logits.softmax(dim=1).numpy()
+
+    def label_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Each row's cross-entropy, scaled so that their mean is the mean over the rows that have a label."""
+        from torch.nn.functional import cross_entropy
+
+        losses = cross_entropy(logits, labels, ignore_index=-1, reduction="none")
+        return losses * len(labels) / (labels >= 0).sum().clamp(min=1)
+
+    def margins(self, similarities: Tensor) -> Tensor:
+        """For each row and target, its similarity minus that of the best other class."""
+        own_class = similarities.new_ones(len(self.classes)).diag().bool()
+        rivals = similarities[:, None, :].masked_fill(own_class, -np.inf).amax(dim=2)
+        return (similarities - rivals)[:, self.targets[0] :]
+
+    def outcomes(self, labels: np.ndarray) -> list[np.ndarray]:
+        """For each target, 1 in its rows, 0 in those of other classes, and -1 where the label is missing."""
+        return [np.where(labels < 0, -1, labels == target) for target in self.targets]
+
+    def fit_rule(self, held_out: Predictions | None, fixed_threshold: float | None = None) -> DecisionRule:
+        return self.read_rule({})
+
+    def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
+        return DecisionRule()
+
+
+class Retrieval(Task):
+    """Without a label, an image is to find its own text."""
+
+    guarded = ("recall",)
+    gaps = brief_metrics = ("recall_gap",)
+    group_metrics = ("recall", "recall_at_1")
+    table_metrics = ("recall_at_1", "recall_at_5", "recall_at_10", "recall")
+    attribute_metrics = ("worst_recall",)
+
+
+class Classification(Task):
+    guarded = ("auc", "balanced_accuracy")
+    gaps = ("eodds", "dpd", "auc_gap")
+    group_metrics = ("auc", "sensitivity", "specificity")
+    brief_metrics = ("eodds", "dpd", "es_auc")
+    table_metrics: tuple[str, ...] = (*group_metrics, "calibration_error")
+    attribute_metrics = ("worst_auc", "es_auc", "es_accuracy")
+    overall_metrics = ("balanced_accuracy", "accuracy")
+
+    @property
+    def chance(self) -> dict[str, float]:
+        return {"auc": 0.5, "balanced_accuracy": 1 / len(self.classes)}
+
+
+class Binary(Classification):
+    """One score a row: the positive class's."""
+
+    table_metrics = (*Classification.group_metrics, "selection_rate", "calibration_error")
+    has_threshold = True
+
+    @property
+    def targets(self) -> list[int]:
+        return [1]
+
+    def score_columns(self, prefix: str = "score") -> list[str]:
+        return [prefix]
+
+    def from_columns(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        return columns[0]
+
+    def fit_rule(self, held_out: Predictions | None, fixed_threshold: float | None = None) -> DecisionRule:
+        if fixed_threshold is not None or held_out is None:
+            return self.read_rule({"threshold": fixed_threshold})
+        assert held_out.scores is not None and held_out.labels is not None
+        return Threshold.fit(held_out.scores, held_out.labels)
+
+    def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
+        return DecisionRule() if stored.get("threshold") is None else Threshold(stored["threshold"])
+
+
+class Multiclass(Classification):
+    by_class = True
+
+    def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
+        return HighestScore()

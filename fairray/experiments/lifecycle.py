@@ -1,0 +1,119 @@
+"""Claims a folder for one job, and keeps its status true."""
+
+import platform
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from importlib import metadata
+from typing import Any
+
+from filelock import Timeout
+
+import fairray
+from fairray.config import BUILT_IN_DATA, Job, dump_job, settings_that_matter
+from fairray.config.environment import ray_job_id
+from fairray.data.dataset import Dataset
+from fairray.errors import UserError
+from fairray.model.usage import weights_fingerprint
+from fairray.storage.files import enough_space, write_text
+from fairray.storage.folder import RunFolder
+from fairray.tracking.mirror import mirrored
+
+PACKAGES = ("torch", "open_clip_torch", "timm", "transformers", "numpy", "POT", "ray", "mlflow")
+
+
+def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
+    """Whether `folder` holds this job, finished. Raises if it holds anything but this job."""
+    summary = folder.summary()
+    if not summary:
+        if not folder.is_empty():
+            raise UserError(f"{folder} exists and is not a fairray folder; choose another with --out")
+        return False
+    if summary.kind != kind:
+        raise UserError(f"{folder} holds a {summary.kind}; choose another folder with --out")
+    if not folder.job_file.exists():
+        return False
+    stored = folder.job()
+    before, now = settings_that_matter(stored), settings_that_matter(job)
+    for key in before | now:
+        if before.get(key) != now.get(key):
+            raise UserError(
+                f"{folder} holds another job: its {key} is {before.get(key)!r}, not {now.get(key)!r}; "
+                "choose another folder with --out"
+            )
+    if summary.fingerprint != dataset.fingerprint():
+        raise UserError(f"{folder} holds this job on other data; choose another folder with --out")
+    if weights_fingerprint(job.model) not in (None, summary.weights):
+        raise UserError(
+            f"{folder} holds this job on other weights than those now in its model's file; "
+            "choose another folder with --out"
+        )
+    if stored.evaluation.test and not job.evaluation.test and folder.finished:
+        raise UserError(f"{folder} has opened the test split already; choose another folder with --out")
+    wants_more = job.evaluation.test > stored.evaluation.test or (
+        kind != "run" and job.comparison.seeds != stored.comparison.seeds
+    )
+    return summary.status in ("finished", "stopped") and not wants_more
+
+
+@contextmanager
+def claimed(
+    folder: RunFolder, job: Job, dataset: Dataset, kind: str, *, tracked: bool = True, **details: Any
+) -> Iterator[None]:
+    """Hold `folder` as `running`. The body sets the final status; if it raises, the status says how it ended.
+
+    `details` go into its summary. A run inside a search or a study is not `tracked`: the outer folder's
+    mirror covers it.
+    """
+    with _locked(folder), enough_space():
+        # Asked again under the lock: another command may have filled the folder meanwhile.
+        is_done(folder, job, dataset, kind)
+        folder.close_abandoned()
+        first_time = {"id": uuid.uuid4().hex, "started": time.time(), "seconds": 0}
+        summary = first_time | folder.summary() | _description(job, dataset) | details
+        now = {"kind": kind, "status": "running", "claimed": time.time(), "ray_job": ray_job_id()}
+        folder.update_summary(**summary | now | {"model_rules": folder.model_rules()})
+        write_text(folder.job_file, dump_job(job))
+        with mirrored(folder, job.tracking) if tracked else nullcontext():
+            try:
+                yield
+            except BaseException as error:
+                with suppress(OSError):
+                    folder.close_abandoned("failed" if isinstance(error, Exception) else "interrupted")
+                raise
+
+
+@contextmanager
+def _locked(folder: RunFolder) -> Iterator[None]:
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        held = folder.lock().acquire()
+    except Timeout:
+        raise UserError(
+            f"another command is writing to {folder}; wait, or choose another with --out"
+        ) from None
+    except OSError as error:
+        raise UserError(
+            f"cannot write to {folder}: {error.strerror}; choose another folder with --out"
+        ) from None
+    with held:
+        yield
+
+
+def _description(job: Job, dataset: Dataset) -> dict[str, Any]:
+    versions = {"fairray": fairray.__version__, "python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "name": job.name,
+        "fingerprint": dataset.fingerprint(),
+        "images": {split: dataset.images_fingerprint(split) for split in dataset.splits.names},
+        "weights": weights_fingerprint(job.model),
+        "simulated": job.data.manifest == BUILT_IN_DATA,
+        "classes": job.data.classes,
+        "attributes": {name: groups.names for name, groups in dataset.attributes.items()},
+        "data": dataset.counts(),
+        "versions": versions,
+    }

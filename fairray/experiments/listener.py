@@ -1,0 +1,54 @@
+"""How a run tells its caller what is going on."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from fairray.results import HistoryEntry, TrialRow
+from fairray.storage.folder import RunFolder
+from fairray.storage.watching import HistoryReader, alongside
+
+POLL_SECONDS = 0.2
+
+
+class Listener:
+    """Ignores everything. The command line overrides it to show progress."""
+
+    def say(self, message: str) -> None:
+        """A line worth keeping."""
+
+    @contextmanager
+    def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+        """A stretch of work; it yields a function that counts finished units."""
+        yield lambda units: None
+
+    def validated(self, record: HistoryEntry) -> None:
+        """An epoch's entry in the history."""
+
+    def searched(self, trials: list[TrialRow]) -> None:
+        """The trials of a search so far, as the rows of trials.csv."""
+
+
+@contextmanager
+def following(folder: RunFolder, listener: Listener, done: int, steps: int) -> Iterator[None]:
+    """Pass on what workers add to the history, which reads the same in this process as under Ray."""
+    reader = HistoryReader(folder, after=(done, True))
+    events_shown = len(folder.events())
+
+    def follow(over: threading.Event) -> None:
+        nonlocal events_shown
+        while True:
+            last_look = over.wait(POLL_SECONDS)
+            for event in folder.events()[events_shown:]:
+                listener.say(event)
+                events_shown += 1
+            for entry in reader.new_entries():
+                if entry.kind == "step":
+                    advance(1)
+                else:
+                    listener.validated(entry)
+            if last_look:
+                return
+
+    with listener.stage("Training", steps, done) as advance, alongside(follow):
+        yield

@@ -1,0 +1,1 @@
+"""What a search tries, how it ranks trials, and what it writes."""

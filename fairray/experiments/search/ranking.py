@@ -1,0 +1,159 @@
+"""Ranks trials by their validation metrics, each against the control's: at the end, and to stop early."""
+
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairray.config import Job
+from fairray.evaluation.metrics import GAP_PARTS
+from fairray.evaluation.tasks import task_for
+from fairray.evaluation.wording import name_of, points
+from fairray.experiments.search.space import value_at
+from fairray.experiments.search.trials import Search, Trial
+from fairray.results import Audit, HistoryEntry, TrialRow
+from fairray.storage.files import write_text
+from fairray.storage.folder import RunFolder
+
+# Progress counts in percent of a trial's epochs, which may themselves be searched.
+RUNGS = (33, 66)
+POLL_SECONDS = 0.02
+# When trials are ranked, a point lost beyond the margin outweighs this many points of the metric.
+SHORTFALL_WEIGHT = 5
+WORST_FITNESS = -SHORTFALL_WEIGHT - 1.0
+
+
+@dataclass(frozen=True)
+class Ranking:
+    job: Job
+
+    @property
+    def metric(self) -> str:
+        assert self.job.search and self.job.search.metric
+        return self.job.search.metric
+
+    @property
+    def guards(self) -> tuple[str, ...]:
+        """The metrics that must stay within the margin of the control's."""
+        return task_for(self.job.data.classes).ranked_by
+
+    def value(self, audit: Audit, name: str) -> float | None:
+        return audit.metric(name, str(self.job.comparison.attribute))
+
+    def fitness(self, audit: Audit, control: Audit) -> float:
+        """Higher is better. It steers the proposals and early stopping; `objection` decides who may win."""
+        value = self.value(audit, self.metric)
+        if value is None or audit.collapsed:
+            return WORST_FITNESS
+        shortfall = max(self._losses(audit, control).values(), default=0) - self.job.comparison.margin
+        return max(
+            WORST_FITNESS,
+            (-value if self.metric in GAP_PARTS else value) - SHORTFALL_WEIGHT * max(shortfall, 0),
+        )
+
+    def objection(self, trial: Trial, control: Audit) -> str | None:
+        """Why a trial cannot win, if it cannot."""
+        audit = trial.validation()
+        if audit is None or trial.status != "finished":
+            return {"failed": f"failed: {trial.error}", "stopped": "stopped early"}.get(
+                trial.status, "not finished"
+            )
+        if audit.collapsed:
+            return "collapsed"
+        if trial.folder.summary().unconverged_steps:
+            return "the distance did not converge"
+        if self.value(audit, self.metric) is None:
+            return f"its {name_of(self.metric)} cannot be estimated"
+        for name, loss in self._losses(audit, control).items():
+            if loss > self.job.comparison.margin:
+                return f"its {name_of(name)} " + (
+                    "cannot be estimated" if math.isinf(loss) else f"fell by {points(loss)}"
+                )
+        if self.fitness(audit, control) <= self.fitness(control, control):
+            return f"its {name_of(self.metric)} is no better than the control's"
+        return None
+
+    def winner(self, trials: list[Trial]) -> Trial | None:
+        """The best trial that nothing speaks against; of equals, the first."""
+        control = trials[0].validation()
+        assert control
+        qualified = [trial for trial in trials[1:] if self.objection(trial, control) is None]
+        return max(
+            qualified, key=lambda trial: self.fitness(trial.validation() or Audit(), control), default=None
+        )
+
+    def _losses(self, audit: Audit, control: Audit) -> dict[str, float]:
+        pairs = {name: (self.value(control, name), self.value(audit, name)) for name in self.guards}
+        return {
+            name: math.inf if after is None else before - after
+            for name, (before, after) in pairs.items()
+            if before is not None
+        }
+
+
+def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
+    """The rows of trials.csv."""
+    ranking, trials, rows = Ranking(search.job), search.trials(), []
+    control = trials[0].validation() if trials else None
+    for trial in trials:
+        audit, summary = trial.validation(), trial.folder.summary()
+        row = TrialRow(trial=trial.number, status=trial.status)
+        for key in dict.fromkeys(["fairness.lambda", *search.settings.space]):
+            row[key] = trial.settings[key] if key in trial.settings else value_at(search.job, key)
+        row |= {"epochs": len(trial.epochs()), "selected_epoch": summary.selected_epoch}
+        for column, name in {
+            "gap": search.job.comparison.gap,
+            **{n: n for n in (*ranking.guards, ranking.metric)},
+        }.items():
+            if column == "gap" or name != search.job.comparison.gap:
+                row[column] = ranking.value(audit, str(name)) if audit else None
+        if trial.number in (0, winner):
+            row.outcome = "winner" if trial.number else "control"
+        else:
+            row.outcome = (ranking.objection(trial, control) or "qualifies") if control else None
+        converged = not summary.unconverged_steps if audit else None
+        rows.append(TrialRow(row, converged=converged, seconds=summary.seconds))
+    return rows
+
+
+@dataclass(frozen=True)
+class EarlyStopping:
+    """Where a trial pauses to hear whether it goes on. It ends by itself, and so frees its workers."""
+
+    folder: RunFolder
+    epochs: int
+
+    def rung_at(self, epoch: int) -> int | None:
+        reached = [rung for rung in RUNGS if math.ceil(rung * self.epochs / 100) == epoch < self.epochs]
+        return max(reached, default=None)
+
+    def decide(self, epoch: int, *, stop: bool) -> None:
+        write_text(self._file(epoch), "stop" if stop else "continue")
+
+    def __call__(self, epoch: int) -> bool:
+        """In the first worker: wait for the decision, if one is due, and say whether it is to stop."""
+        if self.rung_at(epoch) is None:
+            return False
+        while not self._file(epoch).exists():
+            time.sleep(POLL_SECONDS)
+        return self._file(epoch).read_text() == "stop"
+
+    def _file(self, epoch: int) -> Path:
+        return self.folder.path / "decisions" / f"epoch-{epoch}"
+
+
+def rung_result(search: Search, trial: Trial, entry: HistoryEntry) -> dict[str, Any] | None:
+    """What ASHA ranks, if an epoch is at a rung: its fitness against the control at the same stage."""
+    epochs = search.job_of(trial).train.epochs
+    rung = EarlyStopping(trial.folder, epochs).rung_at(entry.epoch)
+    if rung is None:
+        return None
+    control = search.trials()[0]
+    stages = [earlier.validation for earlier in control.epochs()] or [control.validation() or Audit()]
+    same_stage = stages[math.ceil(entry.epoch * len(stages) / epochs) - 1]
+    return {
+        "progress": rung,
+        "epoch": entry.epoch,
+        "fitness": Ranking(search.job).fitness(entry.validation, same_stage),
+    }

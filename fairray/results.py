@@ -1,0 +1,251 @@
+"""What fairray finds and records. Each type is its own JSON, whose keys docs/evaluation.md lists."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
+
+from yaml.representer import Representer, SafeRepresenter
+
+Verdict = Literal["improved", "levelled down", "worse", "inconclusive"]
+Status = Literal["running", "finished", "stopped", "failed", "interrupted"]
+
+
+class Result(dict[str, Any]):
+    """A dictionary whose annotated keys are also typed attributes. An optional one is None while absent."""
+
+    def __init__(self, keys: Mapping[str, Any] | Any = (), /, **more: Any) -> None:
+        super().__init__(keys, **more)
+        for name, hint in _hints(type(self)).items():
+            if name in self:
+                self[name] = _typed(hint, self[name])
+
+    # Hidden from type checkers, which then report an attribute that no annotation declares.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in self or NoneType in get_args(_hints(type(self)).get(name)):
+                return self.get(name)
+            raise AttributeError(f"this {type(self).__name__} has no {name!r}")
+
+        __setattr__ = dict.__setitem__
+
+
+_hints = cache(get_type_hints)
+# PyYAML would refuse a subclass of dict, or tag it.
+for _writer in (SafeRepresenter, Representer):
+    _writer.add_multi_representer(Result, SafeRepresenter.represent_dict)
+
+
+def _typed(hint: Any, value: Any) -> Any:
+    kind = get_args(hint)[0] if get_origin(hint) is UnionType else hint
+    if value is not None and get_origin(kind) is dict:
+        return {name: _typed(get_args(kind)[1], each) for name, each in value.items()}
+    return (
+        kind(value) if type(value) is dict and isinstance(kind, type) and issubclass(kind, Result) else value
+    )
+
+
+class NoiseFloor(Result):
+    """Of the gap that equally served groups of these sizes would show."""
+
+    mean: float
+    p95: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A metric as a fraction, with its 95% interval. Where either is None, a reason may say why.
+
+    A gap also has its noise `floor`. The groups in `left_out` are not covered, or only in part.
+    """
+
+    value: float | None
+    interval: list[float] | None = None
+    interval_reason: str | None = None
+    reason: str | None = None
+    floor: NoiseFloor | None = None
+    left_out: list[str] | None = None
+
+    def is_below(self, bound: float) -> bool:
+        """Whether the whole interval is."""
+        return self.interval is not None and self.interval[1] < bound
+
+    def is_above(self, bound: float) -> bool:
+        return self.interval is not None and self.interval[0] > bound
+
+    @property
+    def exceeds_floor(self) -> bool:
+        return self.value is not None and self.floor is not None and self.value > self.floor.p95
+
+    @property
+    def standing(self) -> Literal["above", "borderline", "masked", "within", "unknown"]:
+        """What a gap's noise floor and its interval say together.
+
+        `above` and `within`: they agree. `borderline`: above the floor, but the interval reaches zero.
+        `masked`: a small group lifts the floor above the gap, yet the interval shows that two groups differ.
+        """
+        if self.value is None or not self.floor:
+            return "unknown"
+        if self.exceeds_floor:
+            return "above" if self.is_above(0) else "borderline"
+        return "masked" if self.is_above(0) else "within"
+
+
+class Metrics(Result):
+    """Beside a metric `x` stand the other fields of its `Estimate`, as `x_interval`, `x_floor` and so on."""
+
+    def estimate(self, name: str) -> Estimate:
+        details = {key: self.get(f"{name}_{key}") for key in vars(Estimate(None)) if key != "value"}
+        return Estimate(self.get(name), **details)
+
+    def put(self, name: str, estimate: Estimate) -> None:
+        self[name] = estimate.value
+        for key, detail in vars(estimate).items():
+            if key != "value" and (detail or (key == "interval" and estimate.interval_reason)):
+                self[f"{name}_{key}"] = detail
+
+
+class GroupMetrics(Metrics):
+    count: int
+    subjects: int
+    labels: dict[str, int] | None
+    auc: float | None
+    sensitivity: float | None
+    specificity: float | None
+    balanced_accuracy: float | None
+    recall: float | None
+    by_class: dict[str, Metrics] | None
+
+
+class AttributeMetrics(Metrics):
+    eodds: float | None
+    dpd: float | None
+    auc_gap: float | None
+    recall_gap: float | None
+    worst_auc: float | None
+    eodds_floor: NoiseFloor | None
+    dpd_floor: NoiseFloor | None
+    auc_gap_floor: NoiseFloor | None
+    recall_gap_floor: NoiseFloor | None
+    missing: int
+    groups: dict[str, GroupMetrics]
+
+
+class Audit(GroupMetrics):
+    """One model's metrics on one split: overall, and by attribute and group."""
+
+    threshold: float | None
+    collapsed: bool
+    classes: list[str]
+    resamples: int
+    attributes: dict[str, AttributeMetrics]
+    probe: "Audit | None"
+
+    def metric(self, name: str, attribute: str) -> float | None:
+        """An overall metric, or else the attribute's."""
+        return self[name] if name in self else self.attributes[attribute].get(name)
+
+
+class MeanMetrics(Metrics):
+    """Means over seeds: of one arm's runs, or of the changes from control to candidate."""
+
+    gap: float | None
+    gap_by_seed: list[float | None]
+    auc: float | None
+    balanced_accuracy: float | None
+    groups: dict[str, Metrics]
+
+
+class ArmMetrics(MeanMetrics):
+    gap_floor: NoiseFloor | None
+    runs: int
+    collapsed: int
+    thresholds: list[float | None]
+    name: str
+    seeds: list[int]
+    unconverged_steps: int
+
+
+class Comparison(Result):
+    """A candidate against its control. `report` and `model` say where those were written."""
+
+    verdict: Verdict
+    reason: str
+    caveats: list[str]
+    harmed: list[str]
+    harm_not_excluded: list[str]
+    control: ArmMetrics
+    candidate: ArmMetrics
+    change: MeanMetrics
+    attribute: str
+    gap: str
+    margin: float
+    split: str
+    seeds: list[int]
+    classes: list[str]
+    counts: dict[str, int]
+    left_out: list[str]
+    missing: int
+    missing_labels: int
+    report: str | None
+    model: str | None
+
+
+class HistoryEntry(Result):
+    """A training step, or the validation after an epoch."""
+
+    kind: Literal["step", "epoch"]
+    step: int
+    epoch: int
+    time: float
+    metrics: dict[str, float]
+    distances: dict[str, dict[str, float]]
+    validation: Audit
+
+    @property
+    def position(self) -> tuple[int, bool]:
+        """Orders a history: an epoch's validation comes after its last step."""
+        return self.step, self.kind == "epoch"
+
+
+class RunSummary(Result):
+    """run.json, of a run, a study, a search or a comparison. It is empty before that begins."""
+
+    id: str | None
+    kind: Literal["run", "study", "search", "comparison"] | None
+    status: Status | None
+    name: str
+    started: float
+    updated: float
+    seconds: float | None
+    warnings: list[str]
+    versions: dict[str, str]
+    # The data.
+    fingerprint: str
+    images: dict[str, str] | None
+    simulated: bool | None
+    classes: list[str]
+    attributes: dict[str, list[str]]
+    data: dict[str, Any]
+    # A run.
+    weights: str | None
+    steps: int | None
+    unconverged_steps: int | None
+    selected_epoch: int | None
+    threshold: float | None
+    # A search.
+    winner: int | None
+    selection: str | None
+
+
+class TrialRow(Metrics):
+    """A row of trials.csv: these, the searched keys, and the validation metrics that trials are ranked by."""
+
+    trial: int
+    status: str
+    epochs: int
+    gap: float | None
+    outcome: str | None
+    converged: bool | None

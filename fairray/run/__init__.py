@@ -1,1 +1,0 @@
-"""Assembles one run, from its job to its finished folder. Knows nothing of Ray."""

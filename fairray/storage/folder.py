@@ -1,0 +1,195 @@
+"""A run's folder: the one record of a run, which the report, the terminal and MLflow all read."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock
+
+from fairray.config import FORMAT_VERSION, Job, load_job
+from fairray.errors import UserError
+from fairray.results import Audit, HistoryEntry, RunSummary, Status
+from fairray.storage.files import read_json, write_json, write_text
+
+SUMMARY_NAME = "run.json"
+# The folders in which a search or a study keeps its runs.
+RUN_SUBFOLDERS = ("candidate", "control", "trials")
+MODEL_RULES = 2
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """With a `uri`, the run is kept there, and `path` is this machine's copy."""
+
+    path: Path
+    uri: str | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return self.uri or str(self.path)
+
+    def location_of(self, path: Path) -> str:
+        """Where a user finds one of this folder's files."""
+        return f"{self.uri}/{path.relative_to(self.path).as_posix()}" if self.uri else str(path)
+
+    def child(self, name: str | Path) -> "RunFolder":
+        return RunFolder(self.path / name, self.uri and self.location_of(self.path / name))
+
+    @property
+    def job_file(self) -> Path:
+        return self.path / "job.yaml"
+
+    @property
+    def summary_file(self) -> Path:
+        return self.path / SUMMARY_NAME
+
+    @property
+    def history_file(self) -> Path:
+        return self.path / "history.jsonl"
+
+    @property
+    def events_file(self) -> Path:
+        return self.path / "events.log"
+
+    @property
+    def predictions_file(self) -> Path:
+        return self.path / "predictions.parquet"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def comparison_file(self) -> Path:
+        return self.path / "comparison.json"
+
+    @property
+    def comparison_report_file(self) -> Path:
+        """A search's; its own report is about the trials."""
+        return self.path / "comparison.html"
+
+    @property
+    def best_job_file(self) -> Path:
+        return self.path / "best.yaml"
+
+    @property
+    def trials_file(self) -> Path:
+        return self.path / "trials.csv"
+
+    @property
+    def ray_log(self) -> Path:
+        return self.path / "ray.log"
+
+    @property
+    def tracking_file(self) -> Path:
+        return self.path / "tracking.json"
+
+    @property
+    def model_folder(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def checkpoint_folder(self) -> Path:
+        return self.path / "checkpoints"
+
+    def job(self) -> Job:
+        return load_job(self.job_file)
+
+    def metrics(self) -> dict[str, Audit]:
+        """By split."""
+        return {split: Audit(audit) for split, audit in read_json(self.metrics_file).items()}
+
+    def summary(self) -> RunSummary:
+        """Status, data counts, versions and what was selected; empty before the run begins."""
+        if not self.summary_file.exists():
+            return RunSummary()
+        try:
+            summary = read_json(self.summary_file)
+            newer = summary["format_version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{self} is not a fairray folder, or its {SUMMARY_NAME} is damaged") from None
+        if newer:
+            raise UserError(f"{self} was written by a newer fairray; upgrade to read it")
+        return RunSummary(summary)
+
+    def model_rules(self) -> int:
+        """A run, study or search goes on by the rules that it began with, so that all its parts agree.
+
+        By rules 1, every model trains with the softmax loss, a timm tower's head counts as a block, SigLIP's
+        image tower has no projection, a weights file gets OpenAI's preprocessing, and a joined text tower
+        masks its config's padding id.
+        """
+        summary = self.summary()
+        if not summary and self.path.parent.name in RUN_SUBFOLDERS:
+            summary = RunFolder(self.path.parents[1]).summary()
+        return summary.get("model_rules", 1) if summary else MODEL_RULES
+
+    def update_summary(self, **changes: Any) -> None:
+        summary = {"format_version": FORMAT_VERSION, **self.summary(), **changes, "updated": time.time()}
+        write_json(self.summary_file, summary)
+
+    def close_abandoned(self, status: Status = "interrupted") -> None:
+        """For the holder of the lock: whatever still says `running` here is not."""
+        for folder in (*self.children(), self):
+            if folder.summary().status == "running":
+                folder.update_summary(status=status)
+
+    @property
+    def finished(self) -> bool:
+        return self.summary().status == "finished"
+
+    def history(self) -> list[HistoryEntry]:
+        """An entry for each step and each validation, oldest first."""
+        text = self.history_file.read_text(encoding="utf-8") if self.history_file.exists() else ""
+        # What follows the last line break is still being written, or was cut off by a crash.
+        return [HistoryEntry(json.loads(line)) for line in text.split("\n")[:-1]]
+
+    def append_history(self, record: dict[str, Any]) -> None:
+        with self.history_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({**record, "time": time.time()}) + "\n")
+
+    def note(self, event: str) -> None:
+        """Keep a line on a start or a lost worker; the command that follows the run shows it."""
+        with self.events_file.open("a", encoding="utf-8") as file:
+            file.write(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {' '.join(event.split())}\n")
+
+    def events(self) -> list[str]:
+        text = self.events_file.read_text(encoding="utf-8") if self.events_file.exists() else ""
+        return [line.partition(" ")[2] for line in text.split("\n")[:-1]]
+
+    def rewind_history(self, step: int) -> None:
+        """Drop the entries after `step`, which a resumed run is about to repeat."""
+        kept = [json.dumps(entry) + "\n" for entry in self.history() if entry.step <= step]
+        write_text(self.history_file, "".join(kept))
+
+    def is_empty(self) -> bool:
+        return not self.path.is_file() and all(entry.name.startswith(".") for entry in self.path.glob("*"))
+
+    def children(self) -> list["RunFolder"]:
+        """The runs of a search or a study."""
+        summaries = (
+            file for name in RUN_SUBFOLDERS for file in sorted(self.path.glob(f"{name}/*/{SUMMARY_NAME}"))
+        )
+        return [self.child(file.parent.relative_to(self.path)) for file in summaries]
+
+    def own_files(self) -> Iterator[Path]:
+        """Without its children's, and without locks and unfinished writes."""
+        for entry in self.path.glob("[!.]*"):
+            if entry.name not in RUN_SUBFOLDERS:
+                yield from filter(Path.is_file, entry.rglob("[!.]*") if entry.is_dir() else [entry])
+
+    def lock(self) -> BaseFileLock:
+        """Held by the command that writes here; the system frees it when that process dies."""
+        return FileLock(self.path / ".lock", timeout=0)
+
+
+def run_of(name: str) -> str:
+    """The run to which a file in a folder belongs, as the start of its name: `trials/003/`, or nothing."""
+    parts = name.split("/")
+    return f"{parts[0]}/{parts[1]}/" if parts[0] in RUN_SUBFOLDERS and len(parts) > 2 else ""

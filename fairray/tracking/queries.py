@@ -1,0 +1,140 @@
+"""Reads runs back from MLflow, and sends it what it missed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import Timeout
+
+from fairray.config import without_password
+from fairray.errors import RunError, UserError
+from fairray.storage.folder import RunFolder
+from fairray.storage.working_copy import for_reading, for_writing
+from fairray.tracking.client import (
+    import_mlflow,
+    open_client,
+    reason_for,
+    require_store,
+    resolve_uri,
+)
+from fairray.tracking.mirror import Mirror, recorded_at
+
+COLUMNS = ("id", "name", "kind", "status", "started", "parent")
+
+
+def list_runs(
+    uri: str | None = None,
+    *,
+    experiment: str | None = None,
+    where: str = "",
+    sort: str | None = None,
+    descending: bool = False,
+    limit: int | None = None,
+) -> pd.DataFrame:
+    """A row for each run, newest first, with a column for each parameter, tag and metric.
+
+    `where` is an MLflow filter, such as "metrics.`validation/auc` > 0.7"; `sort` is any column.
+    """
+    with _reading(uri) as client:
+        table = pd.DataFrame([_row(run) for run in _search(client, experiment, where)])
+    if table.empty:
+        return pd.DataFrame(columns=list(COLUMNS))
+    table = table[[*COLUMNS, *sorted(set(table.columns) - set(COLUMNS))]]
+    if sort:
+        if sort not in table:
+            raise UserError(
+                f"no run has a column {sort!r} to sort by; `fairray runs show` lists a run's columns"
+            )
+        table = table.sort_values(sort, ascending=not descending, key=_as_numbers_if_possible, kind="stable")
+    return table[:limit].reset_index(drop=True)
+
+
+def show_run(run: str, uri: str | None = None) -> dict[str, Any]:
+    """One run, by its folder, its name, or the start of its id."""
+    recorded = recorded_at(for_reading(run))
+    wanted = recorded.get("run_id", run)
+    # The folder names its store, but without a password.
+    if not uri and recorded.get("uri") != without_password(resolve_uri(None)):
+        uri = recorded.get("uri")
+    with _reading(uri) as client:
+        rows = [_row(found) for found in _search(client, None, "")]
+        matches = [row for row in rows if row["name"] == wanted] or [
+            row for row in rows if row["id"].startswith(wanted)
+        ]
+        if len(matches) != 1:
+            raise UserError(f"{len(matches)} runs match {run!r}; give an id from `fairray runs list`")
+        row = matches[0]
+        children = [other["id"] for other in rows if other["parent"] == row["id"]]
+        return row | {
+            "children": children,
+            "artifacts": [file.path for file in client.list_artifacts(row["id"])],
+        }
+
+
+def sync_run(folder: str | Path, uri: str | None = None) -> str:
+    """Send MLflow what it lacks of a run, a study or a search. Returns the MLflow run's id."""
+    with for_writing(folder) as root:
+        return _sync(root, uri)
+
+
+def _sync(root: RunFolder, uri: str | None) -> str:
+    if not root.summary():
+        raise UserError(f"{root} is not a fairray folder; give the one that train, tune or study wrote")
+    settings = root.job().tracking
+    store = resolve_uri(uri or settings.uri, recorded_at(root).get("uri"))
+    try:
+        with root.lock():
+            # Nobody holds the lock, so whatever says that it is running was killed.
+            root.close_abandoned()
+            Mirror(root, store, settings.experiment).sync()
+    except Timeout:
+        raise UserError(f"a command is still writing to {root}, and sends its records itself") from None
+    except import_mlflow().MlflowException as error:
+        raise RunError(f"cannot write to MLflow at {without_password(store)}: {reason_for(error)}") from None
+    return recorded_at(root)["run_id"]
+
+
+@contextmanager
+def _reading(uri: str | None) -> Iterator[Any]:
+    store = resolve_uri(uri)
+    require_store(store)
+    try:
+        yield open_client(store)
+    except import_mlflow().MlflowException as error:
+        raise UserError(f"MLflow at {without_password(store)}: {reason_for(error)}") from None
+
+
+def _search(client: Any, experiment: str | None, where: str) -> Iterator[Any]:
+    ids = [found.experiment_id for found in client.search_experiments() if experiment in (None, found.name)]
+    if experiment and not ids:
+        raise UserError(f"there is no experiment called {experiment!r}")
+    token = None
+    while ids:
+        page = client.search_runs(ids, where, page_token=token)
+        yield from (run for run in page if "fairray.id" in run.data.tags)
+        if not (token := page.token):
+            return
+
+
+def _row(run: Any) -> dict[str, Any]:
+    tags = {
+        key.removeprefix("fairray."): value for key, value in run.data.tags.items() if key != "fairray.id"
+    }
+    return {
+        "id": run.info.run_id,
+        "name": run.info.run_name,
+        "kind": None,
+        "status": run.info.status.lower(),
+        "started": pd.Timestamp(run.info.start_time, unit="ms", tz="UTC").isoformat(timespec="seconds"),
+        "parent": tags.get("mlflow.parentRunId"),
+        **{key: value for key, value in tags.items() if not key.startswith("mlflow.")},
+        **run.data.params,
+        **run.data.metrics,
+    }
+
+
+def _as_numbers_if_possible(column: pd.Series) -> pd.Series:
+    numbers = pd.to_numeric(column, errors="coerce")
+    return numbers if numbers.count() == column.count() else column

@@ -1,0 +1,95 @@
+"""Copies to and from a GPU, and where a step's time goes, with no wait for the work that it has queued."""
+
+import resource
+import sys
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+PARTS = ("data", "towers", "gather", "loss", "penalty", "update")
+# The metrics that describe the machine, and so differ between two runs of one job.
+SPEED_METRICS = ("samples_per_second", *(f"{part}_share" for part in PARTS), "peak_memory_gb")
+REPORT_SECONDS = 1.0
+
+
+def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """A copy from ordinary memory would first wait for all the work that the GPU has queued."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor
+
+
+class HostCopy:
+    """Starts to copy a tensor. `wait` then waits for that alone, and not for work queued since."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._copy = tensor.detach().to("cpu", non_blocking=True)
+        self._done = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
+
+    def wait(self) -> np.ndarray:
+        if self._done:
+            self._done.synchronize()
+        return self._copy.numpy().astype(np.float64)
+
+
+class Stopwatch:
+    """Cuts the device's time into laps. On a GPU a lap ends when the work queued before it is done."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._seconds = dict.fromkeys(PARTS, 0.0)
+        self._marks: deque[tuple[str | None, Any]] = deque()
+
+    def lap(self, part: str | None) -> None:
+        """The time since the last lap was spent on `part`; None if it was no part of a step."""
+        if self.device.type == "cuda":
+            mark = torch.cuda.Event(enable_timing=True)
+            mark.record(torch.cuda.current_stream(self.device))
+            self._marks.append((part, mark))
+        else:
+            self._marks.append((part, time.perf_counter()))
+
+    def lap_on_gradient(self, tensor: Tensor, part: str) -> None:
+        """A lap at the moment when the backward pass reaches `tensor`."""
+        if tensor.requires_grad:
+            tensor.register_hook(lambda _: self.lap(part))
+
+    def seconds(self) -> dict[str, float]:
+        """Each part's total, over the laps that have ended."""
+        on_gpu = self.device.type == "cuda"
+        while len(self._marks) > 1 and (not on_gpu or self._marks[1][1].query()):
+            (_, start), (part, end) = self._marks.popleft(), self._marks[0]
+            if part:
+                self._seconds[part] += start.elapsed_time(end) / 1e3 if on_gpu else end - start
+        return dict(self._seconds)
+
+
+class Speedometer:
+    """Reports about once a second, so that short steps are averaged and do not swell the records."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self._stopwatch = stopwatch
+        self._reported, self._samples = stopwatch.seconds(), 0
+
+    def after_step(self, samples: int, *, due: bool) -> dict[str, float]:
+        self._samples += samples
+        now = self._stopwatch.seconds()
+        spent = [now[part] - self._reported[part] for part in PARTS]
+        if not (due or sum(spent) >= REPORT_SECONDS):
+            return {}
+        shares = (seconds / sum(spent) for seconds in spent)
+        measured = (self._samples / sum(spent), *shares, peak_memory_bytes(self._stopwatch.device) / 1e9)
+        self._reported, self._samples = now, 0
+        return dict(zip(SPEED_METRICS, measured, strict=True))
+
+
+def peak_memory_bytes(device: torch.device) -> int:
+    """Since the process began: a GPU's tensors, or the whole resident process."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

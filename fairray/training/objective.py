@@ -1,0 +1,173 @@
+"""The objective on the global batch: contrastive + label_loss * cross-entropy + lambda * penalty."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fairray.config import Job
+from fairray.evaluation.tasks import task_for
+from fairray.objective import FairnessPenalty, distributed
+from fairray.objective.losses import GroupDRO, contrastive_losses, sigmoid_losses
+from fairray.training.batches import Batch
+from fairray.training.device import HostCopy, Stopwatch, send
+from fairray.training.embedding import Embedder
+
+FIRST_LOSS_SCALE, GROWTH_STEPS = 2.0**12, 2000
+
+
+@dataclass(frozen=True)
+class Loss:
+    """`total` has the whole objective's gradient. Its value lacks `strength` times the pending penalty."""
+
+    total: Tensor
+    terms: dict[str, Tensor]
+    strength: float
+    penalty: "PendingPenalty"
+
+
+class Objective(nn.Module):
+    """Every worker ends up with the whole loss; DDP wraps this module."""
+
+    def __init__(self, job: Job, embedder: Embedder, stratum_count: int) -> None:
+        super().__init__()
+        self.embedder = embedder
+        self.fairness = FairnessTerm(job, embedder.stopwatch)
+        self.group_dro = GroupDRO(stratum_count, job.train.group_dro) if job.train.group_dro else None
+        self.task = task_for(job.data.classes)
+        # Lifts float16 gradients clear of underflow.
+        self.scaler = torch.amp.GradScaler(
+            embedder.stopwatch.device.type,
+            FIRST_LOSS_SCALE,
+            growth_interval=GROWTH_STEPS,
+            enabled=job.train.precision == "float16",
+        )
+        self.lambda_, self.label_weight = job.fairness.lambda_, job.train.label_loss
+        self.lambda_warmup = job.fairness.warmup_fraction
+        self.initial_log_scale = embedder.encoder.log_scale.item()
+
+    def trained_state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds beside the optimizer's state."""
+        state: dict[str, Tensor] = dict(self.embedder.encoder.trainable())
+        state |= {"group_dro": self.group_dro.log_weights} if self.group_dro else {}
+        if scaling := self.scaler.state_dict():
+            state["loss_scale"] = torch.tensor([scaling["scale"], scaling["_growth_tracker"]])
+        return state
+
+    def load_trained_state(self, saved: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.trained_state().items():
+            tensor.data.copy_(saved[name])
+        if scaling := self.scaler.state_dict():
+            scale, quiet_steps = saved["loss_scale"].tolist()
+            self.scaler.load_state_dict(scaling | {"scale": scale, "_growth_tracker": int(quiet_steps)})
+
+    def forward(self, batch: Batch) -> Loss:
+        images, texts, classes = self.embedder(batch)
+        scale, device = self.embedder.encoder.log_scale.exp(), images.device
+        # First, so that a GPU has the other terms and their gradients to compute while the host solves.
+        # A control measures the distances too, so that its curves can be laid beside a fair run's.
+        penalty = self.fairness(images, texts, classes, batch)
+        ramp = min(1, batch.progress / self.lambda_warmup) if self.lambda_warmup else 1
+        strength = ramp * self.lambda_
+        fairness = strength * penalty.gradient_only() if strength else 0
+
+        bias, text_ids = self.embedder.encoder.bias, send(batch.text_ids, device)
+        if bias is None:
+            row_losses = contrastive_losses(images, texts, scale, text_ids)
+        else:
+            row_losses = sigmoid_losses(images, texts, scale, bias, text_ids)
+        terms = {"contrastive": row_losses.mean()}
+        if self.label_weight:
+            cross_entropies = self.task.label_losses(scale * images @ classes.T, send(batch.labels, device))
+            terms["label_loss"] = cross_entropies.mean()
+            row_losses = row_losses + self.label_weight * cross_entropies
+        total = (
+            self.group_dro(row_losses, send(batch.strata, device)) if self.group_dro else row_losses.mean()
+        )
+        return Loss(total + fairness, terms, strength, penalty)
+
+
+class FairnessTerm:
+    """The penalty as a job sets it up: which scores, which attributes, and over which rows."""
+
+    def __init__(self, job: Job, stopwatch: Stopwatch) -> None:
+        self._settings, self._task, self._stopwatch = job.fairness, task_for(job.data.classes), stopwatch
+        self._shards = job.cluster.workers if job.fairness.scope == "shard" else 1
+        solver_keys = {"epsilon", "standardize", "distance", "cost", "debiased", "solver", "bandwidth"}
+        self._penalty = FairnessPenalty(**job.fairness.model_dump(include=solver_keys))
+
+    def __call__(self, images: Tensor, texts: Tensor, classes: Tensor, batch: Batch) -> "PendingPenalty":
+        if self._settings.score == "pair":
+            scores, labels = (images * texts).sum(dim=1, keepdim=True), [batch.labels]
+        else:
+            scores, labels = self._task.margins(images @ classes.T), self._task.outcomes(batch.labels)
+        return PendingPenalty(scores, partial(self._solve, labels, batch), self._stopwatch)
+
+    def _solve(self, labels: list[np.ndarray], batch: Batch, scores: np.ndarray) -> "BatchPenalty":
+        """Summed over groups and weighted attributes; averaged over classes, and over shards if any."""
+        if not np.isfinite(scores).all():
+            raise FloatingPointError("the embeddings are not finite")
+        cuts = np.cumsum([0, *distributed.shard_sizes(len(scores), self._shards)])
+        parts = list(product(range(len(labels)), map(slice, cuts, cuts[1:])))
+        value, gradient, converged = 0.0, np.zeros_like(scores), True
+        distances: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        for (column, rows), (attribute, weight) in product(parts, self._settings.attributes.items()):
+            given = labels[column][rows] if self._settings.given_label else None
+            solved = self._penalty.solve(
+                scores[rows, column], batch.groups[attribute][rows], given, batch.weights[rows]
+            )
+            value += weight * solved.value / len(parts)
+            gradient[rows, column] += weight * solved.gradient / len(parts)
+            converged &= solved.converged
+            for group, distance in solved.by_group.items():
+                distances[attribute][int(group)] += distance / len(parts)
+        by_attribute = {name: dict(groups) for name, groups in distances.items()}
+        return BatchPenalty(value, gradient, by_attribute, converged)
+
+
+@dataclass(frozen=True)
+class BatchPenalty:
+    """`gradient` is in the scores. `distances` are by attribute and group, before the attributes' weights."""
+
+    value: float
+    gradient: np.ndarray
+    distances: dict[str, dict[int, float]]
+    converged: bool
+
+
+class PendingPenalty:
+    """Solved on the host when first needed, by which time a GPU has been given all it can do without it."""
+
+    def __init__(self, scores: Tensor, solve: Callable[[np.ndarray], BatchPenalty], watch: Stopwatch) -> None:
+        self._scores, self._on_host = scores, HostCopy(scores)
+        self._solve, self._stopwatch = solve, watch
+        self._result: BatchPenalty | None = None
+
+    def result(self) -> BatchPenalty:
+        if self._result is None:
+            self._stopwatch.lap("loss")
+            self._result = self._solve(self._on_host.wait())
+            self._stopwatch.lap("penalty")
+        return self._result
+
+    def gradient_only(self) -> Tensor:
+        """A zero that has the penalty's gradient."""
+        return _LateGradient.apply(self._scores, self)
+
+
+class _LateGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, scores: Tensor, penalty: PendingPenalty) -> Tensor:
+        context.penalty = penalty
+        return scores.new_zeros(())
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        gradient = torch.from_numpy(context.penalty.result().gradient).to(upstream.dtype)
+        return upstream * send(gradient, upstream.device), None

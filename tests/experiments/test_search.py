@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+
+from fairray import RunFolder, UserError
+from fairray.config import override_job
+from fairray.experiments.search.conduct import select
+from fairray.experiments.search.proposals import propose
+from fairray.experiments.search.ranking import Ranking, trial_rows
+from fairray.experiments.search.space import resolve_search
+from fairray.experiments.search.trials import Search
+from fairray.storage.files import write_json
+from tests.support import FROZEN, edited_manifest, train_briefly
+
+
+def audit(eodds, auc=0.8, worst_auc=0.75, balanced_accuracy=0.7, collapsed=False):
+    overall = {"auc": auc, "balanced_accuracy": balanced_accuracy, "collapsed": collapsed}
+    return overall | {"attributes": {"clinic": {"eodds": eodds, "worst_auc": worst_auc}}}
+
+
+def finish(trial, metrics, status="finished", unconverged_steps=0):
+    trial.folder.update_summary(status=status, unconverged_steps=unconverged_steps)
+    write_json(trial.folder.metrics_file, {"validation": metrics})
+
+
+@pytest.fixture
+def new_search(make_job, tmp_path_factory):
+    return lambda *settings: Search(
+        resolve_search(make_job(*settings)), RunFolder(tmp_path_factory.mktemp("search"))
+    )
+
+
+def proposals(search):
+    """Plays a search in which the gap is smallest at lambda 3."""
+    for _ in range(search.settings.trials):
+        trial = search.add(propose(search))
+        finish(trial, audit(0.1 + 0.05 * abs(np.log((trial.settings.get("fairness.lambda") or 1e-3) / 3))))
+    return [trial.settings for trial in search.trials()]
+
+
+@pytest.mark.parametrize("algorithm", ["optuna", "random"])
+def test_the_same_seed_proposes_the_same_trials_after_a_control(new_search, algorithm):
+    first, again, other = (
+        proposals(new_search(f"search.algorithm={algorithm}", f"search.seed={seed}")) for seed in (0, 0, 1)
+    )
+    assert first == again != other and first[0] == {"fairness.lambda": 0} and len(first) == 12
+    assert all(
+        0.1 <= trial["fairness.lambda"] <= 100 and 1e-3 <= trial["fairness.epsilon"] <= 1
+        for trial in first[1:]
+    )
+
+
+def test_optuna_closes_in_on_the_best_lambda(new_search):
+    errors = [
+        abs(np.log(trial["fairness.lambda"] / 3)) for trial in proposals(new_search("search.trials=25"))[1:]
+    ]
+    assert np.median(errors[12:]) < np.median(errors[:6]) / 2
+
+
+def test_any_key_can_be_searched_with_its_own_type(new_search):
+    space = (
+        "{train.epochs: {uniform: [2, 9]}, fairness.given_label: [yes, no], data.prompts.yes: [[a, b], c]}"
+    )
+    for settings in proposals(new_search(f"search.space={space}"))[1:]:
+        assert settings["train.epochs"] in range(2, 10) and isinstance(settings["fairness.given_label"], bool)
+        assert settings["data.prompts.yes"] in (["a", "b"], ["c"])
+
+
+def test_a_grid_tries_every_combination_once(new_search):
+    search = new_search(
+        "search.algorithm=grid", "search.space={fairness.lambda: [1, 2], train.epochs: [3, 4, 5]}"
+    )
+    assert [tuple(trial.values()) for trial in proposals(search)[1:]] == [
+        (a, b) for a in (1, 2) for b in (3, 4, 5)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "state", "outcome"),
+    [
+        (audit(0.05, auc=0.77), {}, "its AUC fell by 3.0"),
+        (audit(0.05, worst_auc=0.72), {}, "its worst group's AUC fell by 3.0"),
+        (audit(0.05, balanced_accuracy=0.6), {}, "its balanced accuracy fell by 10.0"),
+        (audit(0.05, worst_auc=None), {}, "its worst group's AUC cannot be estimated"),
+        (audit(0.0, collapsed=True), {}, "collapsed"),
+        (audit(None), {}, "its error-rate gap cannot be estimated"),
+        (audit(0.05), {"unconverged_steps": 1}, "the distance did not converge"),
+        (audit(0.05), {"status": "stopped"}, "stopped early"),
+        (audit(0.3), {}, "its error-rate gap is no better than the control's"),
+    ],
+)
+def test_a_trial_that_only_looks_fair_cannot_win(new_search, metrics, state, outcome):
+    search = new_search()
+    finish(search.add({"fairness.lambda": 0}), audit(0.3))
+    finish(search.add({"fairness.lambda": 1}), metrics, **state)
+    assert trial_rows(search)[1]["outcome"] == outcome and Ranking(search.job).winner(search.trials()) is None
+
+
+@pytest.mark.parametrize(("metric", "winner"), [("null", 2), ("worst_auc", 1)])
+def test_the_winner_has_the_smallest_gap_or_the_best_named_metric(new_search, metric, winner):
+    search = new_search(f"search.metric={metric}")
+    for metrics in (audit(0.3), audit(0.2, worst_auc=0.78), audit(0.1, auc=0.785), audit(0.15)):
+        finish(search.add({"fairness.lambda": 1}), metrics)
+    assert Ranking(search.job).winner(search.trials()).number == winner
+
+
+def test_shuffled_test_labels_change_no_proposal_and_no_winner(new_search, make_job, manifest, tmp_path):
+    from fairray.data.manifest import load_dataset
+
+    test_rows = load_dataset(make_job()).rows_of("test")
+
+    def shuffle(rows):
+        rows.loc[test_rows, "disease"] = np.random.default_rng(0).permutation(rows.disease[test_rows])
+        return rows
+
+    def search(*settings):
+        search = new_search(
+            *FROZEN, "train.label_loss=3", "train.learning_rate=2e-2", "search.trials=9", *settings
+        )
+        for _ in range(9):
+            trial = search.add(propose(search))
+            train_briefly(override_job(search.job_of(trial), ["evaluation.test=false"]), trial.folder.path)
+        select(search)
+        return [row | {"seconds": 0} for row in trial_rows(search, search.folder.summary()["winner"])]
+
+    assert search() == search(edited_manifest(manifest, tmp_path / "rows.csv", shuffle))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["search.space={fairness.lamda: [1]}"], "did you mean lambda"),
+        (["search.space={fairness.lambda: {log_uniform: [0, 1]}}"], "starts above 0"),
+        (["search.space={fairness.epsilon: {uniform: [0, 1]}}"], "cannot take 0"),
+        (["search.space={fairness.lambda: {uniform: [2, 1]}}"], "lower end first"),
+        (["search.space={fairness.score: [pair, pear]}"], "cannot take 'pear'"),
+        (["search.space={data.split_seed: [1, 2]}"], "cannot be searched"),
+        (["search.space={fairness.lambda: {uniform: [1, 2]}}", "search.algorithm=grid"], "a grid needs"),
+        (["cluster.workers=60", "search.trials=2"], "room for"),
+        (["search.concurrency=5000"], "search.concurrency is 5000"),
+    ],
+)
+def test_a_bad_search_is_refused_before_ray_starts(make_job, tmp_path, monkeypatch, settings, message):
+    import fairray
+
+    monkeypatch.setattr("fairray.cluster.launcher.local_cluster", lambda log: pytest.fail("Ray was started"))
+    monkeypatch.setattr("fairray.cluster.launcher.usable_cores", lambda: 2)
+    with pytest.raises(UserError, match=message):
+        fairray.tune(make_job(*settings), tmp_path / "search")
+    assert not (tmp_path / "search").exists()
+
+
+def test_a_search_whose_trials_all_failed_does_not_read_as_a_finding(new_search):
+    search = new_search()
+    finish(search.add({"fairness.lambda": 0}), audit(0.3))
+    search.set_error(search.add({"fairness.lambda": 1}).number, "out of memory")
+    select(search)
+    selection = search.folder.summary()["selection"]
+    assert selection.startswith("1 of 1 trials failed") and "No trial had" not in selection
