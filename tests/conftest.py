@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -9,6 +10,8 @@ from fairray.cli import main
 from fairray.config import load_job
 from fairray.data.demo import write_simulated_data
 
+# As the command line does: it saves a quarter of the time that imports take.
+gc.set_threshold(10_000)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -10,7 +10,7 @@ import typer
 import fairray
 from fairray.cli import cluster, evaluation, tracking, training
 from fairray.cli.options import examples
-from fairray.cluster.environment import restore_home
+from fairray.cluster.environment import set_up_process
 from fairray.errors import RunError, UserError
 
 app = typer.Typer(
@@ -41,7 +41,7 @@ def _options(
 
 
 def main() -> None:
-    restore_home()
+    set_up_process()
     logging.getLogger("fairray").handlers = [_LineHandler()]
     logging.getLogger("fairray").setLevel(logging.INFO)
     logging.getLogger("fairray").propagate = False

@@ -1,5 +1,7 @@
 """The environment variables and logging that Ray is run with."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -21,10 +23,14 @@ TRAINING_SETTINGS = {
 }
 
 
-def restore_home() -> None:
-    """Call first in a process that Ray started, which inherits the home that its daemons were given."""
+def set_up_process() -> None:
+    """Call first in a command or a worker; never in a caller's own process."""
+    # A process that Ray started inherits the home that its daemons were given.
     if REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ[REAL_HOME]
+    # At Python's own threshold, a quarter of the time to import torch and to exit is spent seeking garbage.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

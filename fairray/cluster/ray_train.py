@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import pickle
 import re
 import socket
 import tempfile
@@ -21,7 +22,7 @@ from ray.train.backend import Backend, BackendConfig
 from ray.util.placement_group import PlacementGroup
 
 from fairray.cluster import ray_internals
-from fairray.cluster.environment import restore_home
+from fairray.cluster.environment import set_up_process
 from fairray.cluster.placement import Placement
 from fairray.errors import RunError, UserError
 from fairray.storage.folder import RunFolder
@@ -40,7 +41,7 @@ def fit(
     receive: Callable[[], "Plan"], placement: Placement, folder: RunFolder, watch: Callable[[], None]
 ) -> "Outcome":
     """Each worker calls `receive` for its plan. Checkpoints are fairray's own, in the run's folder."""
-    return run_workers(partial(_work, receive, placement.cores), placement, folder, watch)
+    return pickle.loads(run_workers(partial(_work, receive, placement.cores), placement, folder, watch))
 
 
 def run_workers(
@@ -119,7 +120,8 @@ def _watched(function: Callable[[], Any], watch: Callable[[], None]) -> Any:
     return future.result()
 
 
-def _work(receive: Callable[[], "Plan"], cores: int) -> "Outcome | None":
+def _work(receive: Callable[[], "Plan"], cores: int) -> bytes | None:
+    """The outcome passes through the controller as bytes, which it need not import torch to read."""
     import torch
 
     from fairray.experiments.worker import work
@@ -128,7 +130,7 @@ def _work(receive: Callable[[], "Plan"], cores: int) -> "Outcome | None":
     torch.set_num_threads(cores)
     on_gpu = torch.distributed.get_backend() == "nccl"
     outcome = work(receive(), _own_gpu() if on_gpu else torch.device("cpu"))
-    return outcome if distributed.rank() == 0 else None
+    return pickle.dumps(outcome) if distributed.rank() == 0 else None
 
 
 def _own_gpu() -> Any:
@@ -176,7 +178,7 @@ def _listen() -> tuple[str, int, int]:
 
 
 def _join(meeting: Path | tuple[str, int, int], backend: str) -> None:
-    restore_home()
+    set_up_process()
     import torch.distributed as dist
 
     context = ray.train.get_context()

@@ -13,7 +13,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from fairray.cluster.environment import restore_home
+from fairray.cluster.environment import set_up_process
 from fairray.cluster.launcher import RayLauncher
 from fairray.cluster.ray_train import release_workers
 from fairray.config import override_job
@@ -138,7 +138,7 @@ def _runner() -> Runner:
 
 
 def _run_trial(config: dict[str, Any], search: Search, launcher: RayLauncher) -> dict[str, Any]:
-    restore_home()
+    set_up_process()
     trial, runner = search.trials()[config["trial"]], _runner()
     stoppable = search.settings.early_stopping and trial.number > 0
     runner.launcher = launcher

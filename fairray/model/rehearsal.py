@@ -44,7 +44,7 @@ def _rehearse(described: str, weights: str | None) -> None:
         images, texts = _as_training_embeds(model)
         if not (images.isfinite().all() and texts.isfinite().all()):
             raise Unusable("its weights give numbers that are not finite")
-        if torch.equal(*texts):
+        if (texts[0] - texts[1]).norm() <= TOLERANCE * texts[0].norm():
             raise Unusable("it gives different texts one embedding; its config and its tokenizer disagree")
         if images.shape != texts.shape:
             raise Unusable(f"its towers end in {images.shape[1]} and {texts.shape[1]} numbers")

@@ -50,6 +50,7 @@ def test_a_search_and_its_runs_contact_nothing_outside_and_listen_on_loopback_on
     assert not list((tmp_path / "home").glob("*ray*")) and (tmp_path / "runs/mlflow.db").exists()
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_the_same_command_resumes_to_the_one_process_result(
     job_file, make_job, tmp_path
 ):

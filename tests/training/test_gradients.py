@@ -60,7 +60,11 @@ def gathered(cases, tmp_path_factory):
     torch.save(cases, folder / "cases")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK_INTERFACE)
-        torch.multiprocessing.spawn(in_groups_of_three_two_and_one, (folder,), nprocs=3)
+        # The libraries are then imported once, and not by each worker.
+        torch.multiprocessing.set_forkserver_preload(["open_clip", "peft", "transformers.models.siglip"])
+        torch.multiprocessing.start_processes(
+            in_groups_of_three_two_and_one, (folder,), nprocs=3, start_method="forkserver"
+        )
     return folder
 
 
