@@ -19,6 +19,7 @@ from fairray.data.tables.table import Table, read_table
 from fairray.errors import UserError
 from fairray.evaluation import auditing
 from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.rules import EVEN_THRESHOLD
 from fairray.evaluation.tasks import Task, task_for
 from fairray.experiments.comparison import record_comparison
 from fairray.results import Audit, Comparison
@@ -101,7 +102,7 @@ def audit(
         subjects=subjects,
     )
     if threshold is None and np.min(scores) >= 0 and np.max(scores) <= 1:
-        threshold = 0.5
+        threshold = EVEN_THRESHOLD
     return auditing.audit(
         predictions.decided_by(task.read_rule({"threshold": threshold})), resamples=resamples
     )

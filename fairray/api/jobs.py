@@ -17,10 +17,11 @@ from fairray.cluster.launcher import launcher_for
 from fairray.config import BUILT_IN_DATA, Job, JobSource, as_job, dump_job, override_job, without_password
 from fairray.config.data import SPLITS
 from fairray.config.environment import VERSION_KEY
+from fairray.config.schema import CONTROL
 from fairray.data.groups import Groups
 from fairray.data.manifest import load_dataset
 from fairray.errors import UserError
-from fairray.evaluation.tasks import task_for
+from fairray.evaluation.tasks import task_of
 from fairray.experiments.checking import describe_dataset
 from fairray.experiments.listener import Listener
 from fairray.experiments.run import Launcher, Runner
@@ -65,7 +66,7 @@ def study(
     The control is the same job at lambda 0 unless another is given.
     """
     job = as_job(job)
-    control = as_job(control) if control else override_job(job, {"fairness.lambda": 0})
+    control = as_job(control) if control else override_job(job, CONTROL)
     with output_folder(out, f"{job.name}-study") as folder, _launcher(folder, local) as launcher:
         return Study(folder, control, job).run(Runner(launcher, listener or Listener()))
 
@@ -104,7 +105,7 @@ def evaluate(
     runner = Runner(Launcher(), listener or Listener())
     dataset = runner.dataset(job)
     if all_rows:
-        if task_for(job.data.classes).has_threshold and job.evaluation.threshold is None:
+        if task_of(job.data).has_threshold and job.evaluation.threshold is None:
             raise UserError(
                 "with --all-rows no threshold can be chosen on validation; set evaluation.threshold"
             )

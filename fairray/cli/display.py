@@ -35,9 +35,9 @@ def json(value: Any) -> None:
 
 
 def audit(result: Audit) -> None:
-    from fairray.evaluation.tasks import task_for
+    from fairray.evaluation.tasks import task_of
 
-    task = task_for(result.classes)
+    task = task_of(result)
     first, *others = task.group_metrics
     for attribute, metrics in result.attributes.items():
         rows = [
@@ -48,7 +48,7 @@ def audit(result: Audit) -> None:
             rows.insert(-1, ["(missing)", metrics.missing])
         _lines("")
         console().print(table([attribute, "rows", *map(short_name, task.group_metrics)], rows))
-        _lines(*(_gap_line(name, metrics.estimate(name)) for name in task.brief_metrics))
+        _lines(*(_gap_line(name, metrics.estimate(name)) for name in task.terminal_metrics))
     threshold = "" if result.threshold is None else f" Threshold: {result.threshold:.4g}."
     _lines("", f"Figures are in points of 100, with 95% intervals; n/a cannot be estimated.{threshold}")
 
@@ -80,7 +80,7 @@ def run(folder: "RunFolder") -> None:
 
 
 def comparison(result: Comparison) -> None:
-    from fairray.evaluation.tasks import task_for
+    from fairray.evaluation.tasks import task_of
 
     def row(title: str, name: str, control: Metrics, candidate: Metrics, change: Metrics) -> list[str]:
         return [
@@ -90,7 +90,7 @@ def comparison(result: Comparison) -> None:
             in_points(change.estimate(name), True),
         ]
 
-    task, arms = task_for(result.classes), (result.control, result.candidate, result.change)
+    task, arms = task_of(result), (result.control, result.candidate, result.change)
     floors = [points(arm.gap_floor.mean if arm.gap_floor else None) for arm in arms[:2]]
     rows = [
         row(f"{short_name(result.gap)} by {result.attribute}", "gap", *arms),

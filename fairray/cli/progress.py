@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from fairray.cli.tables import console, printable, trial_cells, trial_table
-from fairray.evaluation.tasks import task_for
+from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import points, short_name
 from fairray.experiments.listener import Listener
 from fairray.results import HistoryEntry, TrialRow
@@ -61,7 +61,7 @@ class _Terminal(Listener):
             self._bars.remove_task(task)
 
     def validated(self, record: HistoryEntry) -> None:
-        audit, task = record.validation, task_for(record.validation.classes)
+        audit, task = record.validation, task_of(record.validation)
         gaps = ", ".join(f"{name} {points(of[task.gaps[0]])}" for name, of in audit.attributes.items())
         headline = f"{short_name(task.headline)} {points(audit[task.headline])}"
         self.say(f"Epoch {record.epoch}: validation {headline}; {short_name(task.gaps[0])}: {gaps}")

@@ -93,9 +93,11 @@ def study(
 
     --set changes both, except that it never changes the fairness section of a --control job.
     """
+    from fairray.config.schema import CONTROL
+
     candidate = fairray.load_job(job, settings or [])
     shared = [each for each in settings or [] if not (control and each.lstrip().startswith("fairness"))]
-    unpenalised = [] if control else ["fairness.lambda=0"]
+    unpenalised = [] if control else [f"{key}={value}" for key, value in CONTROL.items()]
     baseline = fairray.load_job(control or job, [*shared, *unpenalised, *(control_settings or [])])
     with display.progress() as listener:
         comparison = fairray.study(candidate, out, control=baseline, local=local, listener=listener)

@@ -23,6 +23,8 @@ Contrastive = Literal["softmax", "sigmoid"]
 # OpenAI's names for its models, such as ViT-B/32, only look like one.
 HUB_ID = re.compile(r"(?!ViT-\w/)\w[\w.-]*/\w[\w.-]*")
 FORMAT_VERSION = 1
+# What turns a job into its own control.
+CONTROL = {"fairness.lambda": 0.0}
 # Keys that may change between the commands that work on one folder. The data has a fingerprint instead.
 FREE_KEYS = (
     "cluster.",

@@ -9,8 +9,8 @@ from fairray.config import INTERSECTION
 from fairray.config.data import MAX_GROUPS
 from fairray.errors import UserError
 
-MISSING = "(missing)"
-# The group that missing values form if a job says so. Not MISSING, which reads back as no group.
+MISSING_NAME = "(missing)"
+# The group that missing values form if a job says so. Not MISSING_NAME, which reads back as no group.
 NOT_STATED = "(not stated)"
 
 
@@ -45,7 +45,7 @@ class Groups:
     def counts(self) -> dict[str, int]:
         """Rows by name; they add up to all rows."""
         missing, *counts = np.bincount(self.codes + 1, minlength=len(self.names) + 1).tolist()
-        return dict(zip(self.names, counts, strict=True)) | ({MISSING: missing} if missing else {})
+        return dict(zip(self.names, counts, strict=True)) | ({MISSING_NAME: missing} if missing else {})
 
 
 def intersect(parts: Sequence[Groups]) -> Groups:

@@ -11,7 +11,6 @@ from fairray.evaluation.bootstrap import (
     rate_interval,
     resample,
     scaled_interval,
-    subject_counts,
     two_way_interval,
     with_interval,
 )
@@ -19,20 +18,18 @@ from fairray.evaluation.floors import noise_floors
 from fairray.evaluation.metrics import (
     CLASS_METRICS,
     GAP_PARTS,
+    NEEDS_DECISIONS,
     MetricArrays,
     Tally,
     across_groups,
     gap_rates,
+    subject_counts,
     usable_codes,
 )
 from fairray.evaluation.predictions import MISSING, Groups, Predictions, is_flat
 from fairray.results import AttributeMetrics, Audit, Estimate, GroupMetrics, Metrics
 
 NO_THRESHOLD = "there is no threshold to turn scores into decisions"
-NEEDS_DECISIONS = {
-    *("sensitivity", "specificity", "selection_rate", "accuracy", "balanced_accuracy"),
-    *("es_accuracy", "eodds", "dpd"),
-}
 # The group metric behind each metric of an attribute that is not a gap.
 SOURCES = {"es_auc": "auc", "es_accuracy": "accuracy", "worst_auc": "auc", "worst_recall": "recall"}
 # Of the distances. Fixed, whatever the job trained with, so that runs can be compared.
@@ -59,7 +56,7 @@ def audit(predictions: Predictions, *, resamples: int = 1000, seed: int = 0) -> 
         result["threshold_reason"] = (
             NO_THRESHOLD if task.has_threshold else "only a label with two classes has one"
         )
-    result.classes, result.resamples = task.classes, resamples
+    result.update(task.stored(), resamples=resamples)
     result.attributes = {
         name: partition.of_attribute(overall, resamples, seed)
         for name, partition in zip(predictions.attributes, others, strict=True)
@@ -99,7 +96,7 @@ class _Partition:
         for name in self.observed:
             if not name.startswith("class_"):
                 group.put(name, self._estimate(name, (code,), group))
-        if predictions.task.by_class:
+        if predictions.task.scores_each_class:
             group.by_class = {name: Metrics() for name in classes}
             for target, of_class in enumerate(group.by_class.values()):
                 for name in CLASS_METRICS:

@@ -6,8 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from fairray.evaluation.metrics import GAP_PARTS, MetricArrays, Tally, gap_rates, join, present_targets
-from fairray.evaluation.predictions import MISSING, Groups, Predictions
+from fairray.evaluation.metrics import GAP_PARTS, MetricArrays, Tally, gap_rates, join
 from fairray.results import Estimate
 
 TAIL = 0.025
@@ -35,28 +34,6 @@ def resample(tallies: Sequence[Tally], resamples: int, seed: int) -> list[Metric
         weights = np.ascontiguousarray(np.array(drawn).T, dtype=float)
         batches.append([tally(weights) for tally in tallies])
     return [join(parts) for parts in zip(*batches, strict=True)]
-
-
-def subject_counts(predictions: Predictions, groups: Groups) -> MetricArrays:
-    """For each metric and group, the subjects that it rests on: those of the rarest class that it needs."""
-
-    def count(rows: np.ndarray | bool) -> np.ndarray:
-        keys = groups.codes * predictions.subject_count + predictions.subjects
-        distinct = np.unique(keys[rows & (groups.codes != MISSING)])
-        return np.bincount(distinct // predictions.subject_count, minlength=len(groups.names))
-
-    counts = dict.fromkeys(("recall", "recall_at_1", "recall_at_5", "recall_at_10"), count(True))
-    if (labels := predictions.labels) is None:
-        return counts
-    labelled, targets = labels != MISSING, predictions.task.targets
-    counts |= dict.fromkeys(("accuracy", "selection_rate", "calibration_error", "brier"), count(labelled))
-    positives = np.column_stack([count(labels == target) for target in targets])
-    negatives = np.column_stack([count(labelled & (labels != target)) for target in targets])
-    by_class = {"sensitivity": positives, "specificity": negatives, "auc": np.minimum(positives, negatives)}
-    for name, values in by_class.items():
-        counts[f"class_{name}"], counts[name] = values, values[:, present_targets(predictions)].min(axis=1)
-    counts["class_selection_rate"] = np.repeat(counts["accuracy"][:, None], len(targets), axis=1)
-    return counts | {"balanced_accuracy": counts["auc"]}
 
 
 def with_interval(value: float, interval: list[float] | None) -> Estimate:

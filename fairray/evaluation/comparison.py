@@ -7,9 +7,9 @@ import numpy as np
 
 from fairray.errors import UserError
 from fairray.evaluation.auditing import left_out
-from fairray.evaluation.bootstrap import OverSeeds, gap_interval, resample, subject_counts
+from fairray.evaluation.bootstrap import OverSeeds, gap_interval, resample
 from fairray.evaluation.floors import noise_floors
-from fairray.evaluation.metrics import GAP_PARTS, MetricArrays, Tally, across_groups, join
+from fairray.evaluation.metrics import GAP_PARTS, MetricArrays, Tally, across_groups, join, subject_counts
 from fairray.evaluation.predictions import MISSING, Predictions
 from fairray.evaluation.verdict import caveats_of, judge
 from fairray.results import ArmMetrics, Comparison, MeanMetrics, Metrics, NoiseFloor
@@ -68,7 +68,7 @@ def compare(
         gap=gap,
         margin=margin,
         resamples=resamples,
-        classes=first.task.classes,
+        **first.task.stored(),
         count=len(first),
         subjects=first.subject_count,
         missing=int((groups.codes == MISSING).sum()),
@@ -156,7 +156,7 @@ def _metrics_of(run: _Run, names: list[str], gap: str) -> dict[tuple[str | None,
     table |= {(None, name): run.overall[name][0] for name in OVERALL_METRICS if name in run.overall}
     table |= {(None, name): across[name] for name in ("worst_auc", "worst_recall") if name in across}
     for name in GROUP_METRICS:
-        if name in run.by_group and not (name == "selection_rate" and run.predictions.task.by_class):
+        if name in run.by_group and not (name == "selection_rate" and run.predictions.task.scores_each_class):
             table |= {(group, name): values for group, values in zip(names, run.by_group[name], strict=True)}
     return table
 

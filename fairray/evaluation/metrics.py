@@ -13,6 +13,10 @@ from fairray.evaluation.predictions import MISSING, Groups, Predictions
 RECALL_RANKS = (1, 5, 10)
 CALIBRATION_BINS = 10
 CLASS_METRICS = ("auc", "sensitivity", "specificity", "selection_rate")
+NEEDS_DECISIONS = {
+    *("sensitivity", "specificity", "selection_rate", "accuracy", "balanced_accuracy"),
+    *("es_accuracy", "eodds", "dpd"),
+}
 
 # Name -> (groups, draws); "class_auc" and its like -> (groups, targets, draws). NaN: cannot be estimated.
 MetricArrays = dict[str, np.ndarray]
@@ -145,7 +149,7 @@ class Tally:
             "selection_rate": ratio(decisions[:, targets], rows[:, None]),
         }
         metrics = {name: values[:, present].mean(axis=1) for name, values in by_class.items()}
-        if self.predictions.task.by_class:
+        if self.predictions.task.scores_each_class:
             # Its mean over the classes is a constant.
             metrics["selection_rate"] = unknown[:, 0]
             balanced = metrics["sensitivity"] if present.sum() > 1 else unknown[:, 0]
@@ -159,6 +163,28 @@ class Tally:
             "brier": ratio(sums.get("brier", unknown)[:, 0], rows),
             **{f"class_{name}": values for name, values in by_class.items()},
         }
+
+
+def subject_counts(predictions: Predictions, groups: Groups) -> MetricArrays:
+    """For each metric and group, the subjects that it rests on: those of the rarest class that it needs."""
+
+    def count(rows: np.ndarray | bool) -> np.ndarray:
+        keys = groups.codes * predictions.subject_count + predictions.subjects
+        distinct = np.unique(keys[rows & (groups.codes != MISSING)])
+        return np.bincount(distinct // predictions.subject_count, minlength=len(groups.names))
+
+    counts = dict.fromkeys(("recall", "recall_at_1", "recall_at_5", "recall_at_10"), count(True))
+    if (labels := predictions.labels) is None:
+        return counts
+    labelled, targets = labels != MISSING, predictions.task.targets
+    counts |= dict.fromkeys(("accuracy", "selection_rate", "calibration_error", "brier"), count(labelled))
+    positives = np.column_stack([count(labels == target) for target in targets])
+    negatives = np.column_stack([count(labelled & (labels != target)) for target in targets])
+    by_class = {"sensitivity": positives, "specificity": negatives, "auc": np.minimum(positives, negatives)}
+    for name, values in by_class.items():
+        counts[f"class_{name}"], counts[name] = values, values[:, present_targets(predictions)].min(axis=1)
+    counts["class_selection_rate"] = np.repeat(counts["accuracy"][:, None], len(targets), axis=1)
+    return counts | {"balanced_accuracy": counts["auc"]}
 
 
 class _Area:

@@ -12,7 +12,7 @@ import numpy as np
 from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.evaluation.rules import DecisionRule
-from fairray.evaluation.tasks import Retrieval, Task, task_for
+from fairray.evaluation.tasks import Retrieval, Task, task_of
 from fairray.results import RunSummary
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Predictions:
         for name, groups in self.attributes.items():
             _check_shape(f"attribute {name!r}", groups.codes, (len(self),))
         self._store_numbers(
-            "scores", (len(self), len(self.task.targets)) if self.task.by_class else (len(self),)
+            "scores", (len(self), len(self.task.targets)) if self.task.scores_each_class else (len(self),)
         )
         self._store_numbers("similarity", (len(self),))
         self._store_numbers("rank", (len(self),))
@@ -119,7 +119,7 @@ class Predictions:
     def from_frame(
         cls,
         frame: pd.DataFrame,
-        classes: Sequence[str],
+        task: Task,
         attributes: Mapping[str, Sequence[str]] | Iterable[str],
         prefix: str = "score",
     ) -> Predictions:
@@ -130,13 +130,12 @@ class Predictions:
         """
         if not isinstance(attributes, Mapping):
             attributes = {name: sorted(set(map(str, _column(frame, name).dropna()))) for name in attributes}
-        task = task_for(classes)
         columns = [_column(frame, name).to_numpy(dtype=float) for name in task.score_columns(prefix)]
         subjects = frame["subject"].factorize(sort=True)[0] if "subject" in frame else np.full(len(frame), -1)
         # These describe the trained model, so they do not go with another model's scores.
         retrieval = [name for name in ("similarity", "rank") if prefix == "score" and name in frame]
         return cls(
-            labels=_encode(frame, "label", classes) if classes else None,
+            labels=_encode(frame, "label", task.classes) if task.classes else None,
             scores=task.from_columns(columns),
             task=task,
             attributes={name: Groups(_encode(frame, name, of), list(of)) for name, of in attributes.items()},
@@ -171,7 +170,7 @@ def read_predictions(folder: RunFolder, split: str, prefix: str = "score") -> Pr
 
 def predictions_of(rows: pd.DataFrame, summary: RunSummary, prefix: str = "score") -> Predictions:
     """A run's decision rule goes with its own scores alone."""
-    read = Predictions.from_frame(rows, summary.classes, summary.attributes, prefix)
+    read = Predictions.from_frame(rows, task_of(summary), summary.attributes, prefix)
     return read.decided_by(read.task.read_rule(summary if prefix == "score" else {}))
 
 

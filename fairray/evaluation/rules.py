@@ -7,6 +7,9 @@ import numpy as np
 
 from fairray.errors import UserError
 
+# For probabilities that come with no threshold of their own.
+EVEN_THRESHOLD = 0.5
+
 
 class DecisionRule:
     """Evaluation and serving both call `decide`. This base rule makes no decisions."""

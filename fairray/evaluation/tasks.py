@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fairray.config.data import Data
 from fairray.errors import UserError
 from fairray.evaluation.rules import DecisionRule, HighestScore, Threshold
 
@@ -16,8 +17,13 @@ if TYPE_CHECKING:
     from fairray.evaluation.predictions import Predictions
 
 
+def task_of(source: Data | Mapping[str, Any]) -> Task:
+    """Of a job's data, or of a run, a result or a model, each of which holds `Task.stored()`."""
+    return task_for(source.classes if isinstance(source, Data) else source["classes"])
+
+
 def task_for(classes: Sequence[str]) -> Task:
-    """The task of a job, a run or a model with these classes. Of two, the second is the positive one."""
+    """Of two classes, the second is the positive one."""
     if len(classes) == 1:
         raise UserError(f"a label needs two classes or more; found {list(classes)}")
     return {0: Retrieval, 2: Binary}.get(len(classes), Multiclass)(classes)
@@ -32,17 +38,20 @@ class Task:
     gaps: tuple[str, ...]
     # What the terminal shows of a group, and of an attribute.
     group_metrics: tuple[str, ...]
-    brief_metrics: tuple[str, ...]
+    terminal_metrics: tuple[str, ...]
     # What a report shows of a group, of an attribute beside its gaps, and of everyone beside a group's.
     table_metrics: tuple[str, ...]
     attribute_metrics: tuple[str, ...]
     overall_metrics: tuple[str, ...] = ()
     has_threshold = False
     # Whether each class also has metrics of its own.
-    by_class = False
+    scores_each_class = False
 
     def __init__(self, classes: Sequence[str] = ()) -> None:
         self.classes = [str(name) for name in classes]
+
+    def stored(self) -> dict[str, Any]:
+        return {"classes": self.classes}
 
     @property
     def headline(self) -> str:
@@ -109,7 +118,7 @@ class Retrieval(Task):
     """Without a label, an image is to find its own text."""
 
     guarded = ("recall",)
-    gaps = brief_metrics = ("recall_gap",)
+    gaps = terminal_metrics = ("recall_gap",)
     group_metrics = ("recall", "recall_at_1")
     table_metrics = ("recall_at_1", "recall_at_5", "recall_at_10", "recall")
     attribute_metrics = ("worst_recall",)
@@ -119,7 +128,7 @@ class Classification(Task):
     guarded = ("auc", "balanced_accuracy")
     gaps = ("eodds", "dpd", "auc_gap")
     group_metrics = ("auc", "sensitivity", "specificity")
-    brief_metrics = ("eodds", "dpd", "es_auc")
+    terminal_metrics = ("eodds", "dpd", "es_auc")
     table_metrics: tuple[str, ...] = (*group_metrics, "calibration_error")
     attribute_metrics = ("worst_auc", "es_auc", "es_accuracy")
     overall_metrics = ("balanced_accuracy", "accuracy")
@@ -156,7 +165,7 @@ class Binary(Classification):
 
 
 class Multiclass(Classification):
-    by_class = True
+    scores_each_class = True
 
     def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
         return HighestScore()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fairray.evaluation.tasks import Task, task_for
+from fairray.evaluation.tasks import Task, task_of
 from fairray.evaluation.wording import groups_named, listing, name_of, points, span
 from fairray.results import Comparison
 
@@ -16,7 +16,7 @@ def guards(task: Task, gap: str) -> tuple[list[str], list[str]]:
 def judge(comparison: Comparison) -> dict[str, Any]:
     """`verdict`, `reason`, `harmed` and `harm_not_excluded`, from each arm's metrics and their changes."""
     margin, groups = comparison.margin, comparison.change.groups
-    overall, per_group = guards(task_for(comparison.classes), comparison.gap)
+    overall, per_group = guards(task_of(comparison), comparison.gap)
     harmed = [
         group for group, of in groups.items() if any(of.estimate(name).is_below(0) for name in per_group)
     ]
@@ -71,7 +71,7 @@ def _from_intervals(
             "inconclusive",
             f"{gap}, but a loss beyond {allowed} in {listing(doubtful)} cannot be ruled out",
         )
-    chance = task_for(comparison.classes).chance
+    chance = task_of(comparison).chance
     if not all(comparison.candidate.estimate(name).is_above(level) for name, level in chance.items()):
         return "inconclusive", f"{gap}, but the candidate is not clearly better than guessing"
     kept = f"overall {listing(map(name_of, overall))} held within {allowed}"

@@ -9,10 +9,10 @@ import pandas as pd
 from fairray.config import Job
 from fairray.data.checks import detectable_gap, subjects_by_cell
 from fairray.data.dataset import Dataset
-from fairray.data.groups import MISSING
+from fairray.data.groups import MISSING_NAME
 from fairray.data.problems import all_problems
 from fairray.data.sampler import batch_problems, strata_of
-from fairray.evaluation.tasks import task_for
+from fairray.evaluation.tasks import task_of
 from fairray.model.usage import read_usage, seen_images
 
 FEW_CASES = 20
@@ -41,7 +41,7 @@ def check_dataset(job: Job, dataset: Dataset) -> list[str]:
 
 def _problems(job: Job, dataset: Dataset) -> Iterator[str]:
     trains, manifest = job.train.epochs > 0, job.data.manifest
-    fits_rule = task_for(job.data.classes).has_threshold and job.evaluation.threshold is None
+    fits_rule = task_of(job.data).has_threshold and job.evaluation.threshold is None
     needed = {
         "train": trains or job.evaluation.probe,
         "validation": trains or job.evaluation.probe or not job.evaluation.test or fits_rule,
@@ -53,7 +53,7 @@ def _problems(job: Job, dataset: Dataset) -> Iterator[str]:
             yield f"{manifest}: the {split} split has no rows; {fix}"
         elif dataset.labels and split != "test":
             counts = dataset.labels.take(rows).counts()
-            if len(present := [name for name, count in counts.items() if count and name != MISSING]) < 2:
+            if len(present := [name for name, count in counts.items() if count and name != MISSING_NAME]) < 2:
                 yield f"{manifest}: the {split} split has only the classes {present}; it needs two"
     if trains and len(set(dataset.texts[dataset.rows_of("train")])) == 1:
         yield f"{manifest}: every training text is the same; check data.text"
@@ -79,7 +79,7 @@ def _group_warnings(dataset: Dataset) -> Iterator[str]:
     held_out = {split: rows for split, rows in held_out.items() if len(rows)}
     for attribute, groups in dataset.attributes.items():
         counts = groups.counts()
-        if missing := counts.pop(MISSING, 0):
+        if missing := counts.pop(MISSING_NAME, 0):
             yield f"{missing:,} rows have no {attribute}; they count overall and in no group."
         if np.count_nonzero(list(counts.values())) < 2:
             yield f"{attribute} has fewer than two groups, so there is no gap to measure."

@@ -15,6 +15,7 @@ from fairray.config import BUILT_IN_DATA, Job, dump_job, settings_that_matter
 from fairray.config.environment import ray_job_id
 from fairray.data.dataset import Dataset
 from fairray.errors import UserError
+from fairray.evaluation.tasks import task_of
 from fairray.model.usage import weights_fingerprint
 from fairray.storage.files import enough_space, write_text
 from fairray.storage.folder import RunFolder
@@ -112,7 +113,7 @@ def _description(job: Job, dataset: Dataset) -> dict[str, Any]:
         "images": {split: dataset.images_fingerprint(split) for split in dataset.splits.names},
         "weights": weights_fingerprint(job.model),
         "simulated": job.data.manifest == BUILT_IN_DATA,
-        "classes": job.data.classes,
+        **task_of(job.data).stored(),
         "attributes": {name: groups.names for name, groups in dataset.attributes.items()},
         "data": dataset.counts(),
         "versions": versions,

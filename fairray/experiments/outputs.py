@@ -97,7 +97,8 @@ class Run:
 
     def _export(self, judged: Predictions, rows: np.ndarray) -> None:
         data = self.job.data
-        usage = {"prompts": data.prompts, "positive": data.positive, **judged.rule.stored()}
+        usage = {"prompts": data.prompts, "positive": data.positive}
+        usage |= judged.task.stored() | judged.rule.stored()
         usage["decoding"] = data.decoding.model_dump(mode="json")
         shaped_by = self.dataset.rows_of("train", "validation") if self.job.train.epochs else np.empty(0, int)
         seen = np.concatenate([self.dataset.digests[shaped_by], self.dataset.pictures[shaped_by]])

@@ -9,8 +9,7 @@ from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.probe import linear_probe
-from fairray.evaluation.tasks import task_for
-from fairray.objective import distributed
+from fairray.evaluation.tasks import task_of
 from fairray.training.embedding import Embedder
 
 RANK_ROWS = 1024
@@ -47,14 +46,12 @@ class Scorer:
         return [split for split in ("validation", "test") if len(self.dataset.rows_of(split))]
 
     def _decided(self, splits: BySplit) -> BySplit:
-        rule = task_for(self.job.data.classes).fit_rule(
-            splits.get("validation"), self.job.evaluation.threshold
-        )
+        rule = task_of(self.job.data).fit_rule(splits.get("validation"), self.job.evaluation.threshold)
         return {split: predictions.decided_by(rule) for split, predictions in splits.items()}
 
     def _embed(self, split: str) -> tuple[Predictions, np.ndarray]:
         """Zero-shot scores and retrieval ranks, and the images' embeddings."""
-        rows, task = self.dataset.rows_of(split), task_for(self.job.data.classes)
+        rows, task = self.dataset.rows_of(split), task_of(self.job.data)
         text_ids, own_text = np.unique(self.embedder.inputs.text_ids[rows], return_inverse=True)
         images, texts, classes = self.embedder.embed_rows(rows, text_ids)
         logits = self.embedder.encoder.log_scale.exp().item() * images @ classes.T
@@ -78,10 +75,8 @@ class Scorer:
         ), images.numpy()
 
     def _probe(self, embedded: dict[str, tuple[Predictions, np.ndarray]]) -> BySplit:
-        """Fitted on the first worker alone."""
+        """Every worker fits it: one that only waited for the first could time out."""
         (train, train_images), (validation, validation_images) = self._embed("train"), embedded["validation"]
-        if distributed.rank():
-            return {}
         assert train.labels is not None and validation.labels is not None
         task = train.task
         probe = linear_probe(

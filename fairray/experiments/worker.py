@@ -78,7 +78,7 @@ class _Worker:
         """Train from the last checkpoint on. Returns whether the run was stopped early."""
         batches = Batches(self.job, self.plan.dataset, self.plan.inputs)
         objective = Objective(self.job, self.embedder, batches.stratum_count).to(self.device)
-        optimizer = create_optimizer(self.encoder, self.job.train)
+        optimizer = create_optimizer(objective, self.job.train)
         self.progress = self.checkpoints.restore(objective, optimizer)
         if self.writes:
             self.plan.folder.rewind_history(self.progress.step)

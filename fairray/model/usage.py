@@ -22,6 +22,8 @@ SEEN_IMAGES_FILE = "seen_images.npy"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 # Beside open_clip's, it describes a Hugging Face text tower.
 TRANSFORMERS_CONFIG = "config.json"
+# A folder with any of these holds a model.
+MODEL_CONFIGS = (OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG)
 
 
 def model_settings(model: str) -> dict[str, str]:
@@ -30,7 +32,7 @@ def model_settings(model: str) -> dict[str, str]:
         model = str(for_reading(model).path)
     if (folder := Path(model).absolute()).is_dir():
         for candidate in (RunFolder(folder).model_folder, folder):
-            if any((candidate / name).is_file() for name in (OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG)):
+            if any((candidate / name).is_file() for name in MODEL_CONFIGS):
                 return {"name": f"local-dir:{candidate}"}
         seeds = [run for run in RunFolder(folder).children() if run.model_folder.is_dir()]
         example = f", such as {seeds[0]}" if seeds else ""

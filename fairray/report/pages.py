@@ -8,7 +8,7 @@ from typing import Any
 from fairray.config import job_differences, without_password
 from fairray.evaluation.comparison import GROUP_METRICS
 from fairray.evaluation.predictions import read_predictions
-from fairray.evaluation.tasks import task_for
+from fairray.evaluation.tasks import task_of
 from fairray.evaluation.verdict import guards
 from fairray.evaluation.wording import name_of
 from fairray.report.page import sentence, write_page
@@ -29,7 +29,7 @@ def write_run_report(folder: RunFolder) -> Path:
     job, summary, metrics = folder.job(), folder.summary(), folder.metrics()
     split = "test" if "test" in metrics else "validation"
     audit, attribute, gap = metrics[split], str(job.comparison.attribute), str(job.comparison.gap)
-    task = task_for(summary.classes)
+    task = task_of(summary)
     attributes = {attribute: audit.attributes[attribute], **audit.attributes}
     arms = [Arm(AFTER, [read_predictions(folder, split)])]
     if task.classes and summary.steps:
@@ -69,7 +69,7 @@ def write_comparison_report(
     }
     looks = {"control": CONTROL, "candidate": CANDIDATE}
     attribute, gap, change = comparison.attribute, comparison.gap, comparison.change
-    task = task_for(comparison.classes)
+    task = task_of(comparison)
     overall, per_group = guards(task, gap)
     arms = [
         Arm(looks[name], [read_predictions(run, comparison.split) for run in runs])
@@ -124,7 +124,7 @@ def write_comparison_report(
 def write_search_report(folder: RunFolder, trials: list[TrialRow], comparison: Comparison | None) -> Path:
     """Also writes the plots as PNG files."""
     job = folder.job()
-    accuracy = task_for(job.data.classes).headline
+    accuracy = task_of(job.data).headline
     drawings: dict[str, tuple[Any, ...]] = {
         "pareto": (draw_trade_off, trials, accuracy, job.comparison.gap, job.comparison.margin)
     }
@@ -140,7 +140,7 @@ def write_search_report(folder: RunFolder, trials: list[TrialRow], comparison: C
         trials=trials,
         comparison=comparison,
         settings=[key for key in trials[0] if "." in key],
-        columns=task_for(job.data.classes).ranked_by,
+        columns=task_of(job.data).ranked_by,
         plots={name: svg(draw)(*arguments) for name, (draw, *arguments) in drawings.items()},
     )
 
@@ -158,7 +158,7 @@ def write_model_card(run: RunFolder, model_folder: Path, difference: float, load
         origin=[without_password(part) for part in origin if part],
         split=split,
         audit=metrics[split],
-        task=task_for(job.data.classes),
+        task=task_of(job.data),
         difference=difference,
         loading_example=loading_example,
     )

@@ -12,14 +12,14 @@ from fairray.config.data import Decoding
 from fairray.config.schema import Model
 from fairray.data.images.decoding import decode
 from fairray.errors import UserError
-from fairray.evaluation.tasks import task_for
+from fairray.evaluation.rules import EVEN_THRESHOLD
+from fairray.evaluation.tasks import task_of
 from fairray.model.encoder import class_embeddings
 from fairray.model.loading import load_backend
 from fairray.model.usage import model_settings, read_usage
 
 Prompts = Mapping[str, str | Sequence[str]]
 BATCH_SIZE = 32
-EVEN_THRESHOLD = 0.5
 
 
 def load_model(model: str | Path, prompts: Prompts | None = None, *, device: str = "cpu") -> "Classifier":
@@ -48,7 +48,7 @@ class Classifier:
         given = usage.get("prompts", {})
         self.classes: list[str] = sorted(given, key=lambda name: name == usage.get("positive"))
         self.prompts = {c: [given[c]] if isinstance(given[c], str) else list(given[c]) for c in self.classes}
-        self.task = task_for(self.classes if len(self.classes) > 1 else [])
+        self.task = task_of(usage | {"classes": self.classes if len(self.classes) > 1 else []})
         self.rule = self.task.read_rule({"threshold": EVEN_THRESHOLD} | usage)
         self._backend = load_backend(settings, seed=0)
         self._backend.module.to(device)
@@ -76,9 +76,11 @@ class Classifier:
 
     def predict(self, images: Sequence[Image]) -> pd.DataFrame:
         """A row for each image, with its scores and its `prediction`."""
-        scores = self.task.from_probabilities(self.probabilities(self.embed_images(images)))
-        if scores is None or (chosen := self.rule.decide(scores)) is None:
-            raise UserError("this model has no rule to decide by; give it prompts, or a threshold")
+        probabilities = self.probabilities(self.embed_images(images))
+        scores = self.task.from_probabilities(probabilities)
+        assert scores is not None
+        if (chosen := self.rule.decide(scores)) is None:
+            chosen = probabilities.argmax(axis=1)
         return pd.DataFrame(self.task.to_columns(scores)).assign(
             prediction=[self.classes[code] for code in chosen]
         )

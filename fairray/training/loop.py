@@ -144,10 +144,10 @@ def _naming_the_memory_settings(settings: Train) -> Iterator[None]:
         ) from None
 
 
-def create_optimizer(encoder: DualEncoder, settings: Train) -> torch.optim.AdamW:
+def create_optimizer(model: Objective | DualEncoder, settings: Train) -> torch.optim.AdamW:
     """With CLIP's betas and epsilon, and no decay on norms, biases or the temperature."""
     groups: dict[tuple[float, float], list[tuple[str, torch.Tensor]]] = {}
-    for name, parameter in encoder.trainable().items():
+    for name, parameter in model.trainable().items():
         rate = (".body." in name and settings.tower_learning_rate) or settings.learning_rate
         decay = settings.weight_decay if parameter.squeeze().ndim >= 2 else 0.0
         groups.setdefault((rate, decay), []).append((name, parameter))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fairray.config import Job
-from fairray.evaluation.tasks import task_for
+from fairray.evaluation.tasks import task_of
 from fairray.objective import FairnessPenalty, distributed
 from fairray.objective.losses import GroupDRO, contrastive_losses, sigmoid_losses
 from fairray.training.batches import Batch
@@ -40,7 +40,7 @@ class Objective(nn.Module):
         self.embedder = embedder
         self.fairness = FairnessTerm(job, embedder.stopwatch)
         self.group_dro = GroupDRO(stratum_count, job.train.group_dro) if job.train.group_dro else None
-        self.task = task_for(job.data.classes)
+        self.task = task_of(job.data)
         # Lifts float16 gradients clear of underflow.
         self.scaler = torch.amp.GradScaler(
             embedder.stopwatch.device.type,
@@ -52,9 +52,14 @@ class Objective(nn.Module):
         self.lambda_warmup = job.fairness.warmup_fraction
         self.initial_log_scale = embedder.encoder.log_scale.item()
 
+    def trainable(self) -> dict[str, nn.Parameter]:
+        """The encoder's weights, and any that a term of the objective has of its own."""
+        own = {name: weight for name, weight in self.named_parameters() if not name.startswith("embedder.")}
+        return self.embedder.encoder.trainable() | own
+
     def trained_state(self) -> dict[str, Tensor]:
         """What a checkpoint holds beside the optimizer's state."""
-        state: dict[str, Tensor] = dict(self.embedder.encoder.trainable())
+        state: dict[str, Tensor] = dict(self.trainable())
         state |= {"group_dro": self.group_dro.log_weights} if self.group_dro else {}
         if scaling := self.scaler.state_dict():
             state["loss_scale"] = torch.tensor([scaling["scale"], scaling["_growth_tracker"]])
@@ -97,7 +102,7 @@ class FairnessTerm:
     """The penalty as a job sets it up: which scores, which attributes, and over which rows."""
 
     def __init__(self, job: Job, stopwatch: Stopwatch) -> None:
-        self._settings, self._task, self._stopwatch = job.fairness, task_for(job.data.classes), stopwatch
+        self._settings, self._task, self._stopwatch = job.fairness, task_of(job.data), stopwatch
         self._shards = job.cluster.workers if job.fairness.scope == "shard" else 1
         solver_keys = {"epsilon", "standardize", "distance", "cost", "debiased", "solver", "bandwidth"}
         self._penalty = FairnessPenalty(**job.fairness.model_dump(include=solver_keys))

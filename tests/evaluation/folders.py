@@ -36,7 +36,7 @@ def make_frame(predictions, initial, split):
         "rank": predictions.rank,
     }
     for prefix, scores in ("score", predictions.scores), ("initial_score", initial.scores):
-        if predictions.task.by_class:
+        if predictions.task.scores_each_class:
             columns |= {
                 f"{prefix}_{name}": scores[:, code] for code, name in enumerate(predictions.task.classes)
             }

@@ -7,7 +7,7 @@ import pytest
 from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.evaluation.predictions import Predictions, read_predictions
-from fairray.evaluation.tasks import Binary
+from fairray.evaluation.tasks import Binary, task_for
 from tests.evaluation.folders import write_run
 from tests.evaluation.simulation import Cohort, Method
 from tests.evaluation.tables import audit_at, table
@@ -26,7 +26,7 @@ def test_a_frame_keeps_missing_values_and_takes_the_chosen_scores():
     frame = pd.DataFrame(
         {"label": ["yes", None, "no"], "initial_score": [0.1, 0.2, 0.3], "sex": ["M", "F", None], "rank": 1}
     )
-    predictions = Predictions.from_frame(frame, ["no", "yes"], ["sex"], prefix="initial_score")
+    predictions = Predictions.from_frame(frame, task_for(["no", "yes"]), ["sex"], prefix="initial_score")
     assert predictions.labels.tolist() == [1, -1, 0]
     assert predictions.attributes["sex"].codes.tolist() == [1, 0, -1]
     assert predictions.scores.tolist() == [0.1, 0.2, 0.3]
@@ -35,7 +35,7 @@ def test_a_frame_keeps_missing_values_and_takes_the_chosen_scores():
 
 def test_a_value_outside_the_named_groups_is_refused():
     with pytest.raises(UserError, match="'sex' holds 'X'"):
-        Predictions.from_frame(pd.DataFrame({"sex": ["F", "X"]}), [], {"sex": ["F", "M"]})
+        Predictions.from_frame(pd.DataFrame({"sex": ["F", "X"]}), task_for([]), {"sex": ["F", "M"]})
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from fairray.config.data import MAX_GROUPS, Choice, Column
-from fairray.data.groups import MISSING, Groups
+from fairray.data.groups import MISSING_NAME, Groups
 from fairray.data.tables.spelling import DATES, canonical, looks_like_date, plain_number, spelling_warnings
 from fairray.data.tables.table import Table
 
 MISSING_VALUES = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "null", "unknown", "missing", "-", "--", ".", "?", "-1", MISSING}
+    {"", "na", "n/a", "n.a.", "nan", "null", "unknown", "missing", "-", "--", ".", "?", "-1", MISSING_NAME}
     # As pandas, databases and Excel write it.
     | {"<na>", "\\n", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}
 )
@@ -102,7 +102,7 @@ def read_subjects(table: Table, column: str) -> np.ndarray:
     ]
     # Rows without an id are not one subject, whom later checks would find in every split.
     found = np.array(first_spellings, dtype=object)[subjects[distinct.of_row]]
-    found[unknown] = [f"{MISSING} {row}" for row in np.flatnonzero(unknown)]
+    found[unknown] = [f"{MISSING_NAME} {row}" for row in np.flatnonzero(unknown)]
     return found
 
 

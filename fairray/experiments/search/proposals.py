@@ -8,10 +8,10 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from fairray.config import Job, override_job
-from fairray.config.schema import Range
+from fairray.config.schema import CONTROL, Range
 from fairray.experiments.search.ranking import WORST_FITNESS, Ranking
 from fairray.experiments.search.space import takes_whole_numbers, value_at
-from fairray.experiments.search.trials import CONTROL, ENDED, Search, Trial
+from fairray.experiments.search.trials import ENDED, Search, Trial
 
 # Optuna's model needs a few results before it does better than chance.
 OPENING_TRIALS = 6

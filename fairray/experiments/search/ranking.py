@@ -8,7 +8,7 @@ from typing import Any
 
 from fairray.config import Job
 from fairray.evaluation.metrics import GAP_PARTS
-from fairray.evaluation.tasks import task_for
+from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import name_of, points
 from fairray.experiments.search.space import value_at
 from fairray.experiments.search.trials import Search, Trial
@@ -34,9 +34,9 @@ class Ranking:
         return self.job.search.metric
 
     @property
-    def guards(self) -> tuple[str, ...]:
+    def kept_metrics(self) -> tuple[str, ...]:
         """The metrics that must stay within the margin of the control's."""
-        return task_for(self.job.data.classes).ranked_by
+        return task_of(self.job.data).ranked_by
 
     def value(self, audit: Audit, name: str) -> float | None:
         return audit.metric(name, str(self.job.comparison.attribute))
@@ -84,7 +84,7 @@ class Ranking:
         )
 
     def _losses(self, audit: Audit, control: Audit) -> dict[str, float]:
-        pairs = {name: (self.value(control, name), self.value(audit, name)) for name in self.guards}
+        pairs = {name: (self.value(control, name), self.value(audit, name)) for name in self.kept_metrics}
         return {
             name: math.inf if after is None else before - after
             for name, (before, after) in pairs.items()
@@ -104,7 +104,7 @@ def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
         row |= {"epochs": len(trial.epochs()), "selected_epoch": summary.selected_epoch}
         for column, name in {
             "gap": search.job.comparison.gap,
-            **{n: n for n in (*ranking.guards, ranking.metric)},
+            **{n: n for n in (*ranking.kept_metrics, ranking.metric)},
         }.items():
             if column == "gap" or name != search.job.comparison.gap:
                 row[column] = ranking.value(audit, str(name)) if audit else None

@@ -9,7 +9,6 @@ from fairray.results import Audit, HistoryEntry
 from fairray.storage.files import read_json, write_json
 from fairray.storage.folder import RunFolder
 
-CONTROL = {"fairness.lambda": 0.0}
 ENDED = ("finished", "stopped", "failed")
 
 

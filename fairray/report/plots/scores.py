@@ -123,7 +123,7 @@ def _plotted_values(run: Predictions) -> tuple[np.ndarray, np.ndarray, str]:
     if run.labels is None or run.scores is None:
         assert run.similarity is not None
         return run.similarity, np.ones(len(run), dtype=bool), "Similarity of an image to its own text"
-    if run.task.by_class:
+    if run.task.scores_each_class:
         return run.scores[np.arange(len(run)), run.labels], run.labels >= 0, "Score for the true class"
     return run.scores, run.labels >= 0, "Score"
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from markupsafe import Markup
 
-from fairray.evaluation.tasks import task_for
+from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import name_of
 from fairray.report.plots.drawing import INK, Look, label, legend, panels, svg
 from fairray.results import HistoryEntry, RunSummary
@@ -49,7 +49,7 @@ def epoch_curve(history: History, name: str, attribute: str) -> tuple[np.ndarray
 def _draw(figure: Figure, runs: list[tuple[Look, History, RunSummary]], attribute: str, gap: str) -> None:
     from matplotlib.lines import Line2D
 
-    headline = task_for(runs[0][2].classes).headline
+    headline = task_of(runs[0][2]).headline
     loss, penalty, accuracy, size = panels(figure, 4, 2, 1.9)
     for look, history, summary in runs:
         style: dict[str, Any] = {"color": look.colour, "linestyle": look.line, "linewidth": 1.1}
