@@ -60,12 +60,15 @@ def measure(folder: Path) -> None:
 
     import fairray
     from fairray.data.images.picture import EIGHT_BITS
-    from fairray.data.images.survey import Survey
+    from fairray.data.images.survey import SKETCH_SIZE, Survey
 
     def survey(store: object, names: np.ndarray, stage: object) -> Survey:
         digests = np.random.default_rng(0).integers(2**63, size=len(names), dtype=np.uint64)
         faults, scalings = (np.array([text], dtype=object).repeat(len(names)) for text in ("", EIGHT_BITS))
-        return Survey(faults, digests, digests, scalings, np.full(len(names), 200), np.empty((0, 2), int))
+        sketches = np.zeros((len(names), SKETCH_SIZE), np.float16)
+        return Survey(
+            faults, digests, digests, scalings, np.full(len(names), 200), np.empty((0, 2), int), sketches
+        )
 
     with patch("fairray.data.manifest.survey_images", survey):
         found = fairray.check(fairray.load_job(folder / "job.yaml"))

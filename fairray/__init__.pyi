@@ -1,5 +1,6 @@
 from .api.evaluation import audit as audit
 from .api.evaluation import compare as compare
+from .api.evaluation import compare_tables as compare_tables
 from .api.jobs import check as check
 from .api.jobs import demo as demo
 from .api.jobs import evaluate as evaluate

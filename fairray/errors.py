@@ -7,3 +7,11 @@ class UserError(ValueError):
 
 class RunError(RuntimeError):
     """A valid job that could not be finished. Exit status 1."""
+
+
+class WorkerFailure(Exception):
+    """A worker died, or failed in a way that is not known to repeat itself. Another is started."""
+
+    @classmethod
+    def of(cls, cause: BaseException) -> "WorkerFailure":
+        return cls(f"a worker failed with {type(cause).__name__}: {' '.join(str(cause).split())[:200]}")

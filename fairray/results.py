@@ -142,6 +142,7 @@ class Audit(GroupMetrics):
     resamples: int
     attributes: dict[str, AttributeMetrics]
     probe: "Audit | None"
+    sites: "dict[str, Audit] | None"
 
     def metric(self, name: str, attribute: str) -> float | None:
         """An overall metric, or else the attribute's."""
@@ -182,6 +183,15 @@ class Comparison(Result):
     attribute: str
     gap: str
     margin: float
+    group_margin: float
+    # With one seed, it is about the two models, and not about the ways in which they were trained.
+    claim: Literal["method", "models"] | None
+    folds: int
+    unmoved: list[str] | None
+    advice: str | None
+    failure: str | None
+    sites: "dict[str, Comparison] | None"
+    model_rows: str | None
     split: str
     seeds: list[int]
     classes: list[str]
@@ -210,6 +220,17 @@ class HistoryEntry(Result):
         return self.step, self.kind == "epoch"
 
 
+class Origin(Result):
+    """How a model was trained, and how well it did on the `split` of its own data that judged it."""
+
+    seed: int
+    fairness: dict[str, Any]
+    threshold: float | None
+    fixed_threshold: float | None
+    split: str
+    metrics: Metrics
+
+
 class RunSummary(Result):
     """run.json, of a run, a study, a search or a comparison. It is empty before that begins."""
 
@@ -235,9 +256,12 @@ class RunSummary(Result):
     unconverged_steps: int | None
     selected_epoch: int | None
     threshold: float | None
+    # An evaluation of a model that fairray trained.
+    origin: Origin | None
     # A search.
     winner: int | None
     selection: str | None
+    fold_winners: dict[str, int | None] | None
 
 
 class TrialRow(Metrics):

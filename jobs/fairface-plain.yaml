@@ -23,4 +23,5 @@ model:
   dropout: 0.2
 fairness: {attributes: [race], lambda: 0}
 train: {epochs: 15, batch_size: 512, learning_rate: 2e-3}
+comparison: {group_margin: 0.01}
 cluster: {workers: 2, device: cpu}

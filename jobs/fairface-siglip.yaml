@@ -21,4 +21,5 @@ model: # Both towers are frozen. Only the text projection trains, which is enoug
   train_text: projection
 fairness: {attributes: [race], lambda: 1, epsilon: 0.01, score: pair}
 train: {epochs: 20, batch_size: 512, learning_rate: 1e-3, label_loss: 20}
+comparison: {group_margin: 0.01}
 cluster: {workers: 2, device: cpu}

@@ -30,4 +30,5 @@ fairness:
   warmup_fraction: 0.5 # At full strength from the start, the penalty keeps the model from learning.
 train: {epochs: 15, batch_size: 512, learning_rate: 1e-2, label_loss: 10}
 evaluation: {select: last} # The epoch with the best AUC comes before the penalty has done its work.
+comparison: {group_margin: 0.01}
 cluster: {workers: 2, device: cpu}

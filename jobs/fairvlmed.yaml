@@ -17,4 +17,5 @@ model: {name: ViT-B-16-quickgelu, pretrained: openai}
 # These scores are standardised and the paper's are not, so its lambda and epsilon do not carry over.
 fairness: {attributes: [race], lambda: 1, epsilon: 0.01, score: pair}
 train: {epochs: 10, batch_size: 32, learning_rate: 1e-5}
+comparison: {group_margin: 0.01}
 cluster: {workers: 1, device: cuda}

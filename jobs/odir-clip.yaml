@@ -17,4 +17,5 @@ data:
 model: {name: ViT-B-16-quickgelu, pretrained: openai}
 fairness: {attributes: [age], lambda: 1, epsilon: 0.01, score: pair}
 train: {epochs: 10, batch_size: 256, learning_rate: 1e-5, precision: bfloat16}
+comparison: {group_margin: 0.01}
 cluster: {workers: 2, device: cuda}

@@ -37,4 +37,5 @@ fairness:
   warmup_fraction: 0.7 # At full strength from the start, the penalty keeps the model from learning.
 train: {epochs: 30, batch_size: 1024, learning_rate: 2e-3, label_loss: 5}
 evaluation: {select: last} # The epoch with the best AUC comes before the penalty has done its work.
+comparison: {group_margin: 0.01}
 cluster: {workers: 2, device: cpu}

@@ -31,4 +31,5 @@ fairness: {attributes: [age], score: decision, given_label: true, warmup_fractio
 train: {epochs: 30, batch_size: 1024, learning_rate: 2e-3, label_loss: 5}
 evaluation: {select: last}
 search: {trials: 12} # With no `space`, lambda and epsilon are searched over their default ranges.
+comparison: {group_margin: 0.01}
 cluster: {workers: 1, device: cpu} # One worker a trial, and as many trials at once as there are cores.

@@ -30,4 +30,5 @@ model:
   dropout: 0.2
 fairness: {attributes: [age], lambda: 1, epsilon: 0.01, score: pair}
 train: {epochs: 15, batch_size: 512, learning_rate: 2e-3}
+comparison: {group_margin: 0.01}
 cluster: {workers: 2, device: cpu}

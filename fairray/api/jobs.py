@@ -1,39 +1,34 @@
 """The public functions that take a job."""
 
-import hashlib
 import re
 import secrets
 import shlex
 import tempfile
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
-
-import numpy as np
 
 import fairray
 from fairray.cluster.launcher import launcher_for
 from fairray.config import BUILT_IN_DATA, Job, JobSource, as_job, dump_job, override_job, without_password
-from fairray.config.data import SPLITS
 from fairray.config.environment import VERSION_KEY
 from fairray.config.schema import CONTROL
-from fairray.data.groups import Groups
 from fairray.data.manifest import load_dataset
 from fairray.errors import UserError
-from fairray.evaluation.tasks import task_of
 from fairray.experiments.checking import describe_dataset
+from fairray.experiments.external import Evaluation, evaluate_arms, folder_name, study_models
+from fairray.experiments.folds import folds_of
 from fairray.experiments.listener import Listener
 from fairray.experiments.run import Launcher, Runner
 from fairray.experiments.search.conduct import SearchResult, run_search
 from fairray.experiments.search.space import resolve_search
 from fairray.experiments.search.trials import Search
 from fairray.experiments.study import Study
-from fairray.model.usage import model_settings, read_usage, weights_fingerprint
+from fairray.model.usage import is_stored
 from fairray.results import Comparison
 from fairray.storage.folder import RunFolder
 from fairray.storage.locations import check_uri, is_uri
-from fairray.storage.working_copy import output_folder
+from fairray.storage.working_copy import for_reading, output_folder
 
 DEMO_JOB = Path(__file__).parents[1] / "data" / "demo.yaml"
 
@@ -58,17 +53,28 @@ def study(
     out: str | Path | None = None,
     *,
     control: JobSource | None = None,
+    folds: int | None = None,
+    folds_by: str | None = None,
     local: bool = False,
     listener: Listener | None = None,
 ) -> Comparison:
     """Train a job and its control on `comparison.seeds` seeds each, and return their comparison.
 
-    The control is the same job at lambda 0 unless another is given.
+    The control is the same job at lambda 0 unless another is given. With `folds`, or with `folds_by` a column
+    of sites, every row is a test row once.
     """
+    if folds is not None and folds_by:
+        raise UserError("give --folds or --folds-by, not both")
     job = as_job(job)
+    if folds is not None or folds_by:
+        job = override_job(
+            job,
+            {"comparison.folds": "site", "data.site": folds_by} if folds_by else {"comparison.folds": folds},
+        )
     control = as_job(control) if control else override_job(job, CONTROL)
     with output_folder(out, f"{job.name}-study") as folder, _launcher(folder, local) as launcher:
-        return Study(folder, control, job).run(Runner(launcher, listener or Listener()))
+        runner = Runner(launcher, listener or Listener())
+        return Study(folder, control, job, folds_of(job, runner.dataset(job, folder))).run(runner)
 
 
 def demo(
@@ -89,32 +95,21 @@ def evaluate(
     """Score a job's data with a model as it is: a run or model folder, an id on the hub, or `NAME:TAG`.
 
     A model that fairray exported keeps its threshold if the job has its prompts and fixes no other.
-    With `all_rows`, every row is a test row, as for data from another site.
+    With `all_rows`, every row is a test row, as for data from another site. Given a study's or a search's
+    folder, it scores both arms, and the folder that it returns has their `comparison()`.
     """
-    given = as_job(job)
-    # In a run's folder, `train.epochs: 0` is what marks a model that was only scored.
-    job = override_job(given, {"model": model_settings(str(model)), "train.epochs": 0})
-    usage = read_usage(job.model)
-    if "decoding" in usage and "decoding" not in given.data.model_fields_set:
-        job = override_job(job, {"data.decoding": usage["decoding"]})
-    if job.evaluation.threshold is None and (usage.get("prompts"), usage.get("positive")) == (
-        job.data.prompts,
-        job.data.positive,
-    ):
-        job = override_job(job, {"evaluation.threshold": usage["threshold"]})
-    runner = Runner(Launcher(), listener or Listener())
-    dataset = runner.dataset(job)
-    if all_rows:
-        if task_of(job.data).has_threshold and job.evaluation.threshold is None:
-            raise UserError(
-                "with --all-rows no threshold can be chosen on validation; set evaluation.threshold"
-            )
-        job = override_job(job, {"evaluation.test": True, "evaluation.probe": False})
-        dataset = replace(dataset, splits=Groups(np.full(len(dataset), SPLITS.index("test")), SPLITS))
-    described = f"{dump_job(job)} {dataset.fingerprint()} {weights_fingerprint(job.model)}"
-    identity = hashlib.sha256(described.encode()).hexdigest()[:8]
-    with output_folder(out, f"{job.name}-evaluation-{identity}") as folder:
-        return runner.evaluate(job, folder, dataset)
+    job, runner = as_job(job), Runner(Launcher(), listener or Listener())
+    source = for_reading(model) if is_stored(str(model)) else None
+    if source and source.summary().kind in ("study", "search"):
+        arms = {
+            place: Evaluation.of(str(run.path), job, runner, all_rows=all_rows)
+            for place, run in study_models(source).items()
+        }
+        with output_folder(out, folder_name(list(arms.values()))) as folder:
+            return evaluate_arms(arms, runner, folder)
+    evaluation = Evaluation.of(str(model), job, runner, all_rows=all_rows)
+    with output_folder(out, folder_name([evaluation])) as folder:
+        return evaluation.run(runner, folder)
 
 
 def _launcher(folder: RunFolder, local: bool) -> AbstractContextManager[Launcher]:

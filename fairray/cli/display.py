@@ -49,19 +49,30 @@ def audit(result: Audit) -> None:
         _lines("")
         console().print(table([attribute, "rows", *map(short_name, task.group_metrics)], rows))
         _lines(*(_gap_line(name, metrics.estimate(name)) for name in task.terminal_metrics))
+    if result.sites:
+        rows = [
+            [site, of.count, *(in_points(of.estimate(name)) for name in task.guarded)]
+            for site, of in result.sites.items()
+        ]
+        _lines("")
+        console().print(table(["within each site", "rows", *map(short_name, task.guarded)], rows))
     threshold = "" if result.threshold is None else f" Threshold: {result.threshold:.4g}."
     _lines("", f"Figures are in points of 100, with 95% intervals; n/a cannot be estimated.{threshold}")
 
 
 def run(folder: "RunFolder") -> None:
+    from fairray.evaluation.verdict import run_failure
+
     summary, (split, metrics) = folder.summary(), list(folder.metrics().items())[-1]
     epoch = summary.selected_epoch
+    if failure := run_failure(folder):
+        _lines("", failure)
     chosen = f"epoch {epoch}, chosen on validation" if epoch else "the model as it was given"
     _lines(
         "", f"{summary.name}: {chosen}, on the {split} split" + " of simulated data" * bool(summary.simulated)
     )
     audit(metrics)
-    _lines(*(f"Warning: {text}" for text in summary.warnings), "")
+    _lines(*(f"Warning: {text}" for text in summary.warnings if text != failure), "")
     places = {
         "Report": folder.report_file,
         "Model": folder.model_folder,
@@ -99,16 +110,23 @@ def comparison(result: Comparison) -> None:
     rows += [row(short_name(name), name, *arms) for name in (*task.guarded, f"worst_{task.headline}")]
     rows += [
         row(f"{short_name(name)}: {group}", name, *(arm.groups[group] for arm in arms))
-        for name in task.group_metrics[:2]
+        for name in task.group_metrics
         for group in result.counts
         if name in result.change.groups[group]
     ]
-    _lines("")
-    console().print(
-        table([f"{result.split} split, in points", "control", "fair", "change (95% interval)"], rows)
-    )
-    _lines("", f"Verdict: {result.verdict}. {result.reason}", *(f"Note: {text}" for text in result.caveats))
-    _lines("", *(f"{key.title()}: {result[key]}" for key in ("report", "model") if key in result))
+    for site, there in (result.sites or {}).items():
+        own = there.control, there.candidate, there.change
+        rows += [
+            row(f"{title} within {site}", name, *own)
+            for title, name in [(short_name(result.gap), "gap"), (short_name(task.headline), task.headline)]
+        ]
+    _lines(*["", result.failure] if result.failure else [], "")
+    judged = f"{result.folds} folds" if result.get("folds", 1) > 1 else f"{result.split} split"
+    console().print(table([f"{judged}, in points", "control", "fair", "change (95% interval)"], rows))
+    notes = filter(None, [result.advice, *result.caveats])
+    _lines("", f"Verdict: {result.verdict}. {result.reason}", *(f"Note: {text}" for text in notes))
+    places = [f"{key.title()}: {result[key]}" for key in ("report", "model") if key in result]
+    _lines("", *places, *filter(None, [result.model_rows]))
 
 
 def search(result: "SearchResult") -> None:
@@ -204,7 +222,11 @@ def counts(found: Row) -> None:
         rows += [[title, name, *(each.get(name, 0) for each in by_part)] for name in names]
     console().print(table(["", "", *parts], rows, text_columns=2))
     warnings = (f"Warning: {text}" for text in found["warnings"])
-    print("", *map(printable, [*_remarks(found), *_detectable_gaps(found), *warnings]), sep="\n")
+    print(
+        "",
+        *map(printable, [*_remarks(found), *_detectable_gaps(found), _detectable_change(found), *warnings]),
+        sep="\n",
+    )
 
 
 def cache(found: Row) -> None:
@@ -240,3 +262,13 @@ def _detectable_gaps(found: Row) -> Iterator[str]:
         if gaps["largest_groups"] != gaps["any_groups"]:
             line += f"; {points(gaps['largest_groups'])} between the two largest"
         yield f"  {attribute}: {line}"
+
+
+def _detectable_change(found: Row) -> str:
+    change = found["detectable_change"]
+    split, folds = (f"{points(change[key])} points" if change[key] else "none" for key in ("split", "folds"))
+    advice = {"split": "The split is enough.", "folds": "Use folds: fairray study JOB --folds 5"}
+    return (
+        f"The smallest fall in the gap by {change['attribute']} that a study would detect as often: about "
+        f"{split} on this split, and {folds} with folds. {advice[change['recommended']]}"
+    )

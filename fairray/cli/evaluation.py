@@ -1,7 +1,7 @@
 """Commands that judge predictions and finished models, and put a model to work."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option, Typer
 
@@ -11,12 +11,18 @@ from fairray.cli.options import AsJson, JobFile, ModelName, Out, Settings, Sheet
 from fairray.errors import UserError
 
 app = Typer()
-RUNS_HELP = "A run's folder, several joined by commas, or a folder that holds a run for each seed."
+RUNS_HELP = "A run's folder, several joined by commas, a folder that holds a run for each seed, or a table."
+Subject = Annotated[str | None, Option(metavar="COLUMN", help="Rows that are resampled together.")]
+Positive = Annotated[str | None, Option(metavar="CLASS", help="What a high score stands for.")]
+Bins = Annotated[list[str] | None, Option(metavar="COLUMN=EDGES", help="As in age=50,60,70.")]
+Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="As in split=test.")]
 
 
 @app.command(
     epilog=examples(
-        "compare runs/control runs/fair", "compare runs/odir-study/control runs/odir-study/candidate"
+        "compare runs/control runs/fair",
+        "compare runs/odir-study/control runs/odir-study/candidate",
+        "compare old.csv new.csv --key scan --label ill --score risk --attribute sex",
     )
 )
 def compare(
@@ -25,10 +31,47 @@ def compare(
     split: Annotated[str, Option(help="test, or validation while you iterate.")] = "test",
     out: Out = None,
     as_json: AsJson = False,
+    key: Annotated[str | None, Option(metavar="COLUMN", help="For tables: what matches their rows.")] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The true class.")] = None,
+    score: Annotated[str | None, Option(metavar="COLUMN", help="The score, as for audit.")] = None,
+    attribute: Annotated[str | None, Option(metavar="COLUMN", help="The groups.")] = None,
+    subject: Subject = None,
+    threshold: Annotated[
+        list[float] | None, Option(help="By default 0.5. Give it twice for one each.")
+    ] = None,
+    positive: Positive = None,
+    bins: Bins = None,
+    where: Where = None,
+    sheet: Sheet = None,
+    gap: Annotated[str | None, Option(help="eodds (the default), dpd or auc_gap.")] = None,
+    margin: Annotated[float | None, Option(help="What may be lost overall; by default 0.02.")] = None,
+    group_margin: Annotated[float | None, Option(help="What a group's AUC may lose; by default 0.")] = None,
 ) -> None:
-    """Compare finished runs, and give the verdict. They are paired over subjects and seeds."""
-    arms = ([given] if Path(given).exists() else given.split(",") for given in (control, fair))
-    (display.json if as_json else display.comparison)(fairray.compare(*arms, split=split, out=out))
+    """Give the verdict on finished runs, or on two tables of any models' scores.
+
+    The options from --key on are for tables: runs are judged on the terms that their jobs stated.
+    """
+    if len(threshold or []) > 2:
+        raise UserError(
+            "give --threshold once for both models, or twice: the control's, then the candidate's"
+        )
+    for_tables: dict[str, Any] = {
+        **{"key": key, "label": label, "score": score, "attribute": attribute, "subject": subject},
+        **{"threshold": (threshold[0], threshold[-1]) if threshold else None, "positive": positive},
+        **{"bins": _edges(bins) or None, "where": _pairs(where) or None, "sheet": sheet},
+        **{"gap": gap, "margin": margin, "group_margin": group_margin},
+    }
+    if not (given := {name: value for name, value in for_tables.items() if value is not None}):
+        arms = ([arm] if Path(arm).exists() else arm.split(",") for arm in (control, fair))
+        result = fairray.compare(*arms, split=split, out=out)
+    elif not (key and label and score and attribute) or out or split != "test":
+        raise UserError(
+            "two tables are compared with --key, --label, --score and --attribute, and without --out and "
+            "--split; runs take none of the tables' options"
+        )
+    else:
+        result = fairray.compare_tables(control, fair, **given)
+    (display.json if as_json else display.comparison)(result)
 
 
 @app.command(
@@ -45,20 +88,16 @@ def audit(
     attribute: Annotated[
         list[str], Option(metavar="COLUMN...", help="Groups; 'age & sex' is an intersection.")
     ],
-    subject: Annotated[str | None, Option(metavar="COLUMN", help="Rows that are resampled together.")] = None,
+    subject: Subject = None,
     threshold: Annotated[float | None, Option(help="Scores above it are selected; by default 0.5.")] = None,
-    positive: Annotated[str | None, Option(metavar="CLASS", help="What a high score stands for.")] = None,
-    bins: Annotated[list[str] | None, Option(metavar="COLUMN=EDGES", help="As in age=50,60,70.")] = None,
-    where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="As in split=test.")] = None,
+    positive: Positive = None,
+    bins: Bins = None,
+    where: Where = None,
     sheet: Sheet = None,
     resamples: Annotated[int, Option(min=0, max=100_000, help="For intervals and noise floors.")] = 1000,
     as_json: AsJson = False,
 ) -> None:
     """Measure the gaps in any model's predictions. Each gets an interval and a noise floor."""
-    try:
-        edges = {column: list(map(float, text.split(","))) for column, text in _pairs(bins).items()}
-    except ValueError:
-        raise UserError("--bins takes a column and numbers, as in --bins age=50,60,70") from None
     result = fairray.audit(
         table,
         label=label,
@@ -67,7 +106,7 @@ def audit(
         subject=subject,
         threshold=threshold,
         positive=positive,
-        bins=edges,
+        bins=_edges(bins),
         where=_pairs(where),
         sheet=sheet,
         resamples=resamples,
@@ -86,14 +125,23 @@ def evaluate(
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a job's data with a model, without training."""
+    """Score a job's data with a model, without training. Given a study, judge its two arms there."""
     loaded = fairray.load_job(job, settings or [])
     with display.progress() as listener:
         folder = fairray.evaluate(model, loaded, out, all_rows=all_rows, listener=listener)
-    if as_json:
+    if folder.comparison_file.exists():
+        (display.json if as_json else display.comparison)(folder.comparison())
+    elif as_json:
         display.json(folder.metrics())
     else:
         display.run(folder)
+
+
+def _edges(bins: list[str] | None) -> dict[str, list[float]]:
+    try:
+        return {column: list(map(float, text.split(","))) for column, text in _pairs(bins).items()}
+    except ValueError:
+        raise UserError("--bins takes a column and numbers, as in --bins age=50,60,70") from None
 
 
 def _pairs(given: list[str] | None) -> dict[str, str]:

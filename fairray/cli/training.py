@@ -74,7 +74,13 @@ def tune(job: JobFile, out: Out = None, settings: Settings = None) -> None:
     display.search(result)
 
 
-@app.command(epilog=examples("study job.yaml", "study fair.yaml --control plain.yaml"))
+@app.command(
+    epilog=examples(
+        "study job.yaml --folds 5",
+        "study job.yaml --folds-by hospital",
+        "study fair.yaml --control plain.yaml",
+    )
+)
 def study(
     job: JobFile,
     control: Annotated[
@@ -84,6 +90,8 @@ def study(
         list[str] | None,
         Option("--control-set", metavar="KEY=VALUE", help="Change a key of the control alone."),
     ] = None,
+    folds: Annotated[int | None, Option(metavar="N", help="Test every row once, in N folds.")] = None,
+    folds_by: Annotated[str | None, Option(metavar="COLUMN", help="Leave out one site at a time.")] = None,
     out: Out = None,
     local: Local = False,
     settings: Settings = None,
@@ -100,7 +108,9 @@ def study(
     unpenalised = [] if control else [f"{key}={value}" for key, value in CONTROL.items()]
     baseline = fairray.load_job(control or job, [*shared, *unpenalised, *(control_settings or [])])
     with display.progress() as listener:
-        comparison = fairray.study(candidate, out, control=baseline, local=local, listener=listener)
+        comparison = fairray.study(
+            candidate, out, control=baseline, folds=folds, folds_by=folds_by, local=local, listener=listener
+        )
     (display.json if as_json else display.comparison)(comparison)
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 REAL_HOME = "FAIRRAY_REAL_HOME"
+WATCH_SECONDS = 2
 TRAINING_SETTINGS = {
     # Under `uv run`, Ray would copy the working directory, data and all.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",

@@ -2,16 +2,19 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from fairray.cluster import ray_internals
 from fairray.cluster.connection import is_shared, local_cluster, shared_cluster
 from fairray.cluster.placement import Node, Placement
 from fairray.config import Job, override_job
-from fairray.errors import RunError, UserError
-from fairray.experiments.run import Launcher
+from fairray.errors import RunError, UserError, WorkerFailure
+from fairray.experiments.run import Launcher, Outcomes
 from fairray.experiments.search.trials import Search
 from fairray.storage.folder import RunFolder
 
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 
 # A lost node gets at least this long to be replaced.
 GRACE_MINUTES = 5
+# Each holds about a gigabyte. `cluster.cores` lifts the limit.
+SMALL_RUNS_AT_ONCE = 8
 
 
 class RayLauncher(Launcher):
@@ -73,33 +78,63 @@ class RayLauncher(Launcher):
 
     def launch(self, plan: "Plan") -> "Outcome":
         self.start()
-        from fairray.cluster.ray_train import WorkerFailure, fit
+        from fairray.cluster.ray_train import fit
         from fairray.cluster.relay import relayed
 
-        job, restarts = plan.job, 0
+        restarts = 0
         while True:
             try:
                 # A relay for each attempt cuts off whatever is left of the one before.
                 with relayed(plan) if self.shared else nullcontext(lambda: plan) as receive:
-                    return fit(receive, self.placement(job), plan.folder, self._watchdog(plan))
+                    return fit(receive, self.placement(plan.job), plan.folder, self._watchdog(plan, plan.job))
             except WorkerFailure as failure:
-                with plan.folder.ray_log.open("a", encoding="utf-8") as log:
-                    print(failure.__cause__, file=log)
-                restarts += 1
-                if restarts > job.cluster.restarts:
-                    raise RunError(
-                        f"{failure}. There is more in {plan.folder.location_of(plan.folder.ray_log)}; "
-                        "the same command resumes the run."
-                    ) from None
-                plan.folder.note(f"Restart {restarts} of at most {job.cluster.restarts}: {failure}.")
+                _note_restart(plan, failure, restarts := restarts + 1)
 
-    def _watchdog(self, plan: "Plan") -> Callable[[], None]:
+    def room(self, jobs: Sequence[Job]) -> int:
+        if not _suit_a_pool(jobs):
+            return 1
+        placement = self.placement(_on_one_worker(jobs[0]))
+        if placement.on_gpus or placement.cluster.cores:
+            most = len(jobs)
+        else:
+            # A tower that trains keeps every core busy by itself, and each copy of it takes much memory.
+            most = min(len(jobs), SMALL_RUNS_AT_ONCE) if all(map(_is_small, jobs)) else 1
+        return max(1, min(most, int(placement.capacity * self._share)))
+
+    def launch_all(self, plans: Iterator["Plan"], jobs: Sequence[Job]) -> Outcomes:
+        if not _suit_a_pool(jobs):
+            yield from super().launch_all(plans, jobs)
+            return
+        if not (first := next(plans, None)):
+            return
+        self.start()
+        from fairray.cluster.ray_pool import Pool
+
+        job, room, restarts = _on_one_worker(jobs[0]), self.room(jobs), Counter[RunFolder]()
+        with closing(
+            Pool(replace(self.placement(job), share=self._share / room), shared=self.shared)
+        ) as pool:
+            pool.start(first)
+            while True:
+                for plan in islice(plans, room - len(pool.plans())):
+                    pool.start(plan)
+                if not pool.plans():
+                    return
+                plan, ended = pool.next_ended(self._watchdog(pool.plans()[0], job))
+                if isinstance(ended, WorkerFailure):
+                    restarts[plan.folder] += 1
+                    _note_restart(plan, ended, restarts[plan.folder])
+                    pool.start(plan)
+                else:
+                    yield plan, ended
+
+    def _watchdog(self, plan: "Plan", job: Job) -> Callable[[], None]:
         """Raises once the cluster has been too small for too long. A cluster that is only busy is a queue."""
-        minutes, since = max(plan.job.cluster.wait_minutes, GRACE_MINUTES), None
+        minutes, since = max(job.cluster.wait_minutes, GRACE_MINUTES), None
 
         def watch() -> None:
             nonlocal since
-            if not (shortage := self.placement(plan.job).shortage("the cluster")):
+            if not (shortage := self.placement(job).shortage("the cluster")):
                 since = None
             elif since is None:
                 since = time.monotonic()
@@ -113,6 +148,37 @@ class RayLauncher(Launcher):
         import ray
 
         return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _is_small(job: Job) -> bool:
+    """Whether it trains on cached features alone."""
+    return {job.model.train_image, job.model.train_text} <= {"projection", "none"} or not job.train.epochs
+
+
+def _suit_a_pool(jobs: Sequence[Job]) -> bool:
+    """Several small runs end sooner on a worker each than on a group, and with the same results."""
+    return all(
+        job.cluster == jobs[0].cluster
+        and (
+            job.cluster.workers == 1 or (len(jobs) > 1 and _is_small(job) and job.fairness.scope == "global")
+        )
+        for job in jobs
+    )
+
+
+def _on_one_worker(job: Job) -> Job:
+    return override_job(job, {"cluster.workers": 1, "cluster.min_workers": None})
+
+
+def _note_restart(plan: "Plan", failure: WorkerFailure, restarts: int) -> None:
+    with plan.folder.ray_log.open("a", encoding="utf-8") as log:
+        print(failure.__cause__, file=log)
+    if restarts > (most := plan.job.cluster.restarts):
+        raise RunError(
+            f"{failure}. There is more in {plan.folder.location_of(plan.folder.ray_log)}; "
+            "the same command resumes the run."
+        ) from None
+    plan.folder.note(f"Restart {restarts} of at most {most}: {failure}.")
 
 
 class CommandLauncher(RayLauncher):
@@ -134,8 +200,17 @@ class CommandLauncher(RayLauncher):
         self._started = False
 
     def launch(self, plan: "Plan") -> "Outcome":
-        try:
+        with self._closed_on_error():
             return super().launch(plan)
+
+    def launch_all(self, plans: Iterator["Plan"], jobs: Sequence[Job]) -> Outcomes:
+        with self._closed_on_error():
+            yield from super().launch_all(plans, jobs)
+
+    @contextmanager
+    def _closed_on_error(self) -> Iterator[None]:
+        try:
+            yield
         except BaseException:
             # At once, so that no worker is still writing when the folder is given up.
             self.close()

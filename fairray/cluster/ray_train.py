@@ -22,19 +22,13 @@ from ray.train.backend import Backend, BackendConfig
 from ray.util.placement_group import PlacementGroup
 
 from fairray.cluster import ray_internals
-from fairray.cluster.environment import set_up_process
+from fairray.cluster.environment import WATCH_SECONDS, set_up_process
 from fairray.cluster.placement import Placement
-from fairray.errors import RunError, UserError
+from fairray.errors import RunError, UserError, WorkerFailure
 from fairray.storage.folder import RunFolder
 
 if TYPE_CHECKING:
     from fairray.experiments.worker import Outcome, Plan
-
-WATCH_SECONDS = 2
-
-
-class WorkerFailure(Exception):
-    """A worker died, or failed in a way that is not known to repeat itself."""
 
 
 def fit(
@@ -92,10 +86,10 @@ def _explained(error: Exception) -> Exception:
     for rank, failure in failures.items():
         if failure is None:
             return WorkerFailure(f"worker {rank} died, or its node did")
-    cause = next(iter(failures.values()), error)
+    cause = next(filter(None, failures.values()), error)
     if re.search(r"Connection (reset|closed) by peer", str(cause)):
         return WorkerFailure("a worker lost its connection to another")
-    return WorkerFailure(f"a worker failed with {type(cause).__name__}: {' '.join(str(cause).split())[:200]}")
+    return WorkerFailure.of(cause)
 
 
 def _watched(function: Callable[[], Any], watch: Callable[[], None]) -> Any:

@@ -1,9 +1,10 @@
-"""Runs a search's trials under Ray Tune. Each trial drives a Ray Train run."""
+"""Runs a search's trials under Ray Tune. Each trial drives its own workers."""
 
 import logging
 import tempfile
 import time
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -16,7 +17,6 @@ from ray.tune.search import Searcher
 from fairray.cluster.environment import set_up_process
 from fairray.cluster.launcher import RayLauncher
 from fairray.cluster.ray_train import release_workers
-from fairray.config import override_job
 from fairray.errors import RunError, UserError
 from fairray.experiments.listener import Listener
 from fairray.experiments.run import Launcher, Runner
@@ -85,10 +85,12 @@ class _Proposer(Searcher):
     ) -> None:
         trial = self._search.trials()[self._running.pop(trial_id)]
         if error:
-            release_workers(trial.folder)
+            for run in (trial.folder, *trial.others):
+                release_workers(run)
         if trial.status not in ENDED:
             self._search.set_error(trial.number, (result or {}).get("failure") or "its process died")
-            trial.folder.close_abandoned("failed")
+            for run in (trial.folder, *trial.others):
+                run.close_abandoned("failed")
 
     def save(self, checkpoint_path: str) -> None:
         """The search is on disk already."""
@@ -144,15 +146,13 @@ def _run_trial(config: dict[str, Any], search: Search, launcher: RayLauncher) ->
     runner.launcher = launcher
     runner.listener = _Reporter(search, trial) if stoppable else Listener()
     try:
-        job = override_job(search.job_of(trial), {"evaluation.test": False})
-        runner.train(
-            job,
-            trial.folder,
-            stop_after=EarlyStopping(trial.folder, job.train.epochs) if stoppable else None,
-            tracked=False,
-            name=search.name_of(trial),
-            role="trial" if trial.number else "control",
-        )
+        first, *others = search.runs_of(trial)
+        stop_after = EarlyStopping(trial.folder, first.job.train.epochs) if stoppable else None
+        runner.train_all([replace(first, stop_after=stop_after)])
+        if others and trial.folder.finished:
+            runner.listener = Listener()
+            runner.train_all(others)
+            search.pool(trial)
     except Exception as error:
         logger.exception("Trial %s failed", trial.number)
         # This goes to MLflow, and an error about the data may quote its cells.

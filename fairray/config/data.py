@@ -5,15 +5,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, ValidationError, field_validator, model_validator
 
-from fairray.config.fields import Section, Seed, Text, Texts
+from fairray.config.fields import Count, Section, Seed, Text, Texts
 
 MAX_GROUPS = 256
+MAX_FOLDS = 20
 SPLITS = ["train", "validation", "test"]
 # Columns of predictions.parquet that an attribute would overwrite.
 RESERVED_NAMES = ("row", "image", "subject", "split", "label", "score", "similarity", "rank")
 RESERVED_PREFIXES = ("score_", "initial_score", "probe_score")
 
 Template = Annotated[str, Field(min_length=1, max_length=1000)]
+FoldCount = Annotated[int, Field(ge=2, le=MAX_FOLDS)]
 
 
 class Column(Section):
@@ -69,6 +71,20 @@ class Decoding(Section):
         return rule
 
 
+class HoldOut(Section):
+    """The rows that make the test split: a site's, one fold's, or with neither, none."""
+
+    site: Text | None = None
+    fold: Count | None = None
+    of: FoldCount | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.fold) != bool(self.of) or (self.fold or 0) > (self.of or 0) or (self.site and self.fold):
+            raise ValueError("give a site, or one of several folds, as in {fold: 2, of: 5}")
+        return self
+
+
 class Data(Section):
     manifest: Text
     sheet: Text | None = None
@@ -82,6 +98,9 @@ class Data(Section):
     subject: Text | None = None
     split: Column | None = None
     split_seed: Seed = 0
+    site: Text | None = None
+    hold_out: HoldOut | None = None
+    inner_hold_out: HoldOut | None = None
     attributes: Annotated[dict[Text, Column], Field(min_length=1)]
     prompts: dict[Text, Texts] = Field(default_factory=dict)
     positive: Text | None = None
@@ -112,6 +131,10 @@ class Data(Section):
         for name in self.attributes:
             if not can_name_an_attribute(name):
                 raise ValueError(f"an attribute cannot be called {name!r}; give it another name")
+        if self.site and not can_name_an_attribute(self.site):
+            raise ValueError(f"site cannot be {self.site!r}; make that column an attribute of another name")
+        if not self.site and any(each and each.site for each in (self.hold_out, self.inner_hold_out)):
+            raise ValueError("to hold out a site, name the sites' column as data.site")
         if self.split and (self.split.bins or not set(self.split.map or ()) <= set(SPLITS)):
             raise ValueError(f"split takes a column, or a column with a map whose keys are among {SPLITS}")
         if self.label and len(self.prompts) < 2:

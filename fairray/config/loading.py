@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlparse
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from fairray.config.data import MAX_FOLDS
 from fairray.config.plain_yaml import as_stored, parse_yaml, read_yaml
 from fairray.config.schema import FORMAT_VERSION, FREE_KEYS, Job
 from fairray.errors import UserError
@@ -173,6 +174,8 @@ def _describe(problem: Mapping[str, Any]) -> str:
     location = [str(part) for part in problem["loc"]]
     if location[1:2] in (["train_image"], ["train_text"]):
         return f"{'.'.join(location[:2])}: choose all, projection, none, or a number of last blocks"
+    if location[:2] == ["comparison", "folds"]:
+        return f"comparison.folds: choose a number from 2 to {MAX_FOLDS}, or site"
     key = ".".join(location)
     if problem["type"] == "extra_forbidden":
         known = _keys_beside(location)

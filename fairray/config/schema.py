@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from fairray.config.data import Data
+from fairray.config.data import Data, FoldCount
 from fairray.config.fields import (
     INTERSECTION,
     Count,
@@ -129,7 +129,15 @@ class Comparison(Section):
     attribute: Annotated[Text, BeforeValidator(lambda name: tidy_attribute(name))] | None = None
     gap: GapName | None = None
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    group_margin: NonNegative = 0.0
     seeds: Count = 5
+    folds: FoldCount | Literal["site"] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.group_margin > self.margin:
+            raise ValueError("group_margin is above margin, which is what may be lost overall; lower it")
+        return self
 
 
 class Range(Section):
@@ -162,6 +170,7 @@ class Search(Section):
     minutes: Positive | None = None
     concurrency: Count | None = None
     early_stopping: bool = True
+    folds: FoldCount | None = None
     metric: (
         Literal[
             GapName,
@@ -240,6 +249,8 @@ class Job(Section):
         self._check_attributes("comparison.attribute", [str(self.comparison.attribute)])
         if not labelled:
             self._check_needs_no_label()
+        if self.comparison.folds == "site" and not self.data.site:
+            raise ValueError("comparison.folds: site needs the sites' column as data.site")
         if self.train.batch_size < self.cluster.workers:
             raise ValueError("train.batch_size is the global batch: make it at least cluster.workers")
         return self
@@ -264,6 +275,6 @@ class Job(Section):
 
     @property
     def reported_attributes(self) -> list[str]:
-        """Every attribute, then the intersections that the job penalises or compares."""
-        named = [*self.data.attributes, *self.fairness.attributes, self.comparison.attribute]
+        """Every attribute, then the intersections that the job penalises or compares, then the site."""
+        named = [*self.data.attributes, *self.fairness.attributes, self.comparison.attribute, self.data.site]
         return [name for name in dict.fromkeys(named) if name]

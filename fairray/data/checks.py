@@ -19,6 +19,8 @@ from fairray.data.tables.table import Table
 BLANK_CONTRAST, FAINT_CONTRAST = 3, 32
 INFLATES = "is in two splits, which inflates results; keep it in one"
 LEVEL, POWER = 0.05, 0.8
+# Of the decisions, between a fair model and its control. A gentler change is measured more closely.
+DIFFERING_SHARE = 0.1
 
 
 def check_images(table: Table, data: Data, store: ImageStore, survey: Survey) -> dict[str, np.ndarray]:
@@ -115,3 +117,16 @@ def detectable_gap(split: Dataset, attribute: str) -> dict[str, Any]:
     if found["any_groups"] is None:
         found["reason"] = f"{names[cells.min(axis=1).argmin()]} has too few subjects to show any gap"
     return found
+
+
+def detectable_change(judging: Dataset, attribute: str) -> float | None:
+    """The smallest fall in the gap between the two scarcest groups that a paired comparison would find.
+
+    McNemar's test in each group, with many seeds: (z[1 - LEVEL / 2] + z[POWER]) * sqrt(share (1/n + 1/n')).
+    """
+    scarcest = np.sort(subjects_by_cell(judging, attribute), axis=0)[:2]
+    if len(scarcest) < 2 or not scarcest.all():
+        return None
+    quantiles = NormalDist().inv_cdf(1 - LEVEL / 2) + NormalDist().inv_cdf(POWER)
+    change = quantiles * np.sqrt(DIFFERING_SHARE * (1 / scarcest).sum(axis=0).max())
+    return float(change) if change < 1 else None

@@ -31,6 +31,10 @@ class Dataset:
     splits: Groups
     labels: Groups | None
     attributes: dict[str, Groups]
+    # Rows of one subject, or with copies of one picture, share a cluster.
+    clusters: np.ndarray
+    # Alike for copies of a picture that were resized or compressed.
+    sketches: np.ndarray
     reading: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
@@ -52,7 +56,17 @@ class Dataset:
             splits=self.splits.take(rows),
             labels=self.labels.take(rows) if self.labels else None,
             attributes={name: groups.take(rows) for name, groups in self.attributes.items()},
+            clusters=self.clusters[rows],
+            sketches=self.sketches[rows],
         )
+
+    def without(self, skipped: np.ndarray, reason: str) -> "Dataset":
+        """The rows in the mask `skipped` are counted with those that reading skipped."""
+        if not skipped.any():
+            return self
+        more = self.take(np.flatnonzero(skipped)).totals() | {"reasons": {reason: int(skipped.sum())}}
+        reading = self.reading | {"skipped": _added(self.reading["skipped"], more)}
+        return replace(self.take(np.flatnonzero(~skipped)), reading=reading)
 
     def counts(self) -> dict[str, Any]:
         """Rows by label and by group, in all and in each split; with the skipped ones, the manifest's."""
@@ -81,3 +95,9 @@ class Dataset:
             "labels": self.labels.counts() if self.labels else {},
             "attributes": {name: groups.counts() for name, groups in self.attributes.items()},
         }
+
+
+def _added(first: Any, second: Any) -> Any:
+    if not isinstance(first or second, dict):
+        return (first or 0) + (second or 0)
+    return {key: _added(first.get(key), second.get(key)) for key in first | second}

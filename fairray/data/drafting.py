@@ -29,6 +29,7 @@ DEFAULTS = """\
   bad_images: stop  # Or skip, which counts them.
   long_texts: truncate  # Or window, which trains on a random stretch of each.
 model: {name: ViT-B-16-quickgelu, pretrained: openai}
+comparison: {group_margin: 0.01}  # Add folds: 5, and every row judges the study.
 cluster: {workers: 1}"""
 WITHOUT_A_LABEL = """\
 fairness: {lambda: 1, epsilon: 0.01}  # On every attribute, unless you add attributes: [NAME].

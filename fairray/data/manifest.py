@@ -15,6 +15,7 @@ from fairray.data.checks import check_images, check_leaks, check_repeats
 from fairray.data.dataset import Dataset
 from fairray.data.demo import demo_manifest
 from fairray.data.groups import Groups, intersect
+from fairray.data.hold_outs import with_hold_outs
 from fairray.data.images.store import ImageStore, is_pattern
 from fairray.data.images.survey import Stage, Survey, no_progress, survey_images
 from fairray.data.problems import Problems, all_problems
@@ -49,10 +50,15 @@ class Manifest:
     holds_images: bool = True
 
 
-def load_dataset(
-    job: Job, stage: Stage = no_progress, before_images: Callable[[], None] | None = None
-) -> Dataset:
-    """`before_images` is for checks that are slower than the table's, and quicker than the images'."""
+def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
+    return with_hold_outs(read_dataset(job, stage), job.data)
+
+
+def read_dataset(job: Job, stage: Stage, before_images: Callable[[], None] | None = None) -> Dataset:
+    """With its usual splits, whatever the job holds out.
+
+    `before_images` is for checks that are slower than the table's, and quicker than the images'.
+    """
     data = job.data
     location = demo_manifest() if data.manifest == BUILT_IN_DATA else located(data.manifest)
     with all_problems() as problems:
@@ -86,7 +92,8 @@ def load_dataset(
             check_leaks(table, data, survey, subjects, np.where(usable, splits.codes, -1))
 
     # Drawn before rows with missing values go, so that the policy on those moves no other row.
-    splits = splits or _drawn_splits(subjects, survey, usable, data.split_seed)
+    clusters = _clusters(subjects, survey, usable)
+    splits = splits or _drawn_splits(clusters, survey, usable, data.split_seed)
     if data.missing == "skip":
         lacking = [groups.codes < 0 for groups in (labels, *attributes.values()) if groups]
         skipped["missing value"] = usable & np.any(lacking, axis=0)
@@ -107,6 +114,8 @@ def load_dataset(
         splits,
         labels,
         attributes,
+        clusters,
+        survey.sketches,
     )
     reading = {
         "manifest_rows": len(whole),
@@ -123,6 +132,7 @@ def load_dataset(
 def _wanted(data: Data) -> Wanted:
     sources = [source.column for source in (data.label, data.split, *data.attributes.values()) if source]
     named = [*template_columns(data.image), *template_columns(data.text), *sources, data.subject]
+    named += [data.site] * (data.site not in data.attributes)
     return Wanted([column for column in named if column], [] if data.split else [SPLIT_COLUMN])
 
 
@@ -136,6 +146,8 @@ def _groups(table: Table, job: Job) -> tuple[Groups | None, dict[str, Groups]]:
 
     labels = read(data.label, data.classes) if data.label else None
     attributes = {name: read(source) for name, source in data.attributes.items()}
+    if data.site and data.site not in attributes:
+        attributes[data.site] = read(Column(column=data.site))
     if data.missing == "group":
         attributes = {name: groups.with_missing_as_group() for name, groups in attributes.items()}
     for name in job.reported_attributes:
@@ -154,12 +166,20 @@ def _given_splits(manifest: Manifest, data: Data) -> Groups | None:
     return None
 
 
-def _drawn_splits(subjects: np.ndarray, survey: Survey, usable: np.ndarray, seed: int) -> Groups:
+def _clusters(subjects: np.ndarray, survey: Survey, usable: np.ndarray) -> np.ndarray:
     pairs = survey.lookalikes[usable[survey.lookalikes].all(axis=1)]
+    clusters = np.full(len(usable), -1)
+    if usable.any():
+        clusters[usable] = clusters_of(
+            subjects[usable], survey.pictures[usable], pairs=(usable.cumsum() - 1)[pairs]
+        )
+    return clusters
+
+
+def _drawn_splits(clusters: np.ndarray, survey: Survey, usable: np.ndarray, seed: int) -> Groups:
     codes = np.full(len(usable), -1)
     if usable.any():
-        clusters = clusters_of(subjects[usable], survey.pictures[usable], pairs=(usable.cumsum() - 1)[pairs])
-        codes[usable] = draw_splits(clusters, survey.digests[usable], seed).codes
+        codes[usable] = draw_splits(clusters[usable], survey.digests[usable], seed).codes
     return Groups(codes, SPLITS)
 
 

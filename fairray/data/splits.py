@@ -22,17 +22,23 @@ CUTS = (0.6, 0.8)
 
 
 def draw_splits(clusters: np.ndarray, digests: np.ndarray, seed: int) -> Groups:
-    """60/20/20 by rows, keeping each cluster together.
+    """60/20/20 by rows, keeping each cluster together."""
+    return Groups(np.searchsorted(CUTS, draw_positions(clusters, digests, seed)), SPLITS)
+
+
+def draw_positions(clusters: np.ndarray, digests: np.ndarray, seed: int) -> np.ndarray:
+    """For each row, its cluster's place in a random order of the clusters, as a share of the rows.
 
     The draw depends on the images' content and the seed; not on labels, file names or the order of rows.
     """
+    clusters = np.unique(clusters, return_inverse=True)[1]
     smallest_digests = pd.Series(digests).groupby(clusters).min().tolist()
     keys = (hashlib.sha256(f"{seed} {digest}".encode()).digest() for digest in smallest_digests)
     order = np.argsort(np.fromiter(keys, dtype="S32"))
     sizes = np.bincount(clusters)[order]
-    codes = np.empty(len(order), dtype=int)
-    codes[order] = np.searchsorted(CUTS, (sizes.cumsum() - sizes / 2) / len(clusters))
-    return Groups(codes[clusters], SPLITS)
+    positions = np.empty(len(order))
+    positions[order] = (sizes.cumsum() - sizes / 2) / len(clusters)
+    return positions[clusters]
 
 
 def read_splits(table: Table, source: Column) -> Groups:

@@ -131,8 +131,14 @@ class OverSeeds:
     def mean(self) -> float | None:
         return float(self.values.mean()) if np.isfinite(self.values).all() else None
 
-    def interval(self, seed: int) -> list[float] | None:
+    def with_many_seeds(self) -> "OverSeeds":
+        """As if the seeds' variation were averaged away."""
+        return OverSeeds(self.values.mean(keepdims=True), self.draws.mean(axis=0, keepdims=True))
+
+    def interval(self, seed: int, among: int = 1, subjects: float = np.inf) -> list[float] | None:
         """95%, for the mean over seeds; None when too many resamples lose the rows that it needs.
+
+        With `among`, so many intervals hold together (Bonferroni), though this one rests on few `subjects`.
 
         Resampling five seeds would understate their variation, so they get Student's t instead, as a
         normal draw scaled by a chi-squared one. The part of the seeds' scatter that comes from these
@@ -143,7 +149,8 @@ class OverSeeds:
             return None
         draws, runs = self.draws[:, known], len(self.values)
         # Noise widens a gap, and resampling adds noise again: keep the draws' shape but not their shift.
-        means = draws.mean(axis=0) - draws.mean() + self.mean
+        stretch = _quantile(max(subjects - 1, 1), among) / _quantile(np.inf, 1)
+        means = (draws.mean(axis=0) - draws.mean()) * stretch + self.mean
         if runs == 1:
             return percentile_interval(means)
         means = np.tile(means, -(-SEED_DRAWS // len(means)))
@@ -151,13 +158,21 @@ class OverSeeds:
         scatter = self.values.var(ddof=1) * scales
         from_subjects = (draws - draws.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).mean()
         error = np.sqrt(np.maximum(scatter - from_subjects, 0) / runs)
-        return percentile_interval(means + error * normals)
+        return percentile_interval(
+            means + error * normals * _quantile(runs - 1, among) / _quantile(runs - 1, 1)
+        )
 
-    def estimate(self, seed: int, lowest: float) -> Estimate:
+    def estimate(self, seed: int, lowest: float, among: int = 1, subjects: float = np.inf) -> Estimate:
         if self.mean is None:
             return Estimate(None, reason="not estimable: too few rows, or rows of one class only")
-        ends = self.interval(seed)
+        ends = self.interval(seed, among, subjects)
         return with_interval(self.mean, ends and [max(lowest, ends[0]), min(1.0, ends[1])])
+
+
+def _quantile(degrees: float, among: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 1 - TAIL / among))
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,7 @@
 """A candidate against its control, paired over subjects and seeds."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,18 +9,27 @@ import numpy as np
 from fairray.errors import UserError
 from fairray.evaluation.auditing import left_out
 from fairray.evaluation.bootstrap import OverSeeds, gap_interval, resample
+from fairray.evaluation.extremes import unmoved_pair
 from fairray.evaluation.floors import noise_floors
-from fairray.evaluation.metrics import GAP_PARTS, MetricArrays, Tally, across_groups, join, subject_counts
+from fairray.evaluation.metrics import (
+    GAP_PARTS,
+    MetricArrays,
+    Tally,
+    across_groups,
+    gap_rates,
+    join,
+    subject_counts,
+)
 from fairray.evaluation.predictions import MISSING, Predictions
-from fairray.evaluation.verdict import caveats_of, judge
+from fairray.evaluation.verdict import advice_on, caveats_of, judge
 from fairray.results import ArmMetrics, Comparison, MeanMetrics, Metrics, NoiseFloor
 
 # (group or None for the whole split, metric) -> its value on each seed
 BySeed = dict[tuple[str | None, str], OverSeeds]
 
 FEWEST_RESAMPLES = 100
-OVERALL_METRICS = ("auc", "balanced_accuracy", "recall")
-GROUP_METRICS = ("auc", "sensitivity", "specificity", "selection_rate", "recall")
+OVERALL_METRICS = ("auc", "balanced_accuracy", "sensitivity", "specificity", "recall")
+GROUP_METRICS = ("auc", "sensitivity", "specificity", "balanced_accuracy", "selection_rate", "recall")
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,8 @@ def compare(
     attribute: str,
     gap: str = "eodds",
     margin: float = 0.02,
+    group_margin: float = 0.0,
+    site: str | None = None,
     resamples: int = 1000,
     seed: int = 0,
 ) -> Comparison:
@@ -44,6 +56,7 @@ def compare(
 
     Each arm holds a run per training seed, paired by position, all on the same rows. A single control
     beside several candidates is taken as a fixed model. Changes are candidate minus control.
+    `site` is an attribute, within each of whose groups the metrics are given too.
     """
     predictions = [*control, *candidate]
     if not candidate or len(control) not in (1, len(candidate)):
@@ -52,6 +65,8 @@ def compare(
         raise UserError(
             f"a comparison needs {FEWEST_RESAMPLES} resamples or more, and a margin between 0 and 1"
         )
+    if not 0 <= group_margin <= margin:
+        raise UserError(f"the group margin is {group_margin}; give one from 0 to the margin, {margin}")
     _check_comparable(predictions, attribute, gap)
     first, groups = predictions[0], predictions[0].attributes[attribute]
     tallies = [Tally(run, partition) for run in predictions for partition in (first.everyone, groups)]
@@ -61,12 +76,19 @@ def compare(
     before, control_arm = _describe_arm(runs[: len(control)], attribute, gap, seed)
     after, candidate_arm = _describe_arm(runs[len(control) :], attribute, gap, seed)
     changes = {key: after[key] - before[key] for key in before if key in after}
-    change = _means(changes, seed, lowest=-1.0)
+    counts = subject_counts(first, groups)
+    subjects = {
+        (group, name): counts[name][groups.names.index(group)] for group, name in changes if group is not None
+    }
+    change = _means(changes, seed, lowest=-1.0, subjects=subjects)
     _allow_for_floors(change, control_arm, candidate_arm)
     comparison = Comparison(
         attribute=attribute,
         gap=gap,
         margin=margin,
+        group_margin=group_margin,
+        claim="method" if len(candidate) > 1 else "models",
+        folds=first.fold_count,
         resamples=resamples,
         **first.task.stored(),
         count=len(first),
@@ -79,7 +101,35 @@ def compare(
         candidate=candidate_arm,
         change=change,
     )
-    return Comparison(judge(comparison) | {"caveats": caveats_of(comparison)} | comparison)
+    if change.estimate("gap").is_below(0):
+        arms = runs[: len(control)], runs[len(control) :]
+        pair = unmoved_pair(*(np.mean([gap_rates(gap, run.by_group) for run in arm], axis=0) for arm in arms))
+        comparison.unmoved = [groups.names[code] for code in pair or ()]
+    if site != attribute and (sites := [run.by_site(site) for run in predictions])[0]:
+        comparison.sites = {}
+        for name in sites[0]:
+            there = [run[name] for run in sites]
+            found = compare(
+                there[: len(control)],
+                there[len(control) :],
+                attribute=attribute,
+                gap=gap,
+                resamples=resamples,
+                seed=seed,
+            )
+            # No verdict: one of several sites would often earn it by chance.
+            comparison.sites[name] = Comparison(
+                {key: found[key] for key in ("count", "control", "candidate", "change")}
+            )
+    comparison = Comparison(judge(comparison) | {"caveats": caveats_of(comparison)} | comparison)
+    if comparison.verdict == "inconclusive":
+        at_best = {
+            name: of.with_many_seeds().estimate(seed, -1.0)
+            for (group, name), of in changes.items()
+            if group is None
+        }
+        comparison.advice = advice_on(comparison, at_best)
+    return comparison
 
 
 def difference(first: Predictions, second: Predictions, attribute: str) -> str | None:
@@ -90,6 +140,8 @@ def difference(first: Predictions, second: Predictions, attribute: str) -> str |
         np.asarray(first.labels), np.asarray(second.labels)
     ):
         return "labels"
+    if not np.array_equal(first.fold_codes, second.fold_codes):
+        return "folds"
     ours, theirs = first.attributes[attribute], second.attributes[attribute]
     return None if ours.names == theirs.names and np.array_equal(ours.codes, theirs.codes) else "groups"
 
@@ -161,12 +213,20 @@ def _metrics_of(run: _Run, names: list[str], gap: str) -> dict[tuple[str | None,
     return table
 
 
-def _means(by_seed: BySeed, seed: int, lowest: float) -> MeanMetrics:
+def _means(
+    by_seed: BySeed, seed: int, lowest: float, subjects: Mapping[tuple[str, str], int] | None = None
+) -> MeanMetrics:
+    """Given the `subjects` behind each, the groups' intervals of one metric hold all at once."""
     means, groups = MeanMetrics(), dict[str, Metrics]()
+    estimable = Counter(
+        name for (group, name), of in by_seed.items() if group is not None and of.mean is not None
+    )
     for (group, name), values in by_seed.items():
-        (means if group is None else groups.setdefault(group, Metrics())).put(
-            name, values.estimate(seed, lowest)
-        )
+        if group is None:
+            means.put(name, values.estimate(seed, lowest))
+        else:
+            jointly = (estimable[name], subjects[group, name]) if subjects else (1, np.inf)
+            groups.setdefault(group, Metrics()).put(name, values.estimate(seed, lowest, *jointly))
     means.groups = groups
     means.gap_by_seed = [float(size) if np.isfinite(size) else None for size in by_seed[None, "gap"].values]
     return means

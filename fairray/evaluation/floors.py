@@ -7,6 +7,7 @@ import numpy as np
 from fairray.evaluation.bootstrap import batch_sizes
 from fairray.evaluation.metrics import (
     MetricArrays,
+    area_within_folds,
     gap_size,
     join,
     present_targets,
@@ -121,19 +122,34 @@ class _Errors:
             "class_specificity": ratio(negatives - confusion.sum(axis=1)[:, targets] + hits, negatives),
         }
         if self.orders:
-            places = np.stack([self._places(codes, orders) for orders in self.orders], axis=1)
-            starts = (rows.cumsum(axis=0) - rows)[:, None]
-            wins = places - positives * starts - positives * (positives - 1) / 2
-            areas = ratio(wins, positives * negatives)
-            metrics["auc"] = areas[:, present_targets(self.predictions)].mean(axis=1)
+            metrics["auc"] = self._areas(codes)[:, present_targets(self.predictions)].mean(axis=1)
         return metrics
 
+    def _areas(self, codes: np.ndarray) -> np.ndarray:
+        predictions, count, folds = (
+            self.predictions,
+            len(self.predictions.task.classes),
+            self.predictions.fold_count,
+        )
+        assert predictions.labels is not None
+        labels = self.shuffler.sums(codes, predictions.fold_codes * count + predictions.labels, folds * count)
+        labels = labels.reshape(-1, count, len(codes))
+        positives, rows = labels[:, predictions.task.targets], labels.sum(axis=1, keepdims=True)
+        cells = (
+            codes
+            if folds == 1
+            else codes.astype(np.int64) * folds + predictions.fold_codes[self.shuffler.rows]
+        )
+        places = np.stack([self._places(cells, orders) for orders in self.orders], axis=1)
+        wins = places - positives * (rows.cumsum(axis=0) - rows) - positives * (positives - 1) / 2
+        return area_within_folds(wins, *(of.reshape(-1, folds, *of.shape[1:]) for of in (positives, rows)))
+
     def _places(self, codes: np.ndarray, orders: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        """Per group, the sum of its positives' places once rows are sorted by group, then by score."""
-        sums = np.zeros((self.shuffler.count, len(codes)))
+        """Per group and fold, the sum of its positives' places once rows are sorted by those, then score."""
+        sums = np.zeros((self.shuffler.count * self.predictions.fold_count, len(codes)))
         for order, positive in orders:
             for index, draw in enumerate(codes.take(order, axis=1)):
                 grouped = draw.argsort(kind="stable")
                 places = np.flatnonzero(positive[grouped])
-                sums[:, index] += np.bincount(draw[grouped[places]], places, self.shuffler.count)
+                sums[:, index] += np.bincount(draw[grouped[places]], places, len(sums))
         return sums / len(orders)

@@ -34,6 +34,11 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return numerator / np.where(denominator > 0, denominator, np.nan)
 
 
+def area_within_folds(wins: np.ndarray, positives: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The AUC over the pairs that one model scored. `positives` is (groups, folds, targets, draws)."""
+    return ratio(wins.reshape(positives.shape).sum(axis=1), (positives * (rows - positives)).sum(axis=1))
+
+
 def row_recall(rank: np.ndarray) -> np.ndarray:
     """Each row's part in the mean of recall at 1, 5 and 10."""
     return np.mean([rank <= limit for limit in RECALL_RANKS], axis=0)
@@ -90,10 +95,12 @@ class Tally:
         predictions, class_count = self.predictions, len(self.predictions.task.classes)
         labels, scores = predictions.labels, predictions.scores
         assert labels is not None and scores is not None
-        self._add("labels", codes, 1.0, labels, class_count)
+        folds, fold_count = predictions.fold_codes, predictions.fold_count
+        self._add("labels", codes, 1.0, folds * class_count + labels, fold_count * class_count)
+        cells = np.where(codes == MISSING, MISSING, codes * fold_count + folds)
         columns = scores.reshape(len(scores), -1)
         self._areas = [
-            _Area(column, labels == target, codes, self.group_count, predictions.subjects)
+            _Area(column, labels == target, cells, self.group_count * fold_count, predictions.subjects)
             for column, target in zip(columns.T, predictions.task.targets, strict=True)
         ]
         if (decisions := predictions.decisions) is not None:
@@ -136,14 +143,20 @@ class Tally:
 
     def _classification(self, sums: MetricArrays, weights: np.ndarray) -> MetricArrays:
         targets, present = self.predictions.task.targets, present_targets(self.predictions)
-        rows = sums["labels"].sum(axis=1)
-        unknown = np.full_like(sums["labels"], np.nan)
+        by_fold = sums["labels"].reshape(
+            self.group_count,
+            self.predictions.fold_count,
+            len(self.predictions.task.classes),
+            weights.shape[1],
+        )
+        labels = by_fold.sum(axis=1)
+        rows, unknown = labels.sum(axis=1), np.full_like(labels, np.nan)
         hits, decisions = sums.get("hits", unknown), sums.get("decisions", unknown)
-        positives = sums["labels"][:, targets]
+        positives = labels[:, targets]
         negatives = rows[:, None] - positives
         wins = np.stack([area.wins(weights) for area in self._areas], axis=1)
         by_class = {
-            "auc": ratio(wins, positives * negatives),
+            "auc": area_within_folds(wins, by_fold[:, :, targets], by_fold.sum(axis=2, keepdims=True)),
             "sensitivity": ratio(hits[:, targets], positives),
             "specificity": ratio(negatives - (decisions - hits)[:, targets], negatives),
             "selection_rate": ratio(decisions[:, targets], rows[:, None]),

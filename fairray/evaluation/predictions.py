@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MISSING = -1
 # Relative to the values' size: a few roundings in float32.
 FLAT_RANGE = 1e-6
+ROW_FIELDS = ("subjects", "labels", "scores", "similarity", "rank", "folds")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,6 +35,7 @@ class Predictions:
     subjects: rows with the same code are resampled together.
     similarity: the cosine of the row's own image and text.
     rank: where the row's own text comes among the split's distinct texts, from 1.
+    folds: where several models scored the rows, which one did; each decides by its own of `fold_rules`.
     """
 
     subjects: np.ndarray
@@ -44,6 +46,8 @@ class Predictions:
     rule: DecisionRule = field(default_factory=DecisionRule)
     similarity: np.ndarray | None = None
     rank: np.ndarray | None = None
+    folds: np.ndarray | None = None
+    fold_rules: Sequence[DecisionRule] = ()
 
     def __post_init__(self) -> None:
         # Codes without holes index the bootstrap's weights.
@@ -81,9 +85,48 @@ class Predictions:
     def decided_by(self, rule: DecisionRule) -> Predictions:
         return replace(self, rule=rule)
 
+    def take(self, rows: np.ndarray) -> Predictions:
+        arrays = {
+            name: value[rows]
+            for name, value in vars(self).items()
+            if name in ROW_FIELDS and value is not None
+        }
+        return replace(
+            self, attributes={name: of.take(rows) for name, of in self.attributes.items()}, **arrays
+        )
+
+    def by_site(self, site: str | None) -> dict[str, Predictions]:
+        """The rows of each group of the attribute `site`; nothing if they are all at one."""
+        if site is None or len(codes := np.setdiff1d((sites := self.attributes[site]).codes, MISSING)) < 2:
+            return {}
+        return {sites.names[code]: self.take(sites.codes == code) for code in codes}
+
+    @cached_property
+    def fold_codes(self) -> np.ndarray:
+        return np.zeros(len(self), dtype=np.int64) if self.folds is None else self.folds
+
+    @property
+    def fold_count(self) -> int:
+        return len(self.fold_rules) or 1
+
     @cached_property
     def decisions(self) -> np.ndarray | None:
-        return None if self.scores is None else self.rule.decide(self.scores)
+        if self.scores is None:
+            return None
+        decided = np.empty(len(self), dtype=np.int64)
+        for fold, rule in enumerate(self.fold_rules or [self.rule]):
+            if (own := rule.decide(self.scores[self.fold_codes == fold])) is None:
+                return None
+            decided[self.fold_codes == fold] = own
+        return decided
+
+    def each_fold(self) -> list[Predictions]:
+        """Each model's own rows, within which alone its scores can be ranked."""
+        return [
+            replace(self.take(rows), rule=rule, folds=None, fold_rules=())
+            for fold, rule in enumerate(self.fold_rules)
+            if (rows := self.fold_codes == fold).any()
+        ] or [self]
 
     @cached_property
     def subject_count(self) -> int:
@@ -97,6 +140,12 @@ class Predictions:
     @cached_property
     def collapses(self) -> dict[str, str]:
         """The gaps that would be zero only because the model has failed, each with the reason."""
+        if self.folds is not None:
+            # A fold with one class may rightly get one decision.
+            mixed = [
+                of for of in self.each_fold() if of.labels is None or len(set(of.labels) - {MISSING}) > 1
+            ]
+            return {gap: cause for fold in mixed for gap, cause in fold.collapses.items()}
         found: dict[str, str] = {}
         if is_flat(self.similarity):
             found["recall_gap"] = "every image matches its text equally"
@@ -172,6 +221,26 @@ def predictions_of(rows: pd.DataFrame, summary: RunSummary, prefix: str = "score
     """A run's decision rule goes with its own scores alone."""
     read = Predictions.from_frame(rows, task_of(summary), summary.attributes, prefix)
     return read.decided_by(read.task.read_rule(summary if prefix == "score" else {}))
+
+
+def read_pooled(folds: Sequence[RunFolder], split: str) -> Predictions:
+    """The predictions of one arm and seed, from a run for each fold."""
+    import pandas as pd
+
+    if len(folds) == 1:
+        return read_predictions(folds[0], split)
+    frames, summaries = [read_rows(run, split) for run in folds], [run.summary() for run in folds]
+    rows = pd.concat(frames, ignore_index=True)
+    if rows["row"].duplicated().any():
+        raise UserError(
+            f"the folds' {split} splits share rows, which would count twice; compare their test splits"
+        )
+    pooled = Predictions.from_frame(rows, task_of(summaries[0]), summaries[0].attributes)
+    return replace(
+        pooled,
+        folds=np.repeat(np.arange(len(frames)), list(map(len, frames))),
+        fold_rules=[pooled.task.read_rule(summary) for summary in summaries],
+    )
 
 
 def is_flat(values: np.ndarray | None) -> bool:

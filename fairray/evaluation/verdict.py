@@ -1,10 +1,17 @@
 """The rule that turns a comparison's intervals into a verdict, and what its reader should also know."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from fairray.evaluation.tasks import Task, task_of
-from fairray.evaluation.wording import groups_named, listing, name_of, points, span
-from fairray.results import Comparison
+from fairray.evaluation.wording import groups_named, in_points, listing, name_of, points, sentence, span
+from fairray.results import Comparison, Estimate, Metrics, Origin
+from fairray.storage.folder import RunFolder
+
+# Equal rates can mean more missed cases, so a fall in either is stated, though it harms only with the other.
+RATES = ("sensitivity", "specificity")
 
 
 def guards(task: Task, gap: str) -> tuple[list[str], list[str]]:
@@ -17,19 +24,64 @@ def judge(comparison: Comparison) -> dict[str, Any]:
     """`verdict`, `reason`, `harmed` and `harm_not_excluded`, from each arm's metrics and their changes."""
     margin, groups = comparison.margin, comparison.change.groups
     overall, per_group = guards(task_of(comparison), comparison.gap)
-    harmed = [
-        group for group, of in groups.items() if any(of.estimate(name).is_below(0) for name in per_group)
-    ]
+    falls = list(_falls(comparison, overall, per_group))
+    harmed = [group for group in groups if any(fall.harms and fall.group == group for fall in falls)]
     unsure = [
         group
         for group, of in groups.items()
         if not all(of.estimate(name).is_above(-margin) for name in per_group)
     ]
-    verdict, reason = _after_collapse(comparison) or _from_intervals(comparison, overall, per_group, harmed)
-    if verdict == "improved" and unsure:
-        reason += f", though a loss beyond the margin cannot be ruled out for {groups_named(unsure)}"
-    reason = f"{reason[0].upper()}{reason[1:]}."
-    return {"verdict": verdict, "reason": reason, "harmed": harmed, "harm_not_excluded": unsure}
+    if not (found := _after_collapse(comparison)):
+        verdict, reason = _from_intervals(comparison, overall, [fall for fall in falls if fall.harms])
+        if verdict == "improved":
+            reason += "; and no group was clearly harmed"
+            if unsure:
+                reason += f", though a loss beyond the margin cannot be ruled out for {groups_named(unsure)}"
+        if others := [fall for fall in falls if not fall.harms]:
+            reason += f"; {'even so' if verdict == 'improved' else 'also'}, {_describe_falls(others)}"
+        if verdict == "improved" and comparison.claim == "models":
+            reason = f"between these two models, {reason}"
+        found = verdict, reason
+    reason = f"{sentence(found[1])}."
+    return {"verdict": found[0], "reason": reason, "harmed": harmed, "harm_not_excluded": unsure}
+
+
+@dataclass(frozen=True)
+class _Fall:
+    """A metric that clearly fell, in a group or overall. One that is `grave` lost more than the margin."""
+
+    metric: str
+    group: str | None
+    size: str
+    harms: bool
+    grave: bool
+
+
+def _falls(comparison: Comparison, overall: list[str], per_group: list[str]) -> Iterator[_Fall]:
+    margin, group_margin = comparison.margin, comparison.group_margin
+    for group, metrics in [(None, comparison.change), *comparison.change.groups.items()]:
+        for name in dict.fromkeys([*overall, *RATES]):
+            if not (change := metrics.estimate(name)).is_below(0):
+                continue
+            size, grave = f"by {points(-metrics[name])} points", name in overall and change.is_below(-margin)
+            harms = grave
+            if group is not None and name in per_group:
+                harms = not change.is_above(-group_margin)
+                size += "" if harms else f", within the {group_margin * 100:g}-point group margin"
+            elif grave:
+                size += f", more than the {margin * 100:g}-point margin"
+            # Short of the margin, the two rates say all that their mean would.
+            if harms or name != "balanced_accuracy":
+                yield _Fall(name, group, size, harms, grave)
+
+
+def _describe_falls(falls: list[_Fall]) -> str:
+    clauses = [f"overall {name_of(fall.metric)} fell {fall.size}" for fall in falls if fall.group is None]
+    for metric in dict.fromkeys(fall.metric for fall in falls if fall.group is not None):
+        own = [fall for fall in falls if fall.metric == metric and fall.group is not None]
+        groups = listing(f'group "{fall.group}" ({fall.size})' for fall in own)
+        clauses.append(f"{name_of(metric)} fell for {groups}")
+    return ", and ".join(clauses)
 
 
 def _after_collapse(comparison: Comparison) -> tuple[str, str] | None:
@@ -45,27 +97,18 @@ def _after_collapse(comparison: Comparison) -> tuple[str, str] | None:
     return "worse", f"{cause}, which is a failure and not fairness"
 
 
-def _from_intervals(
-    comparison: Comparison, overall: list[str], per_group: list[str], harmed: list[str]
-) -> tuple[str, str]:
+def _from_intervals(comparison: Comparison, overall: list[str], losses: list[_Fall]) -> tuple[str, str]:
     change, margin = comparison.change, comparison.margin
     gap, allowed = _describe_gap(comparison), f"the {margin * 100:g}-point margin"
-    measure = " or ".join(map(name_of, per_group))
-    losses = [
-        f"overall {name_of(name)} fell by {points(-change[name])} points, more than {allowed}"
-        for name in overall
-        if change.estimate(name).is_below(-margin)
-    ]
-    # Without a fall in the gap, only a loss beyond the margin is decisive: among many groups, chance
-    # alone often puts one interval just below zero.
-    grave = any(of.estimate(name).is_below(-margin) for of in change.groups.values() for name in per_group)
-    clearly_worse = bool(losses) or grave or change.estimate("gap").is_above(0)
-    if harmed:
-        losses.append(f"{measure} fell for {groups_named(harmed)}")
-    if not change.estimate("gap").is_below(0):
-        return "worse" if clearly_worse else "inconclusive", ", and ".join([gap, *losses])
+    if comparison.unmoved:
+        gap += f", yet {groups_named(comparison.unmoved)} may be as far apart as any two were before"
+    if comparison.unmoved or not change.estimate("gap").is_below(0):
+        # Without a fall in the gap, only a loss beyond the margin is decisive.
+        clearly_worse = any(loss.grave for loss in losses) or change.estimate("gap").is_above(0)
+        reason = f"{gap}, and {_describe_falls(losses)}" if losses else gap
+        return "worse" if clearly_worse else "inconclusive", reason
     if losses:
-        return "levelled down", f"{gap}, but {', and '.join(losses)}"
+        return "levelled down", f"{gap}, but {_describe_falls(losses)}"
     if doubtful := [name_of(name) for name in overall if not change.estimate(name).is_above(-margin)]:
         return (
             "inconclusive",
@@ -75,7 +118,7 @@ def _from_intervals(
     if not all(comparison.candidate.estimate(name).is_above(level) for name, level in chance.items()):
         return "inconclusive", f"{gap}, but the candidate is not clearly better than guessing"
     kept = f"overall {listing(map(name_of, overall))} held within {allowed}"
-    return "improved", f"{gap}; {kept}; and no group's {measure} clearly fell"
+    return "improved", f"{gap}; {kept}"
 
 
 def _describe_gap(comparison: Comparison) -> str:
@@ -109,6 +152,12 @@ def caveats_of(comparison: Comparison) -> list[str]:
         caveats.append(
             "The control is a single model, so only the candidate's variation over seeds is counted."
         )
+    if comparison.folds > 1:
+        caveats.append(
+            f"Each row was scored in one of {comparison.folds} folds, by models that never saw its subject. "
+            "The intervals are about these fitted models, on this population, and not about training anew on "
+            "other patients."
+        )
     if comparison.left_out and comparison.change.gap is not None:
         caveats.append(
             f"The gap cannot be estimated in full for {groups_named(comparison.left_out)} (too few "
@@ -122,17 +171,59 @@ def caveats_of(comparison: Comparison) -> list[str]:
         caveats.append(
             "The candidate's gap is above its noise floor: the groups are still not served equally."
         )
-    # The verdict guards AUC, but a patient meets the decision: equal rates can mean more missed cases.
-    for name in ("sensitivity", "specificity"):
-        falls = [
-            f'by {points(-change[name])} points for group "{group}"'
-            for group, change in comparison.change.groups.items()
-            if change.estimate(name).is_below(0)
-        ]
-        if falls:
-            caveats.append(f"In the candidate's decisions, {name} fell {listing(falls)}.")
     if missing := comparison.missing:
         caveats.append(f"Rows with no {comparison.attribute} count overall but in no group: {missing:,}.")
     if missing := comparison.missing_labels:
         caveats.append(f"Rows with no label are left out of the metrics that need one: {missing:,}.")
     return caveats
+
+
+def advice_on(comparison: Comparison, with_many_seeds: Mapping[str, Estimate]) -> str | None:
+    """Whether more seeds or more patients would settle an inconclusive comparison."""
+    change, (overall, _) = comparison.change, guards(task_of(comparison), comparison.gap)
+    doubtful = [name for name in overall if not change.estimate(name).is_above(-comparison.margin)]
+    if comparison.unmoved or not change.estimate("gap").is_below(0):
+        doubtful = ["gap"]
+    if change.gap is None or not doubtful:
+        return None
+    now, at_best = change.estimate(doubtful[0]).interval, with_many_seeds[doubtful[0]].interval
+    if (
+        now
+        and at_best
+        and (width := now[1] - now[0]) > 1.5 * (narrowest := at_best[1] - at_best[0])
+        and comparison.claim == "method"
+    ):
+        return (
+            f"More seeds would help: with many, the interval for the {name_of(doubtful[0])} would be about "
+            f"{points(narrowest)} points wide, and it is now {points(width)}."
+        )
+    folds = " A study with --folds 5 lets every row judge." * (comparison.folds == 1)
+    return f"More seeds would help little: it takes more patients.{folds}"
+
+
+def failure_of(metrics: Metrics, task: Task, origins: Sequence[Origin], margin: float) -> str | None:
+    """How a model fails, if it does. `origins` are its own, one for each seed."""
+    compared, fell = [], False
+    for name in task.guarded:
+        here, own = metrics.estimate(name), [origin.metrics.estimate(name) for origin in origins]
+        text = f"{name_of(name)} is {in_points(here)}"
+        if own and all(each.value is not None for each in own):
+            value = fmean(each.value or 0 for each in own)
+            fell |= here.is_below(fmean((each.interval or [value])[0] for each in own) - margin)
+            text += f", against {points(value)} on its own {origins[0].split} split"
+        compared.append(text)
+    guessing = any(
+        metrics.estimate(name).interval and not metrics.estimate(name).is_above(level)
+        for name, level in task.chance.items()
+    )
+    if not (fell or guessing):
+        return None
+    cause = "is not clearly better than guessing" if guessing else "does clearly worse than on its own data"
+    return f"On these rows the model {cause}, so a small gap means little: {'; '.join(compared)}."
+
+
+def run_failure(run: RunFolder) -> str | None:
+    """On the last split that it was scored on."""
+    summary, audit = run.summary(), [*run.metrics().values()][-1]
+    origins = [summary.origin] if summary.origin else []
+    return failure_of(audit, task_of(summary), origins, run.job().comparison.margin)

@@ -31,6 +31,8 @@ def points(fraction: float | None, signed: bool = False) -> str:
     """A fraction in points out of 100. A small change keeps the digits that show its sign."""
     if fraction is None:
         return "n/a"
+    # Changes that cancel leave a rounding error, which has no sign worth showing.
+    fraction = round(fraction, 12) + 0.0
     digits = 2 if 0 < abs(fraction) < 0.0005 and signed else 1
     return f"{fraction * 100:{'+' if signed and fraction else ''}.{digits}f}"
 
@@ -54,3 +56,8 @@ def listing(items: Iterable[object]) -> str:
 
 def groups_named(names: list[str]) -> str:
     return f"group{'s' if len(names) > 1 else ''} " + listing(f'"{name}"' for name in names)
+
+
+def sentence(text: str) -> str:
+    """`capitalize` would turn AUC into Auc."""
+    return text[:1].upper() + text[1:]

@@ -7,17 +7,27 @@ import numpy as np
 import pandas as pd
 
 from fairray.config import Job
-from fairray.data.checks import detectable_gap, subjects_by_cell
+from fairray.data.checks import detectable_change, detectable_gap, subjects_by_cell
 from fairray.data.dataset import Dataset
 from fairray.data.groups import MISSING_NAME
-from fairray.data.problems import all_problems
+from fairray.data.images.survey import resemble
+from fairray.data.problems import Problems, all_problems
 from fairray.data.sampler import batch_problems, strata_of
+from fairray.evaluation.auditing import audit
+from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.tasks import task_of
-from fairray.model.usage import read_usage, seen_images
+from fairray.evaluation.wording import points
+from fairray.experiments.folds import folds_of, rows_in_folds
+from fairray.model.usage import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE, read_usage, seen_by
 
 FEW_CASES = 20
 # A word is at least one token, and CLIP's 77 include two marks.
 CLIP_WORDS = 75
+# A study that cannot find so small a change in the gap seldom finds the one that there is.
+WANTED_CHANGE = 0.05
+TELLING_AUC = 0.6
+# Up to this share of test images may resemble a model's training images by chance.
+CHANCE_LOOKALIKES = 0.01
 
 
 def describe_dataset(job: Job, dataset: Dataset) -> dict[str, Any]:
@@ -27,8 +37,25 @@ def describe_dataset(job: Job, dataset: Dataset) -> dict[str, Any]:
         **dataset.counts(),
         **_text_counts(dataset),
         "detectable_gaps": {name: detectable_gap(test, name) for name in dataset.attributes},
-        "warnings": warnings,
+        "detectable_change": _detectable_change(job, dataset),
+        "warnings": [*warnings, *seed_warnings(job)],
     }
+
+
+def _detectable_change(job: Job, dataset: Dataset) -> dict[str, Any]:
+    folds_of(job, dataset)
+    judging = dataset.take(dataset.rows_of("test" if job.evaluation.test else "validation"))
+    attribute = str(job.comparison.attribute)
+    split, folds = (detectable_change(rows, attribute) for rows in (judging, rows_in_folds(job, dataset)))
+    recommended = "split" if split and split <= WANTED_CHANGE else "folds"
+    return {"attribute": attribute, "split": split, "folds": folds, "recommended": recommended}
+
+
+def seed_warnings(job: Job) -> list[str]:
+    if (seeds := job.comparison.seeds) > 2:
+        return []
+    flaw = "is only about two models, not about the method" if seeds == 1 else "has very wide intervals"
+    return [f"With comparison.seeds: {seeds}, a study's verdict {flaw}; take 3 seeds or more."]
 
 
 def check_dataset(job: Job, dataset: Dataset) -> list[str]:
@@ -36,7 +63,14 @@ def check_dataset(job: Job, dataset: Dataset) -> list[str]:
     with all_problems() as problems:
         for problem in _problems(job, dataset):
             problems.add(problem)
-    return [*dataset.warnings, *_decoding_warnings(job), *_group_warnings(dataset)]
+        lookalikes = _check_unseen(job, dataset, problems)
+    return [
+        *dataset.warnings,
+        *lookalikes,
+        *_decoding_warnings(job),
+        *_group_warnings(job, dataset),
+        *_site_warnings(job, dataset),
+    ]
 
 
 def _problems(job: Job, dataset: Dataset) -> Iterator[str]:
@@ -59,13 +93,26 @@ def _problems(job: Job, dataset: Dataset) -> Iterator[str]:
         yield f"{manifest}: every training text is the same; check data.text"
     if trains and len(dataset.rows_of("train")):
         yield from batch_problems(strata_of(job, dataset), job.train.batch_size)
-    known = seen_images(job.model)
-    seen = np.isin(dataset.digests, known) | np.isin(dataset.pictures, known)
-    if job.evaluation.test and (count := seen[dataset.rows_of("test")].sum()):
-        yield (
-            f"{job.model.name} was trained or selected on {count:,} of this job's test images, which would "
-            "flatter it; use the split that it was trained with, or other data"
+
+
+def _check_unseen(job: Job, dataset: Dataset, problems: Problems) -> list[str]:
+    """The model must not have learnt from the test images, nor from copies of them."""
+    digests, sketches = (seen_by(job.model, name) for name in (SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE))
+    if digests is None or not job.evaluation.test:
+        return []
+    test = dataset.take(dataset.rows_of("test"))
+    same = np.isin(test.digests, digests) | np.isin(test.pictures, digests)
+    alike = same if sketches is None else same | resemble(test.sketches, sketches)
+    if same.any() or alike.sum() > CHANCE_LOOKALIKES * len(test):
+        copies = f" or on copies of them, such as {test.images[alike][0]}" * (alike.sum() > same.sum())
+        problems.add(
+            f"{job.model.name} was trained or selected on {alike.sum():,} of this job's test images"
+            f"{copies}, which would flatter it; use the split that it was trained with, or other data"
         )
+    return [
+        f"{alike.sum():,} test images look like some that the model was trained or selected on; "
+        "if they are copies, they flatter it."
+    ] * bool(alike.any())
 
 
 def _decoding_warnings(job: Job) -> Iterator[str]:
@@ -74,13 +121,15 @@ def _decoding_warnings(job: Job) -> Iterator[str]:
         yield f"The model was trained with data.decoding {recorded}, and this job has {own}."
 
 
-def _group_warnings(dataset: Dataset) -> Iterator[str]:
+def _group_warnings(job: Job, dataset: Dataset) -> Iterator[str]:
     held_out = {split: dataset.take(dataset.rows_of(split)) for split in ("validation", "test")}
     held_out = {split: rows for split, rows in held_out.items() if len(rows)}
     for attribute, groups in dataset.attributes.items():
         counts = groups.counts()
         if missing := counts.pop(MISSING_NAME, 0):
             yield f"{missing:,} rows have no {attribute}; they count overall and in no group."
+        if attribute == job.data.site and attribute not in job.data.attributes:
+            continue
         if np.count_nonzero(list(counts.values())) < 2:
             yield f"{attribute} has fewer than two groups, so there is no gap to measure."
         cells = [subjects_by_cell(rows, attribute) for rows in held_out.values()]
@@ -90,6 +139,23 @@ def _group_warnings(dataset: Dataset) -> Iterator[str]:
             unit = f"{' or '.join(held_out)} subjects" + " of some class" * bool(dataset.labels)
             listed = ", ".join(small)
             yield f"Groups of {attribute} with under {FEW_CASES} {unit} give noisy figures: {listed}."
+
+
+def _site_warnings(job: Job, dataset: Dataset) -> Iterator[str]:
+    if not (job.data.site and dataset.labels):
+        return
+    task, sites, labels = task_of(job.data), dataset.attributes[job.data.site].codes + 1, dataset.labels.codes
+    counts = np.zeros((sites.max() + 1, len(task.classes)))
+    np.add.at(counts, (sites[labels >= 0], labels[labels >= 0]), 1)
+    shares = task.from_probabilities((counts / counts.sum(axis=1, keepdims=True).clip(min=1))[sites])
+    by_site_alone = Predictions(
+        subjects=dataset.positions, attributes={}, labels=labels, scores=shares, task=task
+    )
+    if (area := audit(by_site_alone, resamples=0).auc or 0) >= TELLING_AUC:
+        yield (
+            f"The site ({job.data.site}) alone predicts the label, with an AUC of {points(area)}. A model "
+            "can score well by recognising the site, so go by the results within sites."
+        )
 
 
 def _text_counts(dataset: Dataset) -> dict[str, int]:

@@ -4,18 +4,22 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from fairray.config import Job, dump_job, job_differences
+from fairray.config.data import HoldOut
 from fairray.errors import UserError
 from fairray.evaluation.comparison import compare, difference
-from fairray.evaluation.predictions import Predictions, predictions_of, read_rows
+from fairray.evaluation.predictions import read_pooled, read_rows
+from fairray.evaluation.tasks import task_of
+from fairray.evaluation.verdict import failure_of
 from fairray.evaluation.wording import listing
 from fairray.results import Comparison, RunSummary
 from fairray.storage.files import write_json, write_text
-from fairray.storage.folder import RunFolder
+from fairray.storage.folder import RunFolder, by_seed
 from fairray.storage.working_copy import output_folder
 from fairray.tracking.mirror import mirrored
 
@@ -28,14 +32,26 @@ class _Run:
     job: Job
     summary: RunSummary
 
+    seed: int
+
     def __str__(self) -> str:
         return str(self.folder.path)
+
+    @property
+    def held_out(self) -> HoldOut | None:
+        return self.job.data.inner_hold_out or self.job.data.hold_out
+
+    @property
+    def threshold_rule(self) -> float | None:
+        """A model that is evaluated at its own threshold keeps the rule that gave it."""
+        origin, threshold = self.summary.origin, self.job.evaluation.threshold
+        return origin.fixed_threshold if origin and threshold == origin.threshold else threshold
 
 
 def compare_runs(
     control: Sequence[RunFolder], candidate: Sequence[RunFolder], split: str = "test"
 ) -> Comparison:
-    """`compare` for run folders, paired by `train.seed`, on the terms that their jobs stated beforehand.
+    """`compare` for run folders, paired by seed and pooled over folds, on the terms that their jobs stated.
 
     The control may be a single untouched model (`train.epochs: 0`) against several candidate seeds.
     """
@@ -43,37 +59,41 @@ def compare_runs(
     if twice := next((path for path in paths if paths.count(path) > 1), None):
         raise UserError(f"{twice} is given twice; compare different runs")
     controls, candidates = _open_arm("control", control), _open_arm("candidate", candidate)
-    runs = controls + candidates
+    runs, seeds = controls + candidates, [*by_seed(control).values(), *by_seed(candidate).values()]
     _check_seeds(controls, candidates)
-    predictions = _read_same_rows(runs, split)
-    _check_agree(runs, "comparison.attribute", lambda job: job.comparison.attribute)
-    _check_agree(runs, "comparison.gap", lambda job: job.comparison.gap)
-    _check_agree(runs, "comparison.margin", lambda job: job.comparison.margin)
-    _check_agree(runs, "evaluation.threshold", lambda job: job.evaluation.threshold)
-    terms = runs[0].job.comparison
+    _check_same_rows(seeds, split)
+    for key in ("attribute", "gap", "margin", "group_margin"):
+        _check_agree(runs, f"comparison.{key}", attrgetter(f"job.comparison.{key}"))
+    if len({run.job.evaluation.threshold for run in runs}) > 1:
+        _check_agree(runs, "evaluation.threshold", attrgetter("threshold_rule"))
+    terms, predictions = runs[0].job.comparison, [read_pooled(folds, split) for folds in seeds]
     assert terms.attribute and terms.gap
-    for run, of_run in zip(runs, predictions, strict=True):
-        if differing := difference(predictions[0], of_run, terms.attribute):
+    for folds, pooled in zip(seeds, predictions, strict=True):
+        if differing := difference(predictions[0], pooled, terms.attribute):
             raise UserError(
-                f"{runs[0]} and {run} have different {differing} in the {split} split; {SAME_DATA}"
+                f"{runs[0]} and {folds[0].path} have different {differing} in the {split} split; {SAME_DATA}"
             )
+    sites = {run.job.data.site for run in runs}
     comparison = compare(
-        predictions[: len(controls)],
-        predictions[len(controls) :],
+        predictions[: len(_seeds(controls))],
+        predictions[len(_seeds(controls)) :],
         attribute=terms.attribute,
         gap=terms.gap,
         margin=terms.margin,
+        group_margin=terms.group_margin,
+        site=sites.pop() if len(sites) == 1 else None,
         resamples=max(run.job.evaluation.resamples for run in runs),
     )
     for metrics, arm in (comparison.control, controls), (comparison.candidate, candidates):
-        metrics.name, metrics.seeds, metrics.unconverged_steps = (
-            arm[0].job.name,
-            _seeds(arm),
-            _unconverged(arm),
-        )
+        metrics.update(name=arm[0].job.name, seeds=_seeds(arm), unconverged_steps=_unconverged(arm))
     if split != "test":
-        comparison.reason = f"On the {split} split, t{comparison.reason[1:]}"
-    comparison.caveats = _caveats(controls, candidates, split) + comparison.caveats
+        comparison.reason = f"On the {split} split, {comparison.reason[0].lower()}{comparison.reason[1:]}"
+    origins = [run.summary.origin for run in candidates if run.summary.origin]
+    if origins and (failure := failure_of(comparison.candidate, task_of(comparison), origins, terms.margin)):
+        comparison.failure, comparison.reason = failure, f"{failure} {comparison.reason}"
+    comparison.caveats = (
+        _caveats(controls, candidates, split) + _fold_caveats(candidates) + comparison.caveats
+    )
     headline = {"verdict": comparison.verdict, "reason": comparison.reason, "split": split}
     simulated = any(run.summary.simulated for run in runs)
     return Comparison(headline | {"seeds": _seeds(candidates), "simulated": simulated} | comparison)
@@ -131,23 +151,25 @@ def _open_arm(name: str, folders: Sequence[RunFolder]) -> list[_Run]:
             raise UserError(
                 f"{folder.path} is not finished (status: {status}); resume it with `fairray train`"
             )
-    runs = sorted((_Run(f, f.job(), f.summary()) for f in folders), key=lambda run: run.job.train.seed)
-    for run, following in pairwise(runs):
-        if run.job.train.seed == following.job.train.seed:
+    runs = [_Run(f, f.job(), f.summary(), seed) for seed, folds in by_seed(folders).items() for f in folds]
+    for run, other in combinations(runs, 2):
+        if run.held_out != other.held_out:
+            continue
+        if run.seed == other.seed:
             raise UserError(
-                f"{run} and {following} both have train.seed {run.job.train.seed}; "
-                f"give each seed once in the {name}"
+                f"{run} and {other} both have train.seed {run.seed}; give each seed once in the {name}"
             )
-        if differing := job_differences(run.job, following.job):
+        evaluated = ("model.name", "evaluation.threshold") if run.summary.origin else ()
+        if differing := [key for key in job_differences(run.job, other.job) if key not in evaluated]:
             raise UserError(
-                f"{run} and {following} differ in {listing(differing)}; "
+                f"{run} and {other} differ in {listing(differing)}; "
                 f"the {name}'s runs must differ in train.seed only"
             )
     return runs
 
 
 def _seeds(runs: list[_Run]) -> list[int]:
-    return [run.job.train.seed for run in runs]
+    return sorted({run.seed for run in runs})
 
 
 def _unconverged(runs: list[_Run]) -> int:
@@ -156,7 +178,9 @@ def _unconverged(runs: list[_Run]) -> int:
 
 def _check_seeds(controls: list[_Run], candidates: list[_Run]) -> None:
     # One trained control against several seeds would hide the luck of that control's own seed.
-    single = len(controls) == 1 and (len(candidates) == 1 or controls[0].job.train.epochs == 0)
+    single = len(_seeds(controls)) == 1 and (
+        len(_seeds(candidates)) == 1 or controls[0].job.train.epochs == 0
+    )
     if not single and _seeds(controls) != _seeds(candidates):
         raise UserError(
             f"the control has seeds {_seeds(controls)} and the candidate {_seeds(candidates)}; train both "
@@ -164,9 +188,9 @@ def _check_seeds(controls: list[_Run], candidates: list[_Run]) -> None:
         )
 
 
-def _check_agree(runs: list[_Run], key: str, setting: Callable[[Job], Any]) -> None:
+def _check_agree(runs: list[_Run], key: str, setting: Callable[[_Run], Any]) -> None:
     for run in runs:
-        ours, theirs = ("null" if value is None else value for value in map(setting, (runs[0].job, run.job)))
+        ours, theirs = ("null" if value is None else value for value in map(setting, (runs[0], run)))
         if ours != theirs:
             raise UserError(
                 f"{key} is {ours} in {runs[0]} but {theirs} in {run}; both arms must be judged by one rule, "
@@ -174,14 +198,45 @@ def _check_agree(runs: list[_Run], key: str, setting: Callable[[Job], Any]) -> N
             )
 
 
-def _read_same_rows(runs: list[_Run], split: str) -> list[Predictions]:
-    frames = [read_rows(run.folder, split) for run in runs]
-    for run, frame in zip(runs, frames, strict=True):
-        if any(frame[name].tolist() != frames[0][name].tolist() for name in ("image", "subject")):
-            raise UserError(f"{runs[0]} and {run} have different rows in the {split} split; {SAME_DATA}")
-        if (run.summary.images or {}).get(split) != (runs[0].summary.images or {}).get(split):
-            raise UserError(f"{runs[0]} and {run} have different images under the same names; {SAME_DATA}")
-    return [predictions_of(frame, run.summary) for run, frame in zip(runs, frames, strict=True)]
+def _check_same_rows(seeds: list[list[RunFolder]], split: str) -> None:
+    def named(folds: list[RunFolder]) -> list[Any]:
+        return [read_rows(run, split)[["image", "subject"]].to_numpy().tolist() for run in folds]
+
+    def content(folds: list[RunFolder]) -> list[str | None]:
+        return [(run.summary().images or {}).get(split) for run in folds]
+
+    rows, images = named(seeds[0]), content(seeds[0])
+    for folds in seeds[1:]:
+        both = f"{seeds[0][0].path} and {folds[0].path}"
+        if len(folds) != len(rows):
+            raise UserError(
+                f"the seeds of {both} have {len(rows)} and {len(folds)} folds; give all the runs of each"
+            )
+        if named(folds) != rows:
+            raise UserError(f"{both} have different rows in the {split} split; {SAME_DATA}")
+        if content(folds) != images:
+            raise UserError(f"{both} have different images under the same names; {SAME_DATA}")
+
+
+def _fold_caveats(candidates: list[_Run]) -> list[str]:
+    first, *others = (run for run in candidates if run.seed == candidates[0].seed)
+    if not (first.held_out and others):
+        return []
+    caveats, data = [], first.job.data
+    sites = [count for count in first.summary.data["attributes"].get(data.site, {}).values() if count]
+    if len(others) + 1 < (planned := first.held_out.of or len(sites)):
+        caveats.append(f"There are {planned} folds, and only {len(others) + 1} are compared.")
+    if data.inner_hold_out:
+        caveats.append("The job's own test split stayed shut: the folds cover its other rows.")
+    differing = {
+        key: None for run in others for key in job_differences(first.job, run.job) if "hold_out" not in key
+    }
+    if differing:
+        caveats.append(
+            f"The folds differ in {listing(differing)}. That is sound only if each fold chose them "
+            "without its test rows, as `fairray tune` does."
+        )
+    return caveats
 
 
 def _caveats(controls: list[_Run], candidates: list[_Run], split: str) -> list[str]:
@@ -206,8 +261,9 @@ def _caveats(controls: list[_Run], candidates: list[_Run], split: str) -> list[s
             "Some runs were trained with the softmax loss and some with the sigmoid loss, "
             "so the penalty may not be the cause of a change."
         )
-    if 1 < len(candidates) < (planned := candidates[0].job.comparison.seeds):
-        caveats.append(f"The job planned {planned} seeds, and {len(candidates)} are compared.")
+    seeds, planned = len(_seeds(candidates)), candidates[0].job.comparison.seeds
+    if 1 < seeds < planned and not candidates[0].summary.origin:
+        caveats.append(f"The job planned {planned} seeds, and {seeds} are compared.")
     control, candidate = controls[0].job, candidates[0].job
     if control.comparison.gap == "recall_gap" and control.data.text != candidate.data.text:
         caveats.append("The arms have different texts (data.text), so their recall measures different tasks.")

@@ -38,7 +38,8 @@ def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
     stored = folder.job()
     before, now = settings_that_matter(stored), settings_that_matter(job)
     for key in before | now:
-        if before.get(key) != now.get(key):
+        # The penalty plays no part in scoring a model.
+        if before.get(key) != now.get(key) and (job.train.epochs or not key.startswith("fairness.")):
             raise UserError(
                 f"{folder} holds another job: its {key} is {before.get(key)!r}, not {now.get(key)!r}; "
                 "choose another folder with --out"

@@ -29,6 +29,22 @@ class Listener:
         """The trials of a search so far, as the rows of trials.csv."""
 
 
+class AmongOthers(Listener):
+    """For one of several runs side by side: its lines and its bar are named, and its epochs left out."""
+
+    def __init__(self, listener: Listener, title: str) -> None:
+        self._listener, self._title = listener, title
+
+    def say(self, message: str) -> None:
+        if not message.startswith("Starting"):
+            self._listener.say(f"The {self._title}: {message}")
+
+    @contextmanager
+    def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+        with self._listener.stage(f"{name} the {self._title}", total, done) as advance:
+            yield advance
+
+
 @contextmanager
 def following(folder: RunFolder, listener: Listener, done: int, steps: int) -> Iterator[None]:
     """Pass on what workers add to the history, which reads the same in this process as under Ray."""

@@ -15,8 +15,11 @@ from fairray.data.images.store import ImageStore
 from fairray.errors import RunError
 from fairray.evaluation.auditing import audit
 from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.verdict import run_failure
+from fairray.experiments.origin import describe_origin
 from fairray.experiments.scoring import Scores
 from fairray.model.trainable import TrainableModel, export_model
+from fairray.model.usage import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE
 from fairray.report.pages import write_model_card, write_run_report
 from fairray.serving.classifier import Classifier
 from fairray.storage.checkpoints import Progress
@@ -47,6 +50,11 @@ class Run:
         metrics = {split: audit(of, resamples=resamples) for split, of in scores.model.items()}
         for split, predictions in scores.probe.items():
             metrics[split].probe = audit(predictions, resamples=resamples)
+        for split, predictions in scores.model.items():
+            if sites := predictions.by_site(self.job.data.site):
+                metrics[split].sites = {
+                    site: audit(there, resamples=resamples) for site, there in sites.items()
+                }
         with atomically(self.folder.predictions_file) as scratch:
             frames = [self._frame(scores, split) for split in scores.model]
             pd.concat(frames).sort_values("row").to_parquet(scratch, index=False)
@@ -59,6 +67,8 @@ class Run:
             warnings.append(
                 "The model has collapsed: it does not tell rows apart, so a small gap means nothing."
             )
+        if summary.origin and (failure := run_failure(self.folder)):
+            warnings.insert(0, failure)
         if unconverged := progress.unconverged_steps:
             warnings.append(
                 f"The distance did not converge in {unconverged:,} steps; raise fairness.epsilon."
@@ -97,11 +107,17 @@ class Run:
 
     def _export(self, judged: Predictions, rows: np.ndarray) -> None:
         data = self.job.data
-        usage = {"prompts": data.prompts, "positive": data.positive}
+        usage: dict[str, Any] = {"prompts": data.prompts, "positive": data.positive}
         usage |= judged.task.stored() | judged.rule.stored()
         usage["decoding"] = data.decoding.model_dump(mode="json")
         shaped_by = self.dataset.rows_of("train", "validation") if self.job.train.epochs else np.empty(0, int)
-        seen = np.concatenate([self.dataset.digests[shaped_by], self.dataset.pictures[shaped_by]])
+        usage["origin"] = describe_origin(self.folder)
+        seen = {
+            SEEN_IMAGES_FILE: np.concatenate(
+                [self.dataset.digests[shaped_by], self.dataset.pictures[shaped_by]]
+            ),
+            SEEN_SKETCHES_FILE: self.dataset.sketches[shaped_by],
+        }
         with atomically(self.folder.model_folder) as folder:
             export_model(self.model, folder, usage, seen, self.job.model)
             reloaded = Classifier(Model(name=f"local-dir:{folder}"))

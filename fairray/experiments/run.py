@@ -1,20 +1,22 @@
 """One run, start to finish: check, prepare, train if there is any training, score, and write the outputs."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from fairray.config import Job
 from fairray.config.schema import Model
 from fairray.data.dataset import Dataset
+from fairray.data.hold_outs import with_hold_outs
 from fairray.data.long_texts import long_text_shares, long_text_warnings
-from fairray.data.manifest import load_dataset
+from fairray.data.manifest import read_dataset
 from fairray.errors import RunError, UserError
 from fairray.experiments.checking import check_dataset
 from fairray.experiments.lifecycle import claimed, is_done
-from fairray.experiments.listener import Listener, following
+from fairray.experiments.listener import AmongOthers, Listener, following
 from fairray.storage.checkpoints import CheckpointStore, Progress
 from fairray.storage.folder import RunFolder
 
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from fairray.training.inputs import Inputs
 
 # What needs torch is imported late, so that a mistake in the job or the data is reported in a moment.
+Outcomes = Generator[tuple["Plan", "Outcome"], None, None]
 
 
 class Launcher:
@@ -50,18 +53,41 @@ class Launcher:
 
         return work(plan, self.device(plan.job))
 
+    def room(self, jobs: Sequence[Job]) -> int:
+        """How many of these jobs `launch_all` trains at once."""
+        return 1
+
+    def launch_all(self, plans: Iterator["Plan"], jobs: Sequence[Job]) -> Outcomes:
+        """The plans are of `jobs`. Each is taken when there is room for it, and yielded when it ends."""
+        for plan in plans:
+            yield plan, self.launch(plan)
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """A `brief` run gets no intervals, exported model or report. `details` are for `claimed`."""
+
+    job: Job
+    folder: RunFolder
+    title: str = ""
+    brief: bool = False
+    stop_after: Callable[[int], bool] | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+
 
 @dataclass
 class Runner:
-    """Runs jobs one after another, and reads the data only once for those that share it.
+    """Runs jobs, and reads the data and the model only once for those that share them.
 
-    With `brief`, as for the trials of a search, a run gets no intervals, exported model or report.
+    With `brief`, as for the trials of a search, all its runs are.
     """
 
     launcher: Launcher
     listener: Listener = field(default_factory=Listener)
     brief: bool = False
     _loaded: tuple[Any, Dataset] | None = None
+    _prepared: tuple[Any, tuple["TrainableModel", "Inputs"]] | None = None
+    _warned: set[str] = field(default_factory=set)
 
     def dataset(self, job: Job, folder: RunFolder | None = None) -> Dataset:
         """A model that cannot work is refused before the images are read, unless `folder` is done with it."""
@@ -72,45 +98,86 @@ class Runner:
 
                 rehearse(_model_settings(job))
 
-        key = (job.data, job.data.classes, job.reported_attributes)
+        key = _data_key(job)
         if self._loaded is None or self._loaded[0] != key:
-            self._loaded = (key, load_dataset(job, self.listener.stage, check_model))
+            self._loaded = (key, read_dataset(job, self.listener.stage, check_model))
         else:
             check_model()
-        return self._loaded[1]
+        return with_hold_outs(self._loaded[1], job.data)
 
     def train(
         self, job: Job, folder: RunFolder, *, stop_after: Callable[[int], bool] | None = None, **details: Any
     ) -> RunFolder:
         """Train `job` into `folder`, or resume it there. `details` are for `claimed`."""
+        planned = PlannedRun(job, folder, brief=self.brief, stop_after=stop_after, details=details)
+        self._train([planned], lambda plans: ((plan, self.launcher.launch(plan)) for plan in plans), room=1)
+        return folder
+
+    def train_all(self, runs: Sequence[PlannedRun]) -> None:
+        """Side by side, as far as the launcher has room."""
+        jobs = [run.job for run in runs]
+        self._train(runs, lambda plans: self.launcher.launch_all(plans, jobs), self.launcher.room(jobs))
+
+    def _train(
+        self, runs: Sequence[PlannedRun], launch: Callable[[Iterator["Plan"]], Outcomes], room: int
+    ) -> None:
+        begun: dict[RunFolder, Generator[Plan, Outcome, None]] = {}
+
+        def plans() -> Iterator["Plan"]:
+            for number, run in enumerate(runs, start=1):
+                if run.title:
+                    self.listener.say(f"Run {number} of {len(runs)}: the {run.title}")
+                listener = AmongOthers(self.listener, run.title) if room > 1 else self.listener
+                begun[run.folder] = self._training(run, listener)
+                yield from islice(begun[run.folder], 1)
+
+        try:
+            with closing(launch(plans())) as outcomes:
+                for plan, outcome in outcomes:
+                    with suppress(StopIteration):
+                        begun.pop(plan.folder).send(outcome)
+        except BaseException as error:
+            # Only now that their workers have ended do the runs note how, and give up their folders.
+            for training in begun.values():
+                with suppress(type(error)):
+                    training.throw(error)
+            raise
+
+    def _training(self, planned: PlannedRun, listener: Listener) -> Generator["Plan", "Outcome", None]:
+        """One run, start to finish. To train, it yields the plan and is sent the outcome."""
+        job, folder = planned.job, planned.folder
         self.launcher.check(job)
         dataset = self.dataset(job, folder)
         if not job.train.epochs:
-            return self.evaluate(job, folder, dataset, **details)
+            self.evaluate(planned, dataset)
+            return
         if self._is_done(job, folder, dataset):
-            return folder
+            return
         checkpoints = CheckpointStore(folder.checkpoint_folder, job.checkpoints.keep)
         if not (saved_step := checkpoints.latest().step) and folder.summary().steps:
             raise UserError(
                 f"{folder} has lost its checkpoints, so it would be trained anew; "
                 "score its model with `fairray evaluate`, or choose another folder with --out"
             )
-        with self._begun(job, folder, dataset, details) as run:
+        with self._begun(planned, dataset) as run:
             from fairray.experiments.worker import Plan
             from fairray.training.batches import Batches
             from fairray.training.checkpoints import Checkpoints
 
-            plan = Plan(job, folder, checkpoints, run.dataset, run.inputs, run.model.encoder, stop_after)
-            with following(folder, self.listener, saved_step, Batches(job, run.dataset, run.inputs).steps):
-                outcome = self.launcher.launch(plan)
-            run.model.encoder.load_trainable(Checkpoints(checkpoints).load_epoch(outcome.progress.best_epoch))
+            encoder = run.model.encoder
+            with following(folder, listener, saved_step, Batches(job, run.dataset, run.inputs).steps):
+                outcome = yield Plan(
+                    job, folder, checkpoints, run.dataset, run.inputs, encoder, planned.stop_after
+                )
+            if not planned.brief:
+                encoder.load_trainable(Checkpoints(checkpoints).load_epoch(outcome.progress.best_epoch))
             run.finish(outcome.scores, outcome.progress, stopped=outcome.stopped)
-        return folder
 
-    def evaluate(self, job: Job, folder: RunFolder, dataset: Dataset, **details: Any) -> RunFolder:
+    def evaluate(self, planned: PlannedRun, dataset: Dataset) -> RunFolder:
         """Score the job's model as it is, in this process: its towers are frozen, so little is left to do."""
-        if not self._is_done(job, folder, dataset):
-            with self._begun(job, folder, dataset, details) as run:
+        job = planned.job
+        if not self._is_done(job, planned.folder, dataset):
+            with self._begun(planned, dataset) as run:
                 from fairray.experiments.scoring import Scorer
                 from fairray.training.embedding import Embedder
 
@@ -119,7 +186,7 @@ class Runner:
                     run.finish(Scorer(job, run.dataset, embedder).score(), Progress())
                 except FloatingPointError as error:
                     raise RunError(f"the model cannot score these images: {error}") from None
-        return folder
+        return planned.folder
 
     def prepare(
         self, job: Job, dataset: Dataset, folder: RunFolder | None = None
@@ -142,15 +209,25 @@ class Runner:
             self.listener.say(f"{folder} holds this run, finished.")
         return done
 
+    def _prepare_once(self, planned: PlannedRun, dataset: Dataset) -> tuple["TrainableModel", "Inputs"]:
+        """Brief runs leave the model as it was, so those that start alike share it."""
+        job = planned.job
+        if not (planned.brief and job.train.epochs):
+            return self.prepare(job, dataset, planned.folder)
+        key = (_data_key(job), dataset.positions.tobytes(), job.model, job.train.contrastive, job.train.seed)
+        if self._prepared is None or self._prepared[0] != key:
+            self._prepared = None
+            self._prepared = key, self.prepare(job, dataset, planned.folder)
+        return self._prepared[1]
+
     @contextmanager
-    def _begun(
-        self, job: Job, folder: RunFolder, dataset: Dataset, details: dict[str, Any]
-    ) -> Iterator["Run"]:
-        began, warnings = time.time(), self._warn(check_dataset(job, dataset))
-        model, inputs = self.prepare(job, dataset, folder)
+    def _begun(self, planned: PlannedRun, dataset: Dataset) -> Iterator["Run"]:
+        job, folder = planned.job, planned.folder
+        began, warnings = time.time(), self.warn(check_dataset(job, dataset))
+        model, inputs = self._prepare_once(planned, dataset)
         assert inputs.windows
         long_texts = long_text_shares(dataset, inputs.windows, job.data.long_texts)
-        warnings += self._warn([*model.warnings, *long_text_warnings(long_texts)])
+        warnings += self.warn([*model.warnings, *long_text_warnings(long_texts)])
         # What is not to open the test split never receives its rows.
         rows = dataset.rows_of("train", "validation", *["test"] * job.evaluation.test)
         from fairray.experiments.outputs import Run
@@ -160,17 +237,27 @@ class Runner:
             job,
             dataset,
             "run",
-            **details,
+            **planned.details,
             warnings=warnings,
             contrastive=model.contrastive,
             long_texts=long_texts,
         ):
-            yield Run(job, folder, dataset.take(rows), inputs.take(rows), model, began, self.brief)
+            yield Run(job, folder, dataset.take(rows), inputs.take(rows), model, began, planned.brief)
 
-    def _warn(self, warnings: list[str]) -> list[str]:
-        for warning in warnings:
+    def warn(self, warnings: list[str]) -> list[str]:
+        """Each is said once, however many runs have it."""
+        for warning in (warning for warning in warnings if warning not in self._warned):
             self.listener.say(f"Warning: {warning}")
+        self._warned.update(warnings)
         return warnings
+
+
+def _data_key(job: Job) -> Any:
+    return (
+        job.data.model_dump(exclude={"hold_out", "inner_hold_out"}),
+        job.data.classes,
+        job.reported_attributes,
+    )
 
 
 def _model_settings(job: Job) -> Model:

@@ -1,6 +1,7 @@
 """A model taken apart into bodies and projections, with all that the job does not train frozen."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from fairray.config.schema import Contrastive, Model, TrainedPart
 from fairray.errors import UserError
 from fairray.model.backend import Backend, Side
 from fairray.model.encoder import Body, DualEncoder, Tower
-from fairray.model.usage import SEEN_IMAGES_FILE, USAGE_FILE, seen_images
+from fairray.model.usage import USAGE_FILE, seen_by
 from fairray.storage.files import atomically, write_json
 
 # They differ in shape and length, as a user's will.
@@ -150,11 +151,15 @@ def merge_adapters(tower: nn.Module) -> None:
 
 
 def export_model(
-    model: TrainableModel, folder: Path, usage: dict[str, Any], seen_digests: np.ndarray, origin: Model
+    model: TrainableModel, folder: Path, usage: dict[str, Any], seen: Mapping[str, np.ndarray], origin: Model
 ) -> None:
-    """`usage` holds the prompts and threshold; `seen_digests` identify the images that shaped the model."""
+    """`usage` holds the prompts and threshold; `seen`, by file name, tells the images that shaped it."""
     with atomically(folder) as scratch:
         scratch.mkdir()
         model.save(scratch)
         write_json(scratch / USAGE_FILE, {"format_version": FORMAT_VERSION, **usage})
-        np.save(scratch / SEEN_IMAGES_FILE, np.union1d(seen_digests, seen_images(origin)))
+        for name, own in seen.items():
+            earlier = seen_by(origin, name)
+            np.save(
+                scratch / name, np.unique(own if earlier is None else np.concatenate([own, earlier]), axis=0)
+            )

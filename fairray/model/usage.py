@@ -19,6 +19,7 @@ from fairray.storage.working_copy import for_reading
 
 USAGE_FILE = "fairray.json"
 SEEN_IMAGES_FILE = "seen_images.npy"
+SEEN_SKETCHES_FILE = "seen_sketches.npy"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 # Beside open_clip's, it describes a Hugging Face text tower.
 TRANSFORMERS_CONFIG = "config.json"
@@ -26,9 +27,14 @@ TRANSFORMERS_CONFIG = "config.json"
 MODEL_CONFIGS = (OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG)
 
 
+def is_stored(model: str) -> bool:
+    """Whether it is a folder, here or on S3 or GCS, and not a name."""
+    return (is_uri(model) and ":" not in model.partition("://")[0]) or Path(model).is_dir()
+
+
 def model_settings(model: str) -> dict[str, str]:
     """The job's `model` section for a run or model folder, an id on the hub, or `NAME:TAG`."""
-    if is_uri(model) and ":" not in model.partition("://")[0]:
+    if is_uri(model) and is_stored(model):
         model = str(for_reading(model).path)
     if (folder := Path(model).absolute()).is_dir():
         for candidate in (RunFolder(folder).model_folder, folder):
@@ -77,10 +83,10 @@ def read_usage(settings: Model) -> dict[str, Any]:
     return usage
 
 
-def seen_images(settings: Model) -> np.ndarray:
-    """Digests of the files and pictures that the model was trained or selected on, as far as it says."""
-    beside = (file.with_name(SEEN_IMAGES_FILE) for file in _weight_files(settings))
-    return next((np.load(path) for path in beside if path.is_file()), np.empty(0, dtype=np.uint64))
+def seen_by(settings: Model, name: str) -> np.ndarray | None:
+    """One of the files that identify the pictures that a model was trained or selected on, if it has it."""
+    beside = (file.with_name(name) for file in _weight_files(settings))
+    return next((np.load(path) for path in beside if path.is_file()), None)
 
 
 def weights_fingerprint(settings: Model) -> str | None:

@@ -26,11 +26,6 @@ def job_text(job: Job) -> str:
     return dump_job(job)
 
 
-def sentence(text: str) -> str:
-    """Jinja's own `capitalize` would turn AUC into Auc."""
-    return text[:1].upper() + text[1:]
-
-
 def markdown(text: str) -> str:
     """Users' text, on one line and with nothing in it that Markdown or HTML would act on."""
     return re.sub(r"([\\`*_\[\]<>|#&$~!:@])", r"\\\1", " ".join(str(text).split()))
@@ -53,7 +48,7 @@ def _environment() -> Environment:
         "listing": wording.listing,
         "name_of": wording.name_of,
         "thousands": "{:,}".format,
-        "sentence": sentence,
+        "sentence": wording.sentence,
         "markdown": markdown,
         "job_text": job_text,
     }

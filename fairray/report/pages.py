@@ -7,18 +7,18 @@ from typing import Any
 
 from fairray.config import job_differences, without_password
 from fairray.evaluation.comparison import GROUP_METRICS
-from fairray.evaluation.predictions import read_predictions
+from fairray.evaluation.predictions import read_pooled, read_predictions
 from fairray.evaluation.tasks import task_of
-from fairray.evaluation.verdict import guards
-from fairray.evaluation.wording import name_of
-from fairray.report.page import sentence, write_page
+from fairray.evaluation.verdict import guards, run_failure
+from fairray.evaluation.wording import name_of, sentence
+from fairray.report.page import write_page
 from fairray.report.plots.drawing import AFTER, BEFORE, CANDIDATE, CONTROL, save_png, svg
 from fairray.report.plots.intervals import changes, gaps_and_floors, group_intervals
 from fairray.report.plots.scores import MOST_GROUPS, Arm, roc_curves, score_distributions
 from fairray.report.plots.search import draw_map, draw_trade_off, mapped_rows
 from fairray.report.plots.training import training_curves
 from fairray.results import Comparison, TrialRow
-from fairray.storage.folder import RunFolder
+from fairray.storage.folder import RunFolder, by_seed
 
 # Beyond this, a plot with a row per group is longer than a page.
 MOST_ROWS = 28
@@ -40,6 +40,7 @@ def write_run_report(folder: RunFolder) -> Path:
         job=job,
         summary=summary,
         split=split,
+        failure=run_failure(folder),
         audit=audit,
         attribute=attribute,
         attributes=attributes,
@@ -63,17 +64,15 @@ def write_comparison_report(
     comparison: Comparison, control: Sequence[RunFolder], candidate: Sequence[RunFolder], path: Path
 ) -> Path:
     """Write the page for what `compare_runs` said about these runs."""
-    folders = {
-        name: sorted(runs, key=lambda run: run.job().train.seed)
-        for name, runs in (("control", control), ("candidate", candidate))
-    }
+    seeds = {"control": by_seed(control), "candidate": by_seed(candidate)}
+    folders = {name: [run for folds in arm.values() for run in folds] for name, arm in seeds.items()}
     looks = {"control": CONTROL, "candidate": CANDIDATE}
     attribute, gap, change = comparison.attribute, comparison.gap, comparison.change
     task = task_of(comparison)
     overall, per_group = guards(task, gap)
     arms = [
-        Arm(looks[name], [read_predictions(run, comparison.split) for run in runs])
-        for name, runs in folders.items()
+        Arm(looks[name], [read_pooled(folds, comparison.split) for folds in arm.values()])
+        for name, arm in seeds.items()
     ]
     jobs = {name: runs[0].job() for name, runs in folders.items()}
     differences = job_differences(jobs["control"], jobs["candidate"])
@@ -83,7 +82,7 @@ def write_comparison_report(
     fits = 0 < len(change.groups) <= MOST_ROWS
     change_rows = [(f"Overall {name_of(name)}", change.estimate(name)) for name in overall] + [
         (f"{sentence(name_of(name))}: {group}", metrics.estimate(name))
-        for name in per_group
+        for name in overall
         for group, metrics in change.groups.items()
         if fits
     ]
@@ -114,7 +113,9 @@ def write_comparison_report(
         change_plot=changes(change_rows, comparison.margin),
         group_plot=group_intervals(group_arms, by_group) if fits else None,
         roc_plot=roc_curves(arms, attribute) if task.classes and change.groups else None,
-        score_plot=score_distributions(arms, attribute) if change.groups else None,
+        score_plot=score_distributions([Arm(arm.look, arm.runs[0].each_fold()) for arm in arms], attribute)
+        if change.groups
+        else None,
         training_plot=training_curves(
             [(looks[name], runs) for name, runs in folders.items()], attribute, gap
         ),

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,13 @@ from filelock import BaseFileLock, FileLock
 
 from fairray.config import FORMAT_VERSION, Job, load_job
 from fairray.errors import UserError
-from fairray.results import Audit, HistoryEntry, RunSummary, Status
+from fairray.results import Audit, Comparison, HistoryEntry, RunSummary, Status
 from fairray.storage.files import read_json, write_json, write_text
 
 SUMMARY_NAME = "run.json"
 # The folders in which a search or a study keeps its runs.
-RUN_SUBFOLDERS = ("candidate", "control", "trials")
+RUN_SUBFOLDERS = ("candidate", "control", "final", "trials")
+ARMS = ("control", "candidate")
 MODEL_RULES = 2
 
 
@@ -105,6 +106,14 @@ class RunFolder:
         """By split."""
         return {split: Audit(audit) for split, audit in read_json(self.metrics_file).items()}
 
+    def comparison(self) -> Comparison:
+        """Of a study, of a search with a winner, or of the evaluation of one of those."""
+        return Comparison(read_json(self.comparison_file))
+
+    def seed(self) -> int:
+        """That which the model was trained with, also where it is only evaluated here."""
+        return origin.seed if (origin := self.summary().origin) else self.job().train.seed
+
     def summary(self) -> RunSummary:
         """Status, data counts, versions and what was selected; empty before the run begins."""
         if not self.summary_file.exists():
@@ -187,6 +196,16 @@ class RunFolder:
     def lock(self) -> BaseFileLock:
         """Held by the command that writes here; the system frees it when that process dies."""
         return FileLock(self.path / ".lock", timeout=0)
+
+
+def by_seed(runs: Iterable[RunFolder]) -> dict[int, list[RunFolder]]:
+    """An arm's runs: for each seed, those of its folds, in an order that is the same in every arm."""
+    seeds: dict[int, list[RunFolder]] = {}
+    for run in sorted(
+        runs, key=lambda run: run.job().data.model_dump_json(include={"hold_out", "inner_hold_out"})
+    ):
+        seeds.setdefault(run.seed(), []).append(run)
+    return dict(sorted(seeds.items()))
 
 
 def run_of(name: str) -> str:

@@ -110,7 +110,7 @@ def two_groups(first, second, rows_a_subject=1):
     codes = np.repeat([0, 1], [first, second]).repeat(rows_a_subject)
     subjects = np.arange(first + second).repeat(rows_a_subject)
     groups = Groups(codes, ["a", "b"])
-    return Dataset(None, *[subjects] * 6, groups, None, {"site": groups})
+    return Dataset(None, *[subjects] * 6, groups, None, {"site": groups}, subjects, subjects)
 
 
 @pytest.mark.parametrize(("first", "second"), [(60, 400), (500, 500)])

@@ -1,13 +1,15 @@
 """How often verdicts, intervals and noise floors are right where the truth is known.
 
-OMP_NUM_THREADS=1 python -m tests.evaluation.calibration
+OMP_NUM_THREADS=1 python -m tests.evaluation.calibration [SCENARIO...]
 """
 
+import sys
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tests.evaluation.fitting import FoldedCohort
 from tests.evaluation.simulation import SEVEN_GROUPS, Cohort, Method
 from tests.evaluation.tables import audit_at
 
@@ -22,10 +24,11 @@ class Scenario:
     candidate: Method
     cohort: dict = field(default_factory=dict)
     options: dict = field(default_factory=dict)
+    kind: type = Cohort
 
     def run(self, count=SIMULATIONS):
         # Other seeds than those on which the interval was developed.
-        cohorts = (Cohort(10_000 + seed, **self.cohort) for seed in range(count))
+        cohorts = (self.kind(10_000 + seed, **self.cohort) for seed in range(count))
         return [cohort.compare(self.control, self.candidate, **self.options) for cohort in cohorts]
 
     def verdicts(self, count=SIMULATIONS):
@@ -62,6 +65,18 @@ SCENARIOS = {
     ),
     "gap narrowed, one group harmed": Scenario(UNEQUAL, Method(harm=0.3)),
 }
+SCENARIOS |= {
+    f"folds, {name}": replace(SCENARIOS[name], kind=FoldedCohort)
+    for name in (
+        *(
+            "no change",
+            "no change, no gap, 7 groups",
+            "no change, erratic seeds",
+            "no change, one erratic seed",
+        ),
+        *("same gap, five of 7 groups move to the middle", "gap halved", "gap halved, 7 groups"),
+    )
+}
 
 
 def coverage(method, count=SIMULATIONS):
@@ -96,12 +111,12 @@ def coverage(method, count=SIMULATIONS):
 
 
 def main():
-    for name, scenario in SCENARIOS.items():
-        results = scenario.run()
+    for name in sys.argv[1:] or SCENARIOS:
+        results = SCENARIOS[name].run()
         gaps = [100 * np.mean([result[arm]["gap"] for result in results]) for arm in ("control", "candidate")]
         verdicts = dict(Counter(result["verdict"] for result in results))
         print(f"{name}: mean gap {gaps[0]:.0f} to {gaps[1]:.0f}; {verdicts}", flush=True)
-    for name, bias in ("equal groups", 0), ("unequal groups", 1):
+    for name, bias in [] if sys.argv[1:] else [("equal groups", 0), ("unequal groups", 1)]:
         print(f"{name}: {dict(coverage(Method(bias=bias, seed_noise=0)))}", flush=True)
 
 

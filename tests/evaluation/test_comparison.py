@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from fairray.errors import UserError
 from fairray.evaluation.comparison import compare
+from tests.evaluation.calibration import SCENARIOS
 from tests.evaluation.simulation import Cohort, Method, compare_at_half
 from tests.evaluation.tables import at
 
@@ -136,3 +137,51 @@ def test_without_a_label_each_groups_recall_is_guarded(cohort):
 def test_unknown_terms_are_refused(cohort, options, message):
     with pytest.raises(UserError, match=message):
         cohort.compare(FAIR, FAIR, seeds=1, **options)
+
+
+def test_a_gap_whose_ends_stay_has_not_fallen_when_the_middle_groups_move():
+    verdicts = SCENARIOS["same gap, five of 7 groups move to the middle"].run(12)
+    seeming = [result for result in verdicts if result.change.estimate("gap").is_below(0)]
+    assert len(seeming) >= 2 and sum(result.verdict == "improved" for result in verdicts) <= 1
+    assert any('groups "group 0" and "group 6" may be as far apart' in result.reason for result in seeming)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_among_200_groups_none_is_harmed_by_chance(seed):
+    result = Cohort(seed, 4000, shares=[1 / 200] * 200).compare(FAIR, FAIR, seeds=1)
+    assert (result.verdict, result.harmed) == ("inconclusive", [])
+
+
+def test_a_group_that_loses_balanced_accuracy_to_a_threshold_is_harmed_though_its_auc_holds(cohort):
+    run = cohort.train(FAIR)
+    control = replace(run, scores=run.scores + np.where(cohort.codes == 1, 0.4, 0))
+    candidate = replace(run, scores=run.scores - np.where(cohort.codes == 3, 0.25, 0))
+    result = compare_at_half([control], [candidate], gap="dpd")
+    assert result.change.groups["group 3"]["auc_interval"] == [0, 0]
+    assert (result.verdict, result.harmed) == ("levelled down", ["group 3"])
+    assert 'but balanced accuracy fell for group "group 3"' in result.reason
+    assert 'sensitivity fell for group "group 1" (by' in result.reason
+
+
+def test_a_fall_within_the_group_margin_is_excused_and_still_named(cohort):
+    run = cohort.train(FAIR)
+    control = replace(run, scores=run.scores + 0.08 * (cohort.codes - 1.5))
+    candidate = replace(run, scores=run.scores - 0.004 * cohort.labels * (cohort.codes == 0))
+    strict = compare_at_half([control], [candidate], margin=0.05)
+    low = strict.change.groups["group 0"]["auc_interval"][0]
+    narrow, wide = (
+        compare_at_half([control], [candidate], margin=0.05, group_margin=-low * share)
+        for share in (0.99, 1.01)
+    )
+    assert [each.verdict for each in (strict, narrow, wide)] == ["levelled down", "levelled down", "improved"]
+    assert 'AUC fell for group "group 0"' in wide.reason and "group margin" in wide.reason and not wide.harmed
+
+
+def test_an_inconclusive_verdict_says_whether_seeds_or_patients_would_help(cohort):
+    erratic = replace(BIASED, seed_noise=0.25)
+    assert "More seeds would help:" in cohort.compare(erratic, erratic, seeds=2).advice
+    assert (
+        "takes more patients"
+        in compare_at_half([cohort.train(BIASED)] * 3, [cohort.train(BIASED)] * 3).advice
+    )
+    assert cohort.compare(BIASED, FAIR).advice is None

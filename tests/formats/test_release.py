@@ -103,8 +103,10 @@ def test_the_study_trains_only_what_it_lacks_and_reaches_its_verdict_again(sampl
     stored, kept = read("study/comparison.json"), read("study/control/seed-0/run.json")
     shutil.rmtree("study/candidate/seed-1")
     again = fairray.study(fairray.load_job("job.yaml", QUICK), "study", local=True)
-    assert (again["verdict"], again["reason"]) == (stored["verdict"], stored["reason"])
-    assert again["caveats"] == stored["caveats"]
+    # The release also said that one of two groups clearly fell, without allowing for their number.
+    assert again["verdict"] == stored["verdict"]
+    assert again["reason"] == stored["reason"].replace(', and AUC fell for group "a"', "")
+    assert again["caveats"] == [text for text in stored["caveats"] if 'for group "a"' not in text]
     assert read("study/control/seed-0/run.json") == kept
 
 

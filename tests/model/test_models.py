@@ -34,7 +34,7 @@ def random_model(name="tiny", **settings):
 
 
 def export(trainable, folder):
-    export_model(trainable, folder, {}, np.empty(0, dtype=np.uint64), Model())
+    export_model(trainable, folder, {}, {}, Model())
     return f"local-dir:{folder}"
 
 

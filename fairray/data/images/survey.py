@@ -26,6 +26,11 @@ TOLERANCE = 0.02
 NEIGHBOURS = 6
 PROBES = 16
 PART_ROWS = 2048
+# Models store their sketches, so these must never change.
+SKETCH_SIZE = 24
+SKETCHING = np.random.RandomState(0).choice([-1, 1], (SIDE**2, SKETCH_SIZE)) / (SIDE * SKETCH_SIZE**0.5)
+# Holds most copies at half the size or at JPEG quality 50. Different fundus photographs begin near 0.035.
+SKETCH_TOLERANCE = 0.025
 T = TypeVar("T")
 # Given a name and a total, it yields a function that counts finished units, as `Listener.stage` does.
 Stage = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
@@ -48,6 +53,8 @@ class Survey:
     contrasts: np.ndarray
     # Pairs of rows, as (pairs, 2).
     lookalikes: np.ndarray
+    # Too few numbers to give a picture back, but enough to know a copy of it.
+    sketches: np.ndarray
 
 
 _TYPES = {
@@ -63,7 +70,7 @@ def survey_images(store: ImageStore, names: np.ndarray, stage: Stage) -> Survey:
     digests, faults = _digests(store, names, stage)
     readable = np.flatnonzero(faults == "")
     found = {key: np.zeros(len(names), _TYPES[key]) for key in ("pictures", "scalings", "contrasts")}
-    pairs = np.empty((0, 2), dtype=int)
+    pairs, sketches = np.empty((0, 2), dtype=int), np.zeros((len(names), SKETCH_SIZE), np.float16)
     if len(readable):
         distinct, first, positions = np.unique(digests[readable], return_index=True, return_inverse=True)
         # Decoders warn of harmless flaws in headers, once for each image.
@@ -71,9 +78,10 @@ def survey_images(store: ImageStore, names: np.ndarray, stage: Stage) -> Survey:
             path = _surveyed(store, names[readable[first]], distinct, stage)
         for key, values in (found | {"faults": faults}).items():
             values[readable] = read_column(path, key)[positions]
+        sketches[readable] = np.concatenate(list(map(_sketches, read_batches(path, "small"))))[positions]
         if len(decoded := np.flatnonzero(faults[readable[first]] == "")):
             pairs = readable[first][lookalike_pairs(path, "small", decoded)]
-    return Survey(faults, digests, **found, lookalikes=pairs)
+    return Survey(faults, digests, **found, lookalikes=pairs, sketches=sketches)
 
 
 def _digests(store: ImageStore, names: np.ndarray, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
@@ -123,6 +131,15 @@ def thumbnail(image: Image.Image) -> np.ndarray:
     means = np.stack([np.asarray(band) for band in bands]).ravel()
     # A blank image has no shape to compare, and is told from other blank ones by its brightness.
     return (means - means.mean()) / means.std() if means.std() > 0 else means
+
+
+def _sketches(thumbnails: np.ndarray) -> np.ndarray:
+    return (thumbnails.reshape(-1, 3, SIDE**2).mean(axis=1) @ SKETCHING).astype(np.float16)
+
+
+def resemble(sketches: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Which of `sketches` look like a copy of some picture among the `known`."""
+    return np.isfinite(KDTree(known).query(sketches, distance_upper_bound=SKETCH_TOLERANCE)[0])
 
 
 def lookalike_pairs(path: Path, column: str, rows: np.ndarray) -> np.ndarray:

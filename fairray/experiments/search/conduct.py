@@ -3,21 +3,23 @@
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fairray.config import dump_job, override_job
 from fairray.errors import RunError
 from fairray.evaluation.wording import name_of, points
-from fairray.experiments.checking import check_dataset
+from fairray.experiments.checking import check_dataset, seed_warnings
+from fairray.experiments.folds import Fold, final_fold, folds_of
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.listener import Listener
 from fairray.experiments.run import Runner
 from fairray.experiments.search.ranking import Ranking, trial_rows
+from fairray.experiments.search.space import value_at
 from fairray.experiments.search.trials import Search, Trial
 from fairray.experiments.study import Study
 from fairray.report.spreadsheet import to_csv
 from fairray.results import Audit, Comparison, TrialRow
-from fairray.storage.files import read_json, write_json, write_text
+from fairray.storage.files import write_json, write_text
 from fairray.storage.folder import RunFolder
 from fairray.storage.watching import alongside
 
@@ -39,19 +41,24 @@ def run_search(search: Search, runner: Runner, run_trials: Callable[[Search], No
     """`run_trials` runs those that the search still lacks. The same call resumes an interrupted search."""
     job, folder = search.job, search.folder
     dataset = runner.dataset(job, folder)
-    warnings = check_dataset(job, dataset)
+    warnings, folds = check_dataset(job, dataset), folds_of(job, dataset)
+    search = replace(search, fold=final_fold(job) if folds else None)
     if not is_done(folder, job, dataset, "search"):
+        for fold in folds:
+            check_dataset(in_fold := override_job(job, fold.settings), runner.dataset(in_fold, folder))
+        runner.warn(seed_warnings(job))
         # The cache fills once for all trials.
         runner.prepare(job, dataset, folder)
         with claimed(folder, job, dataset, "search", warnings=warnings), closing(runner.launcher):
             if folder.summary().selection is None:
                 _run_trials(search, runner.listener, run_trials)
                 select(search)
-            _conclude(search, runner)
+            for fold in folds if folder.summary().winner else []:
+                _search_in(replace(search, fold=fold), fold.name, runner.listener, run_trials)
+            _conclude(search, _study_of(search, folds), runner)
     summary, comparison = folder.summary(), None
     if summary.winner:
-        stored = Comparison(read_json(folder.comparison_file))
-        comparison = _study_of(search).with_places(stored, folder.comparison_report_file)
+        comparison = _study_of(search, folds).with_places(folder.comparison(), folder.comparison_report_file)
     return SearchResult(
         folder, trial_rows(search, summary.winner), summary.winner, str(summary.selection), comparison
     )
@@ -72,6 +79,16 @@ def _run_trials(search: Search, listener: Listener, run_trials: Callable[[Search
         raise RunError(f"the control failed, so no trial can be judged: {error}")
 
 
+def _search_in(search: Search, fold: str, listener: Listener, run_trials: Callable[[Search], None]) -> None:
+    """The winner on all rows has seen every fold's test rows, so each fold is judged with one of its own."""
+    winners = search.folder.summary().fold_winners or {}
+    if fold not in winners:
+        listener.say(f"Searching inside {fold}.")
+        _run_trials(search, listener, run_trials)
+        winner = Ranking(search.job).winner(search.trials())
+        search.folder.update_summary(fold_winners=winners | {fold: winner and winner.number})
+
+
 def select(search: Search) -> None:
     """Once this is in the summary, the search tries nothing more: the test split may have been opened."""
     trials, folder = search.trials(), search.folder
@@ -82,18 +99,22 @@ def select(search: Search) -> None:
     folder.update_summary(winner=winner and winner.number, selection=_selection(search, winner))
 
 
-def _study_of(search: Search) -> Study:
+def _study_of(search: Search, folds: list[Fold]) -> Study:
     """Without a winner, the control stands in for it."""
-    trials = search.trials()
-    return Study(
-        search.folder, *(search.job_of(trials[number]) for number in (0, search.folder.summary().winner or 0))
-    )
+    trials, summary = search.trials(), search.folder.summary()
+    winner, searched = trials[summary.winner or 0], []
+    # What the winner on all rows changed goes back to the job's own value, unless a fold's winner sets it.
+    unchanged = {key: value_at(search.job, key) for key in winner.settings}
+    for fold in folds if summary.fold_winners else []:
+        own = replace(search, fold=fold).trials()[(summary.fold_winners or {})[fold.name] or 0]
+        searched.append(replace(fold, searched=unchanged | own.settings))
+    return Study(search.folder, search.job_of(trials[0]), search.job_of(winner), searched)
 
 
-def _conclude(search: Search, runner: Runner) -> None:
+def _conclude(search: Search, study: Study, runner: Runner) -> None:
     from fairray.report.pages import write_search_report
 
-    folder, summary, study = search.folder, search.folder.summary(), _study_of(search)
+    folder, summary = search.folder, search.folder.summary()
     rows, best = trial_rows(search, summary.winner), study.candidate
     write_text(folder.trials_file, to_csv(rows))
     write_text(folder.best_job_file, dump_job(override_job(best, {"name": f"{best.name[:95]}-best"})))

@@ -100,6 +100,6 @@ def _typed(job: Job, key: str, value: Any) -> Any:
 
 def _fitness(search: Search, trial: Trial, control: Trial) -> float:
     audit, reference = trial.validation(), control.validation()
-    if not (audit and reference) or trial.folder.summary().unconverged_steps:
+    if not (audit and reference) or not trial.converged():
         return WORST_FITNESS
     return Ranking(search.job).fitness(audit, reference)

@@ -61,7 +61,7 @@ class Ranking:
             )
         if audit.collapsed:
             return "collapsed"
-        if trial.folder.summary().unconverged_steps:
+        if not trial.converged():
             return "the distance did not converge"
         if self.value(audit, self.metric) is None:
             return f"its {name_of(self.metric)} cannot be estimated"
@@ -112,7 +112,7 @@ def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
             row.outcome = "winner" if trial.number else "control"
         else:
             row.outcome = (ranking.objection(trial, control) or "qualifies") if control else None
-        converged = not summary.unconverged_steps if audit else None
+        converged = trial.converged() if audit else None
         rows.append(TrialRow(row, converged=converged, seconds=summary.seconds))
     return rows
 

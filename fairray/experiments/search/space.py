@@ -6,6 +6,7 @@ from typing import Any
 from fairray.config import Job, override_job
 from fairray.config.schema import Fairness, Range, Search
 from fairray.errors import UserError
+from fairray.experiments.folds import hold_out_key
 
 DEFAULT_TRIALS = 12
 # Trials are comparable only while they are judged on the same rows by the same rule.
@@ -13,7 +14,7 @@ FIXED_KEYS = (
     *("data.manifest", "data.images", "data.image", "data.label", "data.subject"),
     *("data.split", "data.split_seed", "data.attributes", "data.positive"),
     *("data.sheet", "data.missing", "data.missing_values", "data.bad_images", "data.blank_images"),
-    "data.decoding",
+    *("data.decoding", "data.site", "data.hold_out", "data.inner_hold_out"),
     *("train.seed", "evaluation.test", "evaluation.threshold"),
     *("comparison", "search", "cluster", "checkpoints", "tracking", "name", "format_version"),
 )
@@ -32,6 +33,11 @@ def resolve_search(job: Job) -> Job:
             raise UserError(f"search.space.{continuous[0]}: a grid needs a list of choices, not a range")
         whole_grid = 1 + math.prod(len(values.choice or []) for values in space.values())
         trials = min(search.trials or whole_grid, whole_grid)
+    inner = job.data.inner_hold_out or (job.comparison.folds and hold_out_key(job) == "data.inner_hold_out")
+    if search.folds and inner:
+        raise UserError(
+            "search.folds cannot go inside folds that keep a test split shut; remove it, or comparison.folds"
+        )
     metric = search.metric or job.comparison.gap
     if not job.data.label and metric not in UNLABELLED_METRICS:
         raise UserError(f"search.metric: {metric} needs data.label; choose one of {list(UNLABELLED_METRICS)}")

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from fairray.evaluation.wording import name_of
-from fairray.report.page import sentence
+from fairray.evaluation.wording import name_of, sentence
 from fairray.report.plots.drawing import BLUE, GREY, INK, PALE, Look, legend, name_rows, panels, svg
 from fairray.results import Estimate, Metrics
 

@@ -37,21 +37,22 @@ def drawn_groups(groups: Groups) -> list[int]:
 
 
 def mean_roc(runs: Sequence[Predictions], rows: np.ndarray) -> np.ndarray | None:
-    """Sensitivity at each false positive rate, averaged over seeds and classes; None if a class is absent."""
+    """Sensitivity at each false positive rate, over seeds, folds and classes; None if a class is absent."""
     from sklearn.metrics import roc_curve
 
     curves = []
     for run in runs:
         assert run.labels is not None and run.scores is not None
-        kept = rows & (run.labels >= 0)
         for target, scores in zip(run.task.targets, run.scores.reshape(len(run), -1).T, strict=True):
             if target not in run.labels:
                 continue
-            positive = run.labels[kept] == target
-            if positive.all() or not positive.any():
+            positive = run.labels == target
+            folds = (rows & (run.labels >= 0) & (run.fold_codes == fold) for fold in range(run.fold_count))
+            if not (mixed := [kept for kept in folds if positive[kept].any() and not positive[kept].all()]):
                 return None
-            false_positives, true_positives, _ = roc_curve(positive, scores[kept])
-            curves.append(np.interp(FALSE_POSITIVE_RATES, false_positives, true_positives))
+            for kept in mixed:
+                false_positives, true_positives, _ = roc_curve(positive[kept], scores[kept])
+                curves.append(np.interp(FALSE_POSITIVE_RATES, false_positives, true_positives))
     return np.mean(curves, axis=0) if curves else None
 
 

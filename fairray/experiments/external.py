@@ -1,0 +1,105 @@
+"""Scores finished models on a job's data, as at another site: one model, or both arms of a study."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairray.config import Job, dump_job, override_job
+from fairray.config.data import SPLITS
+from fairray.config.schema import CONTROL
+from fairray.data.dataset import Dataset
+from fairray.data.groups import Groups
+from fairray.errors import UserError
+from fairray.evaluation.tasks import task_of
+from fairray.experiments.checking import check_dataset
+from fairray.experiments.comparison import compare_runs, write_comparison
+from fairray.experiments.folds import FINAL
+from fairray.experiments.lifecycle import claimed, is_done
+from fairray.experiments.origin import origin_of
+from fairray.experiments.run import PlannedRun, Runner
+from fairray.model.usage import model_settings, read_usage, weights_fingerprint
+from fairray.results import Origin
+from fairray.storage.folder import ARMS, RunFolder
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    job: Job
+    dataset: Dataset
+    origin: Origin | None
+
+    @classmethod
+    def of(cls, model: str, given: Job, runner: Runner, *, all_rows: bool) -> "Evaluation":
+        # In a run's folder, `train.epochs: 0` is what marks a model that was only scored.
+        job = override_job(given, {"model": model_settings(model), "train.epochs": 0})
+        usage, origin = read_usage(job.model), origin_of(job.model)
+        trained_with = (
+            {f"fairness.{key}": value for key, value in origin.fairness.items()} if origin else CONTROL
+        )
+        job = override_job(job, trained_with)
+        if "decoding" in usage and "decoding" not in given.data.model_fields_set:
+            job = override_job(job, {"data.decoding": usage["decoding"]})
+        same_classes = (usage.get("prompts"), usage.get("positive")) == (job.data.prompts, job.data.positive)
+        if job.evaluation.threshold is None and same_classes:
+            job = override_job(job, {"evaluation.threshold": usage["threshold"]})
+        if origin and list(usage.get("prompts", {})) != list(job.data.prompts):
+            # Its metrics are those of another task.
+            origin = Origin(origin, metrics={})
+        dataset = runner.dataset(job)
+        if all_rows:
+            if task_of(job.data).has_threshold and job.evaluation.threshold is None:
+                raise UserError(
+                    "with --all-rows no threshold can be chosen on validation; give the job the model's own "
+                    "prompts, or set evaluation.threshold"
+                )
+            job = override_job(job, {"evaluation.test": True, "evaluation.probe": False})
+            dataset = replace(dataset, splits=Groups(np.full(len(dataset), SPLITS.index("test")), SPLITS))
+        return cls(job, dataset, origin)
+
+    def identity(self) -> str:
+        return f"{dump_job(self.job)} {self.dataset.fingerprint()} {weights_fingerprint(self.job.model)}"
+
+    def run(self, runner: Runner, folder: RunFolder, *, brief: bool = False, **details: object) -> RunFolder:
+        planned = PlannedRun(self.job, folder, brief=brief, details={"origin": self.origin, **details})
+        return runner.evaluate(planned, self.dataset)
+
+
+def folder_name(evaluations: list[Evaluation]) -> str:
+    identity = hashlib.sha256(" ".join(each.identity() for each in evaluations).encode())
+    return f"{evaluations[0].job.name}-evaluation-{identity.hexdigest()[:8]}"
+
+
+def study_models(study: RunFolder) -> dict[str, RunFolder]:
+    """The runs with a model that a study or search compared, by `ARM/seed-N`. With folds, the final two."""
+    if not (study.finished and study.comparison_file.exists()):
+        raise UserError(f"{study} has no verdict, and so no two arms to score; finish it, or give one run")
+    if study.job().comparison.folds:
+        runs = [(arm, study.child(f"{FINAL}/{arm}")) for arm in ARMS]
+    else:
+        seeds = {arm: study.comparison()[arm].seeds for arm in ARMS}
+        runs = [(arm, study.child(f"{arm}/seed-{seed}")) for arm in ARMS for seed in seeds[arm]]
+    return {f"{arm}/seed-{run.seed()}": run for arm, run in runs}
+
+
+def evaluate_arms(evaluations: dict[str, Evaluation], runner: Runner, folder: RunFolder) -> RunFolder:
+    *_, last = evaluations.values()
+    is_done(folder, last.job, last.dataset, "comparison")
+    for each in evaluations.values():
+        check_dataset(each.job, each.dataset)
+    with claimed(folder, last.job, last.dataset, "comparison"):
+        arms: dict[str, list[RunFolder]] = {arm: [] for arm in ARMS}
+        for place, each in evaluations.items():
+            arm, title = place.partition("/")[0], place.replace("/seed-", ", seed ")
+            runner.listener.say(f"The {title}")
+            name = f"{each.job.name} {title}"
+            arms[arm].append(
+                each.run(runner, folder.child(place), brief=True, tracked=False, role=arm, name=name)
+            )
+        comparison = compare_runs(
+            arms["control"], arms["candidate"], "test" if last.job.evaluation.test else "validation"
+        )
+        comparison.report = folder.location_of(folder.report_file)
+        write_comparison(comparison, arms["control"], arms["candidate"], folder, folder.report_file)
+        folder.update_summary(status="finished", verdict=comparison.verdict, description=comparison.reason)
+    return folder

@@ -1,0 +1,38 @@
+"""What an exported model remembers of its run, for when it is scored on other data."""
+
+from pathlib import Path
+
+from fairray.config.schema import Model
+from fairray.evaluation.tasks import task_of
+from fairray.model.usage import read_usage
+from fairray.results import Metrics, Origin
+from fairray.storage.folder import RunFolder
+
+
+def describe_origin(run: RunFolder) -> Origin:
+    job, summary = run.job(), run.summary()
+    split, audit = list(run.metrics().items())[-1]
+    metrics = Metrics()
+    for name in task_of(summary).guarded:
+        metrics.put(name, audit.estimate(name))
+    return summary.origin or Origin(
+        seed=job.train.seed,
+        fairness={
+            "lambda": job.fairness.lambda_ if job.train.epochs else 0.0,
+            "epsilon": job.fairness.epsilon,
+        },
+        threshold=summary.threshold,
+        fixed_threshold=job.evaluation.threshold,
+        split=split,
+        metrics=metrics,
+    )
+
+
+def origin_of(model: Model) -> Origin | None:
+    """The first release's models do not say, but their run's folder does."""
+    usage = read_usage(model)
+    if "origin" in usage:
+        return Origin(usage["origin"])
+    run = RunFolder((folder := Path(str(model.name).removeprefix("local-dir:"))).parent)
+    in_its_run = usage and folder == run.model_folder and run.metrics_file.exists()
+    return describe_origin(run) if in_its_run else None

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+
+from fairray import UserError, check
+from fairray.data.manifest import load_dataset
+from tests.support import edited_manifest
+
+
+@pytest.fixture(scope="module")
+def tangled(manifest, tmp_path_factory):
+    """Three hospitals. Patient 0 was at two, and patient 1's first scan is also filed under patient 2."""
+
+    def edit(rows):
+        rows["hospital"] = ["abc"[int(patient) % 3] for patient in rows.patient]
+        rows.loc[0, "hospital"], rows.loc[4, "image"] = "b", rows.image[2]
+        return rows
+
+    return edited_manifest(manifest, tmp_path_factory.mktemp("rows") / "rows.csv", edit), "data.site=hospital"
+
+
+@pytest.mark.parametrize(
+    "hold_outs",
+    [
+        *([f"{{fold: {fold}, of: {count}}}" for fold in range(1, count + 1)] for count in (2, 5)),
+        [f"{{site: {site}}}" for site in "abc"],
+    ],
+)
+def test_every_row_is_tested_once_and_never_with_its_subject_or_picture_seen(make_job, tangled, hold_outs):
+    tested = []
+    for hold_out in hold_outs:
+        dataset = load_dataset(make_job(*tangled, f"data.hold_out={hold_out}"))
+        train, validation, test = (dataset.take(dataset.rows_of(name)) for name in dataset.splits.names)
+        tested += test.positions.tolist()
+        for first, second in (train, validation), (train, test), (validation, test):
+            assert not set(first.subjects) & set(second.subjects)
+            assert not set(first.pictures) & set(second.pictures)
+        assert len(validation) / (len(train) + len(validation)) == pytest.approx(0.25, abs=0.02)
+        skipped = dataset.counts()["skipped"]
+        assert len(dataset) + skipped["rows"] == 400 and sum(skipped["reasons"].values()) == skipped["rows"]
+    assert sorted(tested) == list(range(400))
+
+
+def test_the_last_of_five_folds_is_the_usual_split(make_job):
+    assert (
+        load_dataset(make_job("data.hold_out={fold: 5, of: 5}")).fingerprint()
+        == load_dataset(make_job()).fingerprint()
+    )
+
+
+def test_inner_folds_cover_all_but_the_test_split(make_job):
+    whole = load_dataset(make_job())
+    folds = [load_dataset(make_job(f"data.inner_hold_out={{fold: {fold}, of: 2}}")) for fold in (1, 2)]
+    tested = np.concatenate([fold.positions[fold.rows_of("test")] for fold in folds])
+    assert sorted(tested) == folds[0].positions.tolist() == whole.rows_of("train", "validation").tolist()
+    assert folds[0].counts()["skipped"]["reasons"] == {"closed test split": 80}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["data.hold_out={site: a}"], "name the sites' column"),
+        (["data.site=clinic", "data.hold_out={site: Rome}"], "no site 'Rome'.*rural"),
+        (["data.hold_out={fold: 6, of: 5}"], "one of several folds"),
+        (["comparison.folds=1"], "from 2 to 20, or site"),
+        (["comparison.folds=site"], "needs the sites' column"),
+        (["data.site=patient", "comparison.folds=site"], "2 to 20 sites"),
+        (["data.site=ward"], "ward"),
+        (["comparison.group_margin=0.05"], "above margin"),
+    ],
+)
+def test_what_cannot_be_held_out_is_refused(make_job, settings, message):
+    with pytest.raises(UserError, match=message):
+        check(make_job(*settings))
+
+
+def test_rows_without_a_site_would_be_in_no_fold(make_job, manifest, tmp_path):
+    rows = edited_manifest(
+        manifest, tmp_path / "rows.csv", lambda rows: rows.assign(sex=rows.sex.mask(rows.index < 2, ""))
+    )
+    settings = (rows, "data.site=sex", "comparison.folds=site")
+    with pytest.raises(UserError, match="2 rows have no sex"):
+        check(make_job(*settings))
+    assert check(make_job(*settings, "data.missing=group"))["rows"] == 400
+
+
+def test_check_warns_of_a_site_that_predicts_the_label_with_its_auc(make_job, manifest, tmp_path):
+    def edit(rows):
+        return rows.assign(
+            ward=np.where((rows.disease == "yes") & (rows.index % 2 == 0), "cancer", "general")
+        )
+
+    job = make_job(edited_manifest(manifest, tmp_path / "rows.csv", edit), "data.site=ward")
+    (warning,), dataset = [text for text in check(job)["warnings"] if "predicts" in text], load_dataset(job)
+    share = np.mean(dataset.attributes["ward"].codes[dataset.labels.codes == 1] == 0)
+    assert f"AUC of {50 + 50 * share:.1f}" in warning
+    assert not any("predicts" in text for text in check(make_job("data.site=sex"))["warnings"])
+
+
+def test_check_says_what_a_study_could_detect_and_warns_of_two_seeds(make_job, command, job_file):
+    found, dataset = check(make_job("comparison.seeds=2")), load_dataset(make_job())
+    cells = [
+        [
+            len(
+                set(
+                    dataset.subjects[
+                        (dataset.labels.codes == label) & (dataset.attributes["clinic"].codes == code)
+                    ]
+                )
+            )
+            for code in (0, 1)
+        ]
+        for label in (0, 1)
+    ]
+    change = found["detectable_change"]
+    assert change["folds"] == pytest.approx(
+        2.8016 * max(0.1 / a + 0.1 / b for a, b in cells) ** 0.5, rel=1e-4
+    )
+    assert change["split"] > 2 * change["folds"] and change["recommended"] == "folds"
+    assert "very wide intervals" in found["warnings"][-1]
+    assert "Use folds" in (printed := command("check", job_file)) and "seeds" not in printed
