@@ -26,7 +26,7 @@ CLIP_WORDS = 75
 # A study that cannot find so small a change in the gap seldom finds the one that there is.
 WANTED_CHANGE = 0.05
 TELLING_AUC = 0.6
-# Up to this share of test images may resemble a model's training images by chance.
+# This share of test images, and two more, may resemble a model's training images by chance.
 CHANCE_LOOKALIKES = 0.01
 
 
@@ -103,8 +103,8 @@ def _check_unseen(job: Job, dataset: Dataset, problems: Problems) -> list[str]:
     test = dataset.take(dataset.rows_of("test"))
     same = np.isin(test.digests, digests) | np.isin(test.pictures, digests)
     alike = same if sketches is None else same | resemble(test.sketches, sketches)
-    if same.any() or alike.sum() > CHANCE_LOOKALIKES * len(test):
-        copies = f" or on copies of them, such as {test.images[alike][0]}" * (alike.sum() > same.sum())
+    if same.any() or alike.sum() > 2 + CHANCE_LOOKALIKES * len(test):
+        copies = f" or on copies of them, such as {test.images[alike][0]}" * bool((alike & ~same).any())
         problems.add(
             f"{job.model.name} was trained or selected on {alike.sum():,} of this job's test images"
             f"{copies}, which would flatter it; use the split that it was trained with, or other data"

@@ -48,6 +48,6 @@ class FoldedCohort(Cohort):
         )
         return replace(pooled, folds=self.folds, fold_rules=rules)
 
-    def compare(self, control, candidate, seeds=3):
+    def compare(self, control, candidate, seeds=5):
         arms = [[self.train(method) for _ in range(seeds)] for method in (control, candidate)]
         return compare(*arms, attribute="age", resamples=100)

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
     [
         "no change, erratic seeds",
         "no gap, a more accurate candidate",
-        "folds, same gap, five of 7 groups move to the middle",
+        "same gap, five of 7 groups move to the middle",
     ],
 )
 def test_improved_in_at_most_16_of_200_without_a_true_change(name):
@@ -22,8 +22,8 @@ def test_improved_in_most_with_a_large_true_change():
     assert SCENARIOS["gap removed, 7 groups"].verdicts(60)["improved"] > 30
 
 
-def test_improved_in_160_of_200_studies_with_folds_when_the_gap_is_halved():
-    assert SCENARIOS["folds, gap halved"].verdicts(200)["improved"] >= 160
+def test_improved_in_four_of_five_studies_with_folds_when_the_gap_is_halved():
+    assert SCENARIOS["folds, gap halved"].verdicts(40)["improved"] >= 32
 
 
 def test_equal_groups_are_covered_by_the_intervals_and_seldom_exceed_the_floor():

@@ -154,12 +154,12 @@ def test_among_200_groups_none_is_harmed_by_chance(seed):
 
 def test_a_group_that_loses_balanced_accuracy_to_a_threshold_is_harmed_though_its_auc_holds(cohort):
     run = cohort.train(FAIR)
-    control = replace(run, scores=run.scores + np.where(cohort.codes == 1, 0.4, 0))
-    candidate = replace(run, scores=run.scores - np.where(cohort.codes == 3, 0.25, 0))
+    control = replace(run, scores=run.scores + np.where(cohort.codes == 1, 0.6, 0))
+    candidate = replace(run, scores=run.scores - np.where(cohort.codes == 2, 0.3, 0))
     result = compare_at_half([control], [candidate], gap="dpd")
-    assert result.change.groups["group 3"]["auc_interval"] == [0, 0]
-    assert (result.verdict, result.harmed) == ("levelled down", ["group 3"])
-    assert 'but balanced accuracy fell for group "group 3"' in result.reason
+    assert result.change.groups["group 2"]["auc_interval"] == [0, 0]
+    assert (result.verdict, result.harmed) == ("levelled down", ["group 2"])
+    assert 'but balanced accuracy fell for group "group 2"' in result.reason
     assert 'sensitivity fell for group "group 1" (by' in result.reason
 
 

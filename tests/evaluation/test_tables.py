@@ -3,6 +3,7 @@ import json
 import pandas as pd
 import pytest
 from fairlearn.metrics import equalized_odds_difference
+from scipy.special import expit, logit
 
 from fairray import UserError, compare_tables
 from tests.evaluation.simulation import Cohort, Method
@@ -18,7 +19,8 @@ def tables():
         {"patient": cohort.subjects, "ill": cohort.labels, "age": [f"g{code}" for code in cohort.codes]}
     )
     rows = rows.assign(scan=[f"s{row}" for row in rows.index])
-    return [rows.assign(risk=cohort.train(Method(bias=bias, seed_noise=0)).scores) for bias in (1.5, 0)]
+    logits = logit(cohort.train(Method(seed_noise=0)).scores)
+    return [rows.assign(risk=expit(logits + bias * (cohort.codes - 1.5))) for bias in (0.5, 0)]
 
 
 def saved(tables, folder):

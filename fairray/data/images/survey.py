@@ -29,8 +29,8 @@ PART_ROWS = 2048
 # Models store their sketches, so these must never change.
 SKETCH_SIZE = 24
 SKETCHING = np.random.RandomState(0).choice([-1, 1], (SIDE**2, SKETCH_SIZE)) / (SIDE * SKETCH_SIZE**0.5)
-# Holds most copies at half the size or at JPEG quality 50. Different fundus photographs begin near 0.035.
-SKETCH_TOLERANCE = 0.025
+# A copy at half the size, or at JPEG quality 50, lies about 0.01 from its original.
+SKETCH_TOLERANCE = 0.04
 T = TypeVar("T")
 # Given a name and a total, it yields a function that counts finished units, as `Listener.stage` does.
 Stage = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
@@ -138,8 +138,12 @@ def _sketches(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def resemble(sketches: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Which of `sketches` look like a copy of some picture among the `known`."""
-    return np.isfinite(KDTree(known).query(sketches, distance_upper_bound=SKETCH_TOLERANCE)[0])
+    """Which of `sketches` look like a copy of some picture among the `known`.
+
+    Where all pictures are alike, being near one proves little: a copy is far nearer to it than to others.
+    """
+    nearest, fourth = KDTree(known).query(sketches, [1, 4], distance_upper_bound=3 * SKETCH_TOLERANCE)[0].T
+    return (nearest < SKETCH_TOLERANCE) & (3 * nearest < fourth)
 
 
 def lookalike_pairs(path: Path, column: str, rows: np.ndarray) -> np.ndarray:
