@@ -131,7 +131,9 @@ def test_study_compare_audit_and_the_records_tell_one_story(command, job_file, m
     assert studied["seeds"] == [0, 1] and studied | {"report": ""} == compared | {
         "report": "",
         "model": str(tmp_path / "study/candidate/seed-0/model"),
+        "model_rows": studied["model_rows"],
     }
+    assert "240 rows trained it, and 80 others" in studied["model_rows"]
     assert f"Verdict: {studied['verdict']}" in command("compare", "study/control", "study/candidate")
 
     run = tmp_path / "study/candidate/seed-0"
