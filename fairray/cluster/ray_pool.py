@@ -69,6 +69,8 @@ class Pool:
             "num_cpus": cores,
             "num_gpus": int(on_gpu),
             "accelerator_type": self._placement.cluster.accelerator,
+            # Or a trial's worker would be put in its driver's placement group, which has no cores.
+            "scheduling_strategy": "DEFAULT",
         }
         return ray.remote(**resources)(_Worker).remote(cores, on_gpu)
 
