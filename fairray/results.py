@@ -224,6 +224,7 @@ class Origin(Result):
     """How a model was trained, and how well it did on the `split` of its own data that judged it."""
 
     seed: int
+    trained: bool
     fairness: dict[str, Any]
     threshold: float | None
     fixed_threshold: float | None

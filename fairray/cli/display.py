@@ -266,9 +266,14 @@ def _detectable_gaps(found: Row) -> Iterator[str]:
 
 def _detectable_change(found: Row) -> str:
     change = found["detectable_change"]
-    split, folds = (f"{points(change[key])} points" if change[key] else "none" for key in ("split", "folds"))
-    advice = {"split": "The split is enough.", "folds": "Use folds: fairray study JOB --folds 5"}
+    if not change["folds"]:
+        return (
+            f"No study can show a fall in the gap by {change['attribute']}; merge its groups or add subjects."
+        )
+    split = f"under {points(change['split'])} points" if change["split"] else "of any size"
+    advice = {"split": "The split may be enough.", "folds": "Use folds: fairray study JOB --folds 5"}
     return (
-        f"The smallest fall in the gap by {change['attribute']} that a study would detect as often: about "
-        f"{split} on this split, and {folds} with folds. {advice[change['recommended']]}"
+        f"A study would seldom show a fall in a rate's gap by {change['attribute']} {split} on this split, "
+        f"or under {points(change['folds'])} with folds; to be likely, it takes twice that. "
+        + advice[change["recommended"]]
     )

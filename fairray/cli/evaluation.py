@@ -34,7 +34,7 @@ def compare(
     key: Annotated[str | None, Option(metavar="COLUMN", help="For tables: what matches their rows.")] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The true class.")] = None,
     score: Annotated[str | None, Option(metavar="COLUMN", help="The score, as for audit.")] = None,
-    attribute: Annotated[str | None, Option(metavar="COLUMN", help="The groups.")] = None,
+    attribute: Annotated[list[str] | None, Option(metavar="COLUMN", help="The groups.")] = None,
     subject: Subject = None,
     threshold: Annotated[
         list[float] | None, Option(help="By default 0.5. Give it twice for one each.")
@@ -55,8 +55,16 @@ def compare(
         raise UserError(
             "give --threshold once for both models, or twice: the control's, then the candidate's"
         )
+    if len(attribute or []) > 1:
+        raise UserError("a verdict is about one --attribute; compare once for each, or give 'age & sex'")
     for_tables: dict[str, Any] = {
-        **{"key": key, "label": label, "score": score, "attribute": attribute, "subject": subject},
+        **{
+            "key": key,
+            "label": label,
+            "score": score,
+            "attribute": attribute and attribute[0],
+            "subject": subject,
+        },
         **{"threshold": (threshold[0], threshold[-1]) if threshold else None, "positive": positive},
         **{"bins": _edges(bins) or None, "where": _pairs(where) or None, "sheet": sheet},
         **{"gap": gap, "margin": margin, "group_margin": group_margin},

@@ -150,6 +150,11 @@ class Data(Section):
         return self
 
     @property
+    def held_out(self) -> HoldOut | None:
+        """What the test split is, if the job names it."""
+        return self.inner_hold_out or self.hold_out
+
+    @property
     def classes(self) -> list[str]:
         """The classes in the order of their codes: of two, the positive one is 1."""
         return sorted(self.prompts, key=lambda name: name == self.positive)

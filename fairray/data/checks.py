@@ -120,9 +120,10 @@ def detectable_gap(split: Dataset, attribute: str) -> dict[str, Any]:
 
 
 def detectable_change(judging: Dataset, attribute: str) -> float | None:
-    """The smallest fall in the gap between the two scarcest groups that a paired comparison would find.
+    """The least fall in a rate's gap that a study could hope to show: that of the two scarcest groups alone.
 
     McNemar's test in each group, with many seeds: (z[1 - LEVEL / 2] + z[POWER]) * sqrt(share (1/n + 1/n')).
+    The verdict needs more, since the gap is the widest of all pairs and rates.
     """
     scarcest = np.sort(subjects_by_cell(judging, attribute), axis=0)[:2]
     if len(scarcest) < 2 or not scarcest.all():

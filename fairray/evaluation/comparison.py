@@ -123,11 +123,8 @@ def compare(
             )
     comparison = Comparison(judge(comparison) | {"caveats": caveats_of(comparison)} | comparison)
     if comparison.verdict == "inconclusive":
-        at_best = {
-            name: of.with_many_seeds().estimate(seed, -1.0)
-            for (group, name), of in changes.items()
-            if group is None
-        }
+        at_best = _means({key: of.with_many_seeds() for key, of in changes.items()}, seed, lowest=-1.0)
+        _allow_for_floors(at_best, control_arm, candidate_arm)
         comparison.advice = advice_on(comparison, at_best)
     return comparison
 

@@ -17,8 +17,8 @@ CONTENDING_SHARE = 0.1
 def unmoved_pair(control: np.ndarray, candidate: np.ndarray) -> tuple[int, int] | None:
     """Two groups that may be the candidate's furthest apart, and as far apart as the control's were.
 
-    Each arm is (groups, rates, draws), and draw 0 is the observed one. A pair is cleared if it clearly
-    narrowed, or if it lies a standard error below the control's gap, taken without its selection bias.
+    Each arm is (groups, rates, draws), and draw 0 is the observed one. A pair is cleared if it lies below
+    the control's gap, taken without its selection bias: by a standard error, unless it clearly narrowed.
     """
     control, candidate = (np.where(np.isnan(arm), arm[..., :1], arm) for arm in (control, candidate))
     high, low, rate = _widest(control)
@@ -32,7 +32,7 @@ def unmoved_pair(control: np.ndarray, candidate: np.ndarray) -> tuple[int, int] 
             after = candidate[i, r] - candidate[j, r]
             change = after - (control[i, r] - control[j, r])
             narrowed = change[0] + NORMAL_QUANTILE * change.std() < 0
-            if not (narrowed or after[0] + (after - usual).std() < unbiased):
+            if after[0] + (0 if narrowed else (after - usual).std()) >= unbiased:
                 return min(i, j), max(i, j)
     return None
 

@@ -35,8 +35,13 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
 
 
 def area_within_folds(wins: np.ndarray, positives: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The AUC over the pairs that one model scored. `positives` is (groups, folds, targets, draws)."""
-    return ratio(wins.reshape(positives.shape).sum(axis=1), (positives * (rows - positives)).sum(axis=1))
+    """The AUC over the pairs that one model scored. `positives` is (groups, folds, targets, draws).
+
+    A fold weighs its pairs divided by its rows (van Elteren): by pairs alone, a small site would not count.
+    """
+    weights = rows.sum(axis=1, keepdims=True) / np.maximum(rows, 1)
+    pairs = positives * (rows - positives)
+    return ratio((wins.reshape(positives.shape) * weights).sum(axis=1), (pairs * weights).sum(axis=1))
 
 
 def row_recall(rank: np.ndarray) -> np.ndarray:

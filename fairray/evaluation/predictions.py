@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 MISSING = -1
 # Relative to the values' size: a few roundings in float32.
 FLAT_RANGE = 1e-6
+# With fewer rows of a second class, a sound model may give a whole fold one decision.
+FEWEST_TO_COLLAPSE = 10
 ROW_FIELDS = ("subjects", "labels", "scores", "similarity", "rank", "folds")
 
 
@@ -140,12 +142,6 @@ class Predictions:
     @cached_property
     def collapses(self) -> dict[str, str]:
         """The gaps that would be zero only because the model has failed, each with the reason."""
-        if self.folds is not None:
-            # A fold with one class may rightly get one decision.
-            mixed = [
-                of for of in self.each_fold() if of.labels is None or len(set(of.labels) - {MISSING}) > 1
-            ]
-            return {gap: cause for fold in mixed for gap, cause in fold.collapses.items()}
         found: dict[str, str] = {}
         if is_flat(self.similarity):
             found["recall_gap"] = "every image matches its text equally"
@@ -157,7 +153,13 @@ class Predictions:
                 found |= dict.fromkeys(self.task.gaps, "it gives every row the same score")
             elif self.decisions is not None and labelled.sum() > 1 and np.ptp(self.decisions[labelled]) == 0:
                 found |= dict.fromkeys(("eodds", "dpd"), "every row gets the same decision")
-        return {gap: f"the model has collapsed: {cause}" for gap, cause in found.items()}
+        in_folds = {
+            gap: f"{cause} in one fold"
+            for fold in (self.each_fold() if self.fold_rules else ())
+            if fold.labels is None or (np.bincount(fold.labels + 1)[1:] >= FEWEST_TO_COLLAPSE).sum() > 1
+            for gap, cause in fold.collapses.items()
+        }
+        return in_folds | {gap: f"the model has collapsed: {cause}" for gap, cause in found.items()}
 
     @property
     def collapse(self) -> str | None:

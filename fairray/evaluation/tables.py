@@ -118,7 +118,8 @@ def _facts(scored: ScoredTable, subject: str | None) -> pd.DataFrame:
     """What must not depend on the model, in words that do not depend on how a table spells it."""
     predictions = scored.predictions
     assert predictions.labels is not None
-    columns = {"label": Groups(predictions.labels, predictions.task.classes), **predictions.attributes}
+    classes = ["negative", "positive"] if predictions.task.has_threshold else predictions.task.classes
+    columns = {"label": Groups(predictions.labels, classes), **predictions.attributes}
     facts = {name: [canonical(value or "") for value in groups.values()] for name, groups in columns.items()}
     return pd.DataFrame(
         facts | ({"subject": scored.table.cells[subject].str.strip().tolist()} if subject else {})

@@ -1,13 +1,14 @@
 """The rule that turns a comparison's intervals into a verdict, and what its reader should also know."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
+from fairray.evaluation.auditing import audit
+from fairray.evaluation.predictions import read_predictions
 from fairray.evaluation.tasks import Task, task_of
 from fairray.evaluation.wording import groups_named, in_points, listing, name_of, points, sentence, span
-from fairray.results import Comparison, Estimate, Metrics, Origin
+from fairray.results import Comparison, Metrics, Origin
 from fairray.storage.folder import RunFolder
 
 # Equal rates can mean more missed cases, so a fall in either is stated, though it harms only with the other.
@@ -25,11 +26,11 @@ def judge(comparison: Comparison) -> dict[str, Any]:
     margin, groups = comparison.margin, comparison.change.groups
     overall, per_group = guards(task_of(comparison), comparison.gap)
     falls = list(_falls(comparison, overall, per_group))
-    harmed = [group for group in groups if any(fall.harms and fall.group == group for fall in falls)]
+    harmed = [group for group in groups if any(fall.harms and fall.place == _group(group) for fall in falls)]
     unsure = [
         group
         for group, of in groups.items()
-        if not all(of.estimate(name).is_above(-margin) for name in per_group)
+        if not all(of.estimate(name).is_above(-margin) for name in overall)
     ]
     if not (found := _after_collapse(comparison)):
         verdict, reason = _from_intervals(comparison, overall, [fall for fall in falls if fall.harms])
@@ -48,39 +49,44 @@ def judge(comparison: Comparison) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _Fall:
-    """A metric that clearly fell, in a group or overall. One that is `grave` lost more than the margin."""
+    """A metric that clearly fell: overall, in a group or at a site. If `grave`, by more than the margin."""
 
     metric: str
-    group: str | None
+    place: str | None
     size: str
     harms: bool
     grave: bool
 
 
+def _group(name: str) -> str:
+    return f'group "{name}"'
+
+
 def _falls(comparison: Comparison, overall: list[str], per_group: list[str]) -> Iterator[_Fall]:
     margin, group_margin = comparison.margin, comparison.group_margin
-    for group, metrics in [(None, comparison.change), *comparison.change.groups.items()]:
-        for name in dict.fromkeys([*overall, *RATES]):
+    groups = {_group(name): metrics for name, metrics in comparison.change.groups.items()}
+    sites = {f'site "{name}"': there.change for name, there in (comparison.sites or {}).items()}
+    for place, metrics in [(None, comparison.change), *groups.items(), *sites.items()]:
+        for name in dict.fromkeys(overall if place in sites else [*overall, *RATES]):
             if not (change := metrics.estimate(name)).is_below(0):
                 continue
             size, grave = f"by {points(-metrics[name])} points", name in overall and change.is_below(-margin)
             harms = grave
-            if group is not None and name in per_group:
+            if place in groups and name in per_group:
                 harms = not change.is_above(-group_margin)
                 size += "" if harms else f", within the {group_margin * 100:g}-point group margin"
             elif grave:
                 size += f", more than the {margin * 100:g}-point margin"
-            # Short of the margin, the two rates say all that their mean would.
-            if harms or name != "balanced_accuracy":
-                yield _Fall(name, group, size, harms, grave)
+            yield _Fall(name, place, size, harms, grave)
 
 
 def _describe_falls(falls: list[_Fall]) -> str:
-    clauses = [f"overall {name_of(fall.metric)} fell {fall.size}" for fall in falls if fall.group is None]
-    for metric in dict.fromkeys(fall.metric for fall in falls if fall.group is not None):
-        own = [fall for fall in falls if fall.metric == metric and fall.group is not None]
-        groups = listing(f'group "{fall.group}" ({fall.size})' for fall in own)
-        clauses.append(f"{name_of(metric)} fell for {groups}")
+    clauses = [f"overall {name_of(fall.metric)} fell {fall.size}" for fall in falls if not fall.place]
+    for metric in dict.fromkeys(fall.metric for fall in falls if fall.place):
+        places = listing(
+            f"{fall.place} ({fall.size})" for fall in falls if fall.metric == metric and fall.place
+        )
+        clauses.append(f"{name_of(metric)} fell for {places}")
     return ", and ".join(clauses)
 
 
@@ -178,7 +184,7 @@ def caveats_of(comparison: Comparison) -> list[str]:
     return caveats
 
 
-def advice_on(comparison: Comparison, with_many_seeds: Mapping[str, Estimate]) -> str | None:
+def advice_on(comparison: Comparison, with_many_seeds: Metrics) -> str | None:
     """Whether more seeds or more patients would settle an inconclusive comparison."""
     change, (overall, _) = comparison.change, guards(task_of(comparison), comparison.gap)
     doubtful = [name for name in overall if not change.estimate(name).is_above(-comparison.margin)]
@@ -186,44 +192,44 @@ def advice_on(comparison: Comparison, with_many_seeds: Mapping[str, Estimate]) -
         doubtful = ["gap"]
     if change.gap is None or not doubtful:
         return None
-    now, at_best = change.estimate(doubtful[0]).interval, with_many_seeds[doubtful[0]].interval
-    if (
-        now
-        and at_best
-        and (width := now[1] - now[0]) > 1.5 * (narrowest := at_best[1] - at_best[0])
-        and comparison.claim == "method"
-    ):
+    if comparison.claim == "models":
+        return "It takes more patients to tell these two models apart."
+    now, at_best = (of.estimate(doubtful[0]).interval for of in (change, with_many_seeds))
+    if now and at_best and (width := now[1] - now[0]) > 1.5 * (narrowest := at_best[1] - at_best[0]):
         return (
             f"More seeds would help: with many, the interval for the {name_of(doubtful[0])} would be about "
             f"{points(narrowest)} points wide, and it is now {points(width)}."
         )
-    folds = " A study with --folds 5 lets every row judge." * (comparison.folds == 1)
-    return f"More seeds would help little: it takes more patients.{folds}"
+    return "More seeds would help little: it takes more patients."
 
 
-def failure_of(metrics: Metrics, task: Task, origins: Sequence[Origin], margin: float) -> str | None:
-    """How a model fails, if it does. `origins` are its own, one for each seed."""
+def run_failure(run: RunFolder) -> str | None:
+    """How its model fails on the last split that it was scored on, if it does."""
+    job, summary, audits = run.job(), run.summary(), run.metrics()
+
+    def with_intervals(split: str) -> Metrics:
+        if audits[split].resamples:
+            return audits[split]
+        overall = replace(read_predictions(run, split), attributes={})
+        return audit(overall, resamples=job.evaluation.resamples)
+
+    task, own, found = task_of(summary), summary.origin, with_intervals([*audits][-1])
+    if site := not own and len(audits) > 1 and job.data.held_out and job.data.held_out.site:
+        own = Origin(split="validation", metrics=with_intervals("validation"))
     compared, fell = [], False
     for name in task.guarded:
-        here, own = metrics.estimate(name), [origin.metrics.estimate(name) for origin in origins]
+        here = found.estimate(name)
         text = f"{name_of(name)} is {in_points(here)}"
-        if own and all(each.value is not None for each in own):
-            value = fmean(each.value or 0 for each in own)
-            fell |= here.is_below(fmean((each.interval or [value])[0] for each in own) - margin)
-            text += f", against {points(value)} on its own {origins[0].split} split"
+        if own and (before := own.metrics.estimate(name)).value is not None:
+            fell |= here.is_below((before.interval or [before.value])[0] - job.comparison.margin)
+            text += f", against {points(before.value)} on its own {own.split} split"
         compared.append(text)
     guessing = any(
-        metrics.estimate(name).interval and not metrics.estimate(name).is_above(level)
+        found.estimate(name).interval and not found.estimate(name).is_above(level)
         for name, level in task.chance.items()
     )
     if not (fell or guessing):
         return None
+    where = f'At site "{site}"' if site else "On these rows"
     cause = "is not clearly better than guessing" if guessing else "does clearly worse than on its own data"
-    return f"On these rows the model {cause}, so a small gap means little: {'; '.join(compared)}."
-
-
-def run_failure(run: RunFolder) -> str | None:
-    """On the last split that it was scored on."""
-    summary, audit = run.summary(), [*run.metrics().values()][-1]
-    origins = [summary.origin] if summary.origin else []
-    return failure_of(audit, task_of(summary), origins, run.job().comparison.margin)
+    return f"{where} the model {cause}, so a small gap means little: {'; '.join(compared)}."

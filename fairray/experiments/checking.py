@@ -47,7 +47,7 @@ def _detectable_change(job: Job, dataset: Dataset) -> dict[str, Any]:
     judging = dataset.take(dataset.rows_of("test" if job.evaluation.test else "validation"))
     attribute = str(job.comparison.attribute)
     split, folds = (detectable_change(rows, attribute) for rows in (judging, rows_in_folds(job, dataset)))
-    recommended = "split" if split and split <= WANTED_CHANGE else "folds"
+    recommended = "split" if split and split <= WANTED_CHANGE else "folds" if folds else "more subjects"
     return {"attribute": attribute, "split": split, "folds": folds, "recommended": recommended}
 
 

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from fairray.config import Job, dump_job, job_differences
-from fairray.config.data import HoldOut
 from fairray.errors import UserError
 from fairray.evaluation.comparison import compare, difference
 from fairray.evaluation.predictions import read_pooled, read_rows
-from fairray.evaluation.tasks import task_of
-from fairray.evaluation.verdict import failure_of
+from fairray.evaluation.verdict import run_failure
 from fairray.evaluation.wording import listing
 from fairray.results import Comparison, RunSummary
 from fairray.storage.files import write_json, write_text
@@ -38,8 +36,8 @@ class _Run:
         return str(self.folder.path)
 
     @property
-    def held_out(self) -> HoldOut | None:
-        return self.job.data.inner_hold_out or self.job.data.hold_out
+    def trained(self) -> bool:
+        return self.summary.origin.trained if self.summary.origin else self.job.train.epochs > 0
 
     @property
     def threshold_rule(self) -> float | None:
@@ -88,12 +86,14 @@ def compare_runs(
         metrics.update(name=arm[0].job.name, seeds=_seeds(arm), unconverged_steps=_unconverged(arm))
     if split != "test":
         comparison.reason = f"On the {split} split, {comparison.reason[0].lower()}{comparison.reason[1:]}"
-    origins = [run.summary.origin for run in candidates if run.summary.origin]
-    if origins and (failure := failure_of(comparison.candidate, task_of(comparison), origins, terms.margin)):
+    caveats = _caveats(controls, candidates, split) + _fold_caveats(candidates)
+    if failure := _failures_elsewhere(candidates):
         comparison.failure, comparison.reason = failure, f"{failure} {comparison.reason}"
-    comparison.caveats = (
-        _caveats(controls, candidates, split) + _fold_caveats(candidates) + comparison.caveats
-    )
+    if failure := _failures_elsewhere(controls):
+        caveats.insert(0, f"The control fails. {failure}")
+    comparison.caveats = caveats + comparison.caveats
+    if comparison.advice and comparison.folds == 1 and candidates[0].job.train.epochs:
+        comparison.advice += " A study with --folds 5 lets every row judge."
     headline = {"verdict": comparison.verdict, "reason": comparison.reason, "split": split}
     simulated = any(run.summary.simulated for run in runs)
     return Comparison(headline | {"seeds": _seeds(candidates), "simulated": simulated} | comparison)
@@ -153,7 +153,7 @@ def _open_arm(name: str, folders: Sequence[RunFolder]) -> list[_Run]:
             )
     runs = [_Run(f, f.job(), f.summary(), seed) for seed, folds in by_seed(folders).items() for f in folds]
     for run, other in combinations(runs, 2):
-        if run.held_out != other.held_out:
+        if run.job.data.held_out != other.job.data.held_out:
             continue
         if run.seed == other.seed:
             raise UserError(
@@ -176,11 +176,25 @@ def _unconverged(runs: list[_Run]) -> int:
     return sum(run.summary.unconverged_steps or 0 for run in runs)
 
 
+def _failures_elsewhere(arm: list[_Run]) -> str:
+    """On data of another source, or at each site that was left out: of the first seed that fails there."""
+    places: dict[str | None, list[_Run]] = {}
+    for run in arm:
+        site = held_out.site if (held_out := run.job.data.held_out) else None
+        if site or run.summary.origin:
+            places.setdefault(site, []).append(run)
+    found = []
+    for runs in places.values():
+        if failed := [(run.seed, failure) for run in runs if (failure := run_failure(run.folder))]:
+            seed, failure = failed[0]
+            which = f" (seed {seed}; {len(failed)} of {len(runs)} seeds fail)" * (len(runs) > 1)
+            found.append(f"{failure.removesuffix('.')}{which}.")
+    return " ".join(found)
+
+
 def _check_seeds(controls: list[_Run], candidates: list[_Run]) -> None:
     # One trained control against several seeds would hide the luck of that control's own seed.
-    single = len(_seeds(controls)) == 1 and (
-        len(_seeds(candidates)) == 1 or controls[0].job.train.epochs == 0
-    )
+    single = len(_seeds(controls)) == 1 and (len(_seeds(candidates)) == 1 or not controls[0].trained)
     if not single and _seeds(controls) != _seeds(candidates):
         raise UserError(
             f"the control has seeds {_seeds(controls)} and the candidate {_seeds(candidates)}; train both "
@@ -220,11 +234,11 @@ def _check_same_rows(seeds: list[list[RunFolder]], split: str) -> None:
 
 def _fold_caveats(candidates: list[_Run]) -> list[str]:
     first, *others = (run for run in candidates if run.seed == candidates[0].seed)
-    if not (first.held_out and others):
+    if not ((held_out := first.job.data.held_out) and others):
         return []
     caveats, data = [], first.job.data
     sites = [count for count in first.summary.data["attributes"].get(data.site, {}).values() if count]
-    if len(others) + 1 < (planned := first.held_out.of or len(sites)):
+    if len(others) + 1 < (planned := held_out.of or len(sites)):
         caveats.append(f"There are {planned} folds, and only {len(others) + 1} are compared.")
     if data.inner_hold_out:
         caveats.append("The job's own test split stayed shut: the folds cover its other rows.")

@@ -17,6 +17,7 @@ def describe_origin(run: RunFolder) -> Origin:
         metrics.put(name, audit.estimate(name))
     return summary.origin or Origin(
         seed=job.train.seed,
+        trained=job.train.epochs > 0,
         fairness={
             "lambda": job.fairness.lambda_ if job.train.epochs else 0.0,
             "epsilon": job.fairness.epsilon,

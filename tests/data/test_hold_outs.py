@@ -3,7 +3,7 @@ import pytest
 
 from fairray import UserError, check
 from fairray.data.manifest import load_dataset
-from tests.support import edited_manifest
+from tests.support import edited_manifest, sets
 
 
 @pytest.fixture(scope="module")
@@ -118,3 +118,11 @@ def test_check_says_what_a_study_could_detect_and_warns_of_two_seeds(make_job, c
     assert change["split"] > 2 * change["folds"] and change["recommended"] == "folds"
     assert "very wide intervals" in found["warnings"][-1]
     assert "Use folds" in (printed := command("check", job_file)) and "seeds" not in printed
+
+
+def test_check_does_not_recommend_folds_that_could_show_nothing(job_file, manifest, tmp_path, command):
+    def lonely(rows):
+        return rows.assign(clinic=rows.clinic.mask(rows.index == 0, "remote"))
+
+    settings = edited_manifest(manifest, tmp_path / "rows.csv", lonely), "fairness.lambda=0"
+    assert "No study can show" in command("check", job_file, *sets(*settings))

@@ -54,6 +54,12 @@ SCENARIOS = {
         Method(bias=0.6, positions=(0, 0.5, 0.5, 0.5, 0.5, 0.5, 1), seed_noise=0),
         SEVEN,
     ),
+    "same gap, 18 of 20 groups move to the middle": Scenario(
+        Method(bias=0.6, positions=(0, 1) * 10, seed_noise=0),
+        Method(bias=0.6, positions=(0, 1, *[0.5] * 18), seed_noise=0),
+        {"subjects": 2000, "shares": (0.05,) * 20},
+        {"seeds": 1},
+    ),
     "gap removed": Scenario(UNEQUAL, Method()),
     "gap removed, 7 groups": Scenario(UNEQUAL, Method(), SEVEN),
     "gap halved": Scenario(UNEQUAL, Method(bias=0.5)),

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from fairray.errors import UserError
 from fairray.evaluation.comparison import compare
 from tests.evaluation.calibration import SCENARIOS
-from tests.evaluation.simulation import Cohort, Method, compare_at_half
+from tests.evaluation.simulation import SEVEN_GROUPS, Cohort, Method, compare_at_half
 from tests.evaluation.tables import at
 
 BIASED, FAIR = Method(bias=1.5, seed_noise=0.02), Method(seed_noise=0.02)
@@ -185,3 +185,19 @@ def test_an_inconclusive_verdict_says_whether_seeds_or_patients_would_help(cohor
         in compare_at_half([cohort.train(BIASED)] * 3, [cohort.train(BIASED)] * 3).advice
     )
     assert cohort.compare(BIASED, FAIR).advice is None
+    assert "seeds" not in cohort.compare(FAIR, FAIR, seeds=1).advice
+
+
+def test_identical_seeds_are_never_the_cure_when_the_floor_widens_the_interval():
+    cohort = Cohort(0, subjects=400, shares=SEVEN_GROUPS)
+    control, candidate = ([cohort.train(Method(apart, seed_noise=0))] * 5 for apart in (0.8, 5))
+    assert "takes more patients" in compare_at_half(control, candidate).advice
+
+
+def test_a_clear_fall_in_balanced_accuracy_is_stated_though_it_may_be_within_the_margin(cohort):
+    control, candidate = (cohort.train(Method(bias=bias, seed_noise=0)) for bias in (2.5, 0))
+    candidate = replace(candidate, scores=np.where(cohort.codes == 1, control.scores**2, candidate.scores))
+    change = compare_at_half([control], [candidate]).change.groups["group 1"]
+    found = compare_at_half([control], [candidate], margin=-change["balanced_accuracy"])
+    assert 'balanced accuracy fell for group "group 1"' in found.reason
+    assert not found.harmed and "group 1" in found.harm_not_excluded

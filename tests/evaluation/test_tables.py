@@ -66,7 +66,14 @@ def test_rows_that_do_not_match_are_named(tables, tmp_path, edit, message):
         compare_tables(*saved([tables[0], edit(tables[1])], tmp_path), **COLUMNS)
 
 
+def test_two_tables_may_spell_the_classes_differently(tables, tmp_path):
+    same = compare_tables(*saved(tables, tmp_path), **COLUMNS)
+    spelt = tables[1].assign(ill=tables[1].ill.map({0: "FALSE", 1: "TRUE"}))
+    assert compare_tables(*saved([tables[0], spelt], tmp_path), **COLUMNS).change == same.change
+
+
 def test_tables_need_their_columns_and_runs_take_none(tables, tmp_path, command):
     files = saved(tables, tmp_path)
+    assert "one --attribute" in command("compare", *files, *FLAGS, "--attribute", "sex", status=2)
     assert "give --key" in command("compare", *files, status=2)
     assert "runs take none" in command("compare", "a", "b", "--margin", 0.5, status=2)

@@ -96,13 +96,22 @@ def test_shuffling_a_folds_test_labels_changes_nothing_that_was_chosen_for_it(st
         assert again.summary()[key] == run.summary()[key]
 
 
-def test_each_site_is_left_out_in_turn_and_a_shut_test_split_stays_shut(make_job, studied, tmp_path):
-    job = make_job(*LEARNS, "comparison.seeds=1", "evaluation.test=false")
+def test_each_site_is_left_out_in_turn_and_a_shut_test_split_stays_shut(make_job, manifest, tmp_path_factory):
+    def meaningless_for_men(rows):
+        return rows.assign(disease=rows.disease.where(rows.sex == "female", rows.disease[::-1].to_numpy()))
+
+    table = edited_manifest(manifest, tmp_path_factory.mktemp("sites") / "rows.csv", meaningless_for_men)
+    job = make_job(
+        *LEARNS, table, f"data.images={manifest.parent}", "comparison.seeds=1", "evaluation.test=false"
+    )
+    tmp_path = tmp_path_factory.mktemp("study")
     result = fairray.study(job, tmp_path, folds_by="sex", local=True)
     rows = pooled(RunFolder(tmp_path), "candidate", 0)
     assert rows.groupby("fold").sex.unique().map(list).tolist() == [["female"], ["male"]]
     assert result["count"] == len(rows) == 320 and "test split stayed shut" in " ".join(result.caveats)
     assert all(run.summary().data["rows"] == 320 for run in RunFolder(tmp_path).children())
+    assert result.reason.startswith(result.failure) and 'At site "male" the model' in result.failure
+    assert "fails at a site that it never saw" in RunFolder(tmp_path).report_file.read_text()
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +142,12 @@ def test_both_arms_are_judged_at_another_site_each_with_its_own_lambda_and_thres
     apart = [fairray.evaluate(run.path, job, tmp_path / run.path.name, all_rows=True) for run in finals]
     assert [run.job().fairness.lambda_ for run in apart] == [0, 0.1]
     assert fairray.compare(*(run.path for run in apart), out=tmp_path / "c").change == there.change
+    second = fairray.train(
+        fairray.override_job(finals[1].job(), ["train.seed=1"]), tmp_path / "1", local=True
+    )
+    seeds = [apart[1].path, fairray.evaluate(second.path, job, tmp_path / "second", all_rows=True).path]
+    with pytest.raises(UserError, match="train both with the same seeds"):
+        fairray.compare(apart[0].path, seeds)
 
 
 def test_a_model_that_fails_elsewhere_opens_with_that_beside_its_own_result(

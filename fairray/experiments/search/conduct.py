@@ -136,9 +136,10 @@ def _selection(search: Search, winner: Trial | None) -> str:
     if winner is None and failed == len(tried):
         return f"{failures}No trial could be judged, so best.yaml is the control."
     if winner is None:
+        shut = ", and the test split stays shut" * (not search.job.comparison.folds)
         return failures + (
             f"No trial had a better {name_of(ranking.metric)} than the control while staying within "
-            f"{margin} points of its accuracy. best.yaml is the control, and the test split stays shut."
+            f"{margin} points of its accuracy. best.yaml is the control{shut}."
         )
     settings = ", ".join(f"{key} {value}" for key, value in winner.settings.items())
     after, before = (
