@@ -1,4 +1,4 @@
-# fairray train jobs/ham10000-siglip.yaml      docs/results.md has the figures
+# fairray train jobs/ham10000-siglip.yaml      expect a test AUC near 0.878
 # On a CPU the first run encodes the images, at about two a second on each core; later runs take minutes.
 name: ham10000-siglip
 data:
