@@ -180,6 +180,7 @@ def test_resized_and_compressed_copies_of_training_images_are_refused(studied, m
         fairray.evaluate(studied[1].model, job, tmp_path / "run", all_rows=True)
 
 
+@pytest.mark.slow
 def test_a_search_goes_on_inside_each_fold_and_judges_its_trials_by_folds_of_the_rest(make_job, tmp_path):
     runner = Runner(Launcher())
 

@@ -317,6 +317,7 @@ def test_without_labels_a_run_is_judged_by_retrieval(make_job, tmp_path):
     assert rows["rank"].between(1, 6).all() and metrics["attributes"]["clinic"]["recall_gap"] is not None
 
 
+@pytest.mark.slow
 def test_a_local_run_needs_neither_ray_nor_mlflow(job_file, tmp_path):
     program = (
         "import sys; sys.modules.update(ray=None, mlflow=None); "
