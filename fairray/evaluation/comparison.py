@@ -8,7 +8,7 @@ import numpy as np
 
 from fairray.errors import UserError
 from fairray.evaluation.auditing import left_out
-from fairray.evaluation.bootstrap import OverSeeds, gap_interval, resample
+from fairray.evaluation.bootstrap import TAIL, OverSeeds, gap_interval, resample
 from fairray.evaluation.extremes import unmoved_pair
 from fairray.evaluation.floors import noise_floors
 from fairray.evaluation.metrics import (
@@ -82,6 +82,7 @@ def compare(
     }
     change = _means(changes, seed, lowest=-1.0, subjects=subjects)
     _allow_for_floors(change, control_arm, candidate_arm)
+    _allow_for_ties(change, changes[None, "gap"])
     comparison = Comparison(
         attribute=attribute,
         gap=gap,
@@ -242,3 +243,9 @@ def _allow_for_floors(change: MeanMetrics, control: ArmMetrics, candidate: ArmMe
             max(-1.0, interval[0] + min(shift, 0)),
             min(1.0, interval[1] + max(shift, 0)),
         ]
+
+
+def _allow_for_ties(change: MeanMetrics, gaps: OverSeeds) -> None:
+    """Where few decisions differ, many resamples show no change, and centring would move those off zero."""
+    if (interval := change.estimate("gap").interval) and np.isclose(gaps.draws.mean(axis=0), 0).mean() > TAIL:
+        change["gap_interval"] = [min(interval[0], 0.0), max(interval[1], 0.0)]

@@ -201,3 +201,15 @@ def test_a_clear_fall_in_balanced_accuracy_is_stated_though_it_may_be_within_the
     found = compare_at_half([control], [candidate], margin=-change["balanced_accuracy"])
     assert 'balanced accuracy fell for group "group 1"' in found.reason
     assert not found.harmed and "group 1" in found.harm_not_excluded
+
+
+def test_a_single_changed_decision_is_never_a_clear_change_in_the_gap():
+    cohort = Cohort(0, subjects=300)
+    control, verdicts = cohort.train(Method(bias=0.6)), set()
+    for row in np.argsort(np.abs(control.scores - 0.5))[:25]:
+        flipped = np.where(np.arange(len(control)) == row, 1 - control.scores, control.scores)
+        found = compare_at_half([control], [replace(control, scores=flipped)], resamples=100)
+        verdicts.add(found.verdict)
+        low, high = found.change["gap_interval"]
+        assert low <= 0 <= high
+    assert verdicts == {"inconclusive"}
