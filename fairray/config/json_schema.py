@@ -16,6 +16,7 @@ def job_schema() -> Schema:
     sections = schema["$defs"]
     _allow(sections, "Column", TEXT)
     _allow(sections, "Range", {"type": "array", "minItems": 1})
+    _allow(sections["Train"]["properties"], "augment", {"type": "boolean"})
     _allow(sections["Data"]["properties"], "attributes", NAMES)
     _allow(sections["Fairness"]["properties"], "attributes", NAMES)
     _allow(sections["Data"]["properties"]["prompts"], "additionalProperties", TEXT)

@@ -1,9 +1,10 @@
 """The sections of a job other than `data`, and the rules between them. docs/job.md describes each key."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from fairray.config.data import Data, FoldCount
 from fairray.config.fields import (
@@ -20,6 +21,7 @@ from fairray.config.fields import (
 
 TrainedPart = Literal["all", "lora", "projection", "none"] | Count
 Contrastive = Literal["softmax", "sigmoid"]
+Change = Annotated[float, Field(ge=0, le=0.5)]
 # OpenAI's names for its models, such as ViT-B/32, only look like one.
 HUB_ID = re.compile(r"(?!ViT-\w/)\w[\w.-]*/\w[\w.-]*")
 FORMAT_VERSION = 1
@@ -98,6 +100,18 @@ class Fairness(Section):
         return {tidy_attribute(k): v for k, v in weights.items()} if isinstance(weights, dict) else weights
 
 
+class Augment(Section):
+    """The largest change of each kind. Sides and colours can be findings, so they stay unless asked."""
+
+    rotation: Annotated[float, Field(ge=0, le=180)] = 10.0
+    zoom: Change = 0.1
+    shift: Change = 0.05
+    flip: Literal["none", "horizontal", "vertical", "both"] = "none"
+    brightness: Change = 0.0
+    contrast: Change = 0.0
+    saturation: Change = 0.0
+
+
 class Train(Section):
     epochs: Annotated[int, Field(ge=0)] = 10
     batch_size: Annotated[int, Field(ge=2)] = 256
@@ -114,7 +128,16 @@ class Train(Section):
     micro_batch_size: Count | None = None
     activation_checkpointing: bool = False
     compile: bool = False
+    augment: Augment | None = None
     seed: Seed = 0
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _from_switch(cls, value: Any) -> Any:
+        if isinstance(value, str | bool):
+            with suppress(ValidationError):
+                return {} if TypeAdapter(bool).validate_python(value) else None
+        return value
 
 
 class Evaluation(Section):
@@ -251,6 +274,11 @@ class Job(Section):
             self._check_needs_no_label()
         if self.comparison.folds == "site" and not self.data.site:
             raise ValueError("comparison.folds: site needs the sites' column as data.site")
+        if self.train.augment and self.train.epochs and self.model.train_image in ("projection", "none"):
+            raise ValueError(
+                "train.augment needs an image tower that trains, since a frozen one sees each image once; "
+                "set model.train_image to all, lora or a number of blocks, or remove train.augment"
+            )
         if self.train.batch_size < self.cluster.workers:
             raise ValueError("train.batch_size is the global batch: make it at least cluster.workers")
         return self

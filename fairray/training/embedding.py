@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from fairray.config import Job
 from fairray.model.encoder import DualEncoder, Tower, class_embeddings, full_precision
 from fairray.objective import distributed
+from fairray.training.augmentation import augmented
 from fairray.training.batches import Batch, read_ahead
 from fairray.training.device import Stopwatch, send
 from fairray.training.inputs import CachedFeatures, Inputs, Pixels, Tokens, normalized
@@ -32,7 +33,7 @@ class Embedder(nn.Module):
         super().__init__()
         self.encoder = encoder
         self.inputs = inputs
-        self._seed, self._dropout = job.train.seed, job.model.dropout
+        self._seed, self._dropout, self._augment = job.train.seed, job.model.dropout, job.train.augment
         self._half = HALF_PRECISIONS.get(job.train.precision)
         self._micro_batch_size = job.train.micro_batch_size
         self._device = encoder.log_scale.device
@@ -50,7 +51,10 @@ class Embedder(nn.Module):
             for index in (batch.text_index, batch.prompt_index)
         )
         classes = self._classes(text_tower.project(prompt_features))
-        image_features = self._in_micro_batches(image_tower, batch.images)
+        pixels = send(batch.images, self._device)
+        if self._augment:
+            pixels = augmented(pixels, self._augment, self._seed, batch.step, size)
+        image_features = self._in_micro_batches(image_tower, pixels)
         random = np.random.default_rng([self._seed, batch.step, 0, 1])
         images = image_tower.project(self._drop(image_features, size, random))
         texts = text_tower.project(self._drop(text_features, size, random))
