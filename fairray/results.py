@@ -213,6 +213,8 @@ class HistoryEntry(Result):
     metrics: dict[str, float]
     distances: dict[str, dict[str, float]]
     validation: Audit
+    # Of as many training rows as validation has, so that chance widens both gaps alike.
+    training: Audit | None
 
     @property
     def position(self) -> tuple[int, bool]:

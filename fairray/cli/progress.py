@@ -12,7 +12,7 @@ from fairray.cli.tables import console, printable, trial_cells, trial_table
 from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import points, short_name
 from fairray.experiments.listener import Listener
-from fairray.results import HistoryEntry, TrialRow
+from fairray.results import Audit, HistoryEntry, TrialRow
 
 SECONDS_BETWEEN_LINES = 30
 
@@ -62,9 +62,13 @@ class _Terminal(Listener):
 
     def validated(self, record: HistoryEntry) -> None:
         audit, task = record.validation, task_of(record.validation)
-        gaps = ", ".join(f"{name} {points(of[task.gaps[0]])}" for name, of in audit.attributes.items())
+
+        def gaps(rows: Audit) -> str:
+            return ", ".join(f"{name} {points(of[task.gaps[0]])}" for name, of in rows.attributes.items())
+
         headline = f"{short_name(task.headline)} {points(audit[task.headline])}"
-        self.say(f"Epoch {record.epoch}: validation {headline}; {short_name(task.gaps[0])}: {gaps}")
+        line = f"Epoch {record.epoch}: validation {headline}; {short_name(task.gaps[0])}: {gaps(audit)}"
+        self.say(line + (f" (on training rows: {gaps(record.training)})" if record.training else ""))
 
     def searched(self, trials: list[TrialRow]) -> None:
         if self._console.is_terminal:

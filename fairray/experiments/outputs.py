@@ -16,6 +16,7 @@ from fairray.errors import RunError
 from fairray.evaluation.auditing import audit
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.verdict import run_failure
+from fairray.experiments.idle_penalty import idle_penalty_warnings
 from fairray.experiments.origin import describe_origin
 from fairray.experiments.scoring import Scores
 from fairray.model.trainable import TrainableModel, export_model
@@ -73,6 +74,8 @@ class Run:
             warnings.append(
                 f"The distance did not converge in {unconverged:,} steps; raise fairness.epsilon."
             )
+        if progress.step:
+            warnings += idle_penalty_warnings(self.job, self.folder.history(), progress.best_epoch, judged)
         self.folder.update_summary(
             selected_epoch=progress.best_epoch,
             **judged.rule.stored(),

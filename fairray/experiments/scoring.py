@@ -38,9 +38,17 @@ class Scorer:
         model = self._decided({split: predictions for split, (predictions, _) in embedded.items()})
         return Scores(model, model, self._probe(embedded) if self.job.evaluation.probe else {})
 
-    def predictions(self, *splits: str) -> BySplit:
-        """By default, of every held-out split."""
-        return self._decided({split: self._embed(split)[0] for split in splits or self._held_out()})
+    def predictions(self) -> BySplit:
+        return self._decided({split: self._embed(split)[0] for split in self._held_out()})
+
+    def after_epoch(self) -> tuple[Predictions, Predictions]:
+        """Of some training rows, and of validation. They are as many, so chance widens both gaps alike."""
+        train, validation = (self.dataset.rows_of(split) for split in ("train", "validation"))
+        clusters = self.dataset.clusters[train]
+        order = np.random.default_rng(0).permutation(clusters.max() + 1)[clusters].argsort(kind="stable")
+        rows = {"train": train[order[: len(validation)]], "validation": validation}
+        decided = self._decided({split: self._embed_rows(of)[0] for split, of in rows.items()})
+        return decided["train"], decided["validation"]
 
     def _held_out(self) -> list[str]:
         return [split for split in ("validation", "test") if len(self.dataset.rows_of(split))]
@@ -50,8 +58,11 @@ class Scorer:
         return {split: predictions.decided_by(rule) for split, predictions in splits.items()}
 
     def _embed(self, split: str) -> tuple[Predictions, np.ndarray]:
+        return self._embed_rows(self.dataset.rows_of(split))
+
+    def _embed_rows(self, rows: np.ndarray) -> tuple[Predictions, np.ndarray]:
         """Zero-shot scores and retrieval ranks, and the images' embeddings."""
-        rows, task = self.dataset.rows_of(split), task_of(self.job.data)
+        task = task_of(self.job.data)
         text_ids, own_text = np.unique(self.embedder.inputs.text_ids[rows], return_inverse=True)
         images, texts, classes = self.embedder.embed_rows(rows, text_ids)
         logits = self.embedder.encoder.log_scale.exp().item() * images @ classes.T

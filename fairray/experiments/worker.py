@@ -122,14 +122,16 @@ class _Worker:
         )
 
     def _validate(self, step: Step) -> None:
-        predictions = self.scorer.predictions("validation")["validation"]
+        predictions = self.scorer.after_epoch()
         if not self.writes:
             return
-        validation = audit(predictions, resamples=0)
+        training, validation = (audit(of, resamples=0) for of in predictions)
         value, best = _selection_value(self.job, validation, step.epoch), self.progress.best_merit
         if best is None or (value is not None and value > best):
             self.progress.best_epoch, self.progress.best_merit = step.epoch, value
-        self._append("epoch", step, validation=validation, best_epoch=self.progress.best_epoch)
+        self._append(
+            "epoch", step, validation=validation, training=training, best_epoch=self.progress.best_epoch
+        )
 
     def _append(self, kind: str, step: Step, **content: Any) -> None:
         if self.writes:

@@ -46,7 +46,8 @@ def numbers_in(result: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, fl
 def history_metrics(entry: HistoryEntry) -> Iterator[tuple[str, float, int]]:
     """A history's entry as names, values and MLflow steps: a step's number, or an epoch's."""
     if entry.kind == "epoch":
-        for key, value in numbers_in(entry.validation, "epoch"):
+        training = numbers_in(entry.training or {}, "epoch_train")
+        for key, value in (*numbers_in(entry.validation, "epoch"), *training):
             if key.rpartition("/")[2] in EPOCH_METRICS:
                 yield key, value, entry.epoch
     else:

@@ -80,6 +80,7 @@ def _take_step(
         measured = {
             "loss": loss.total,
             **loss.terms,
+            **loss.share.measured(),
             "gradient_norm": norm,
             "temperature": (-encoder.log_scale).exp(),
         }

@@ -18,6 +18,7 @@ from fairray.objective.losses import GroupDRO, contrastive_losses, sigmoid_losse
 from fairray.training.batches import Batch
 from fairray.training.device import HostCopy, Stopwatch, send
 from fairray.training.embedding import Embedder
+from fairray.training.gradient_share import GradientShare
 
 FIRST_LOSS_SCALE, GROWTH_STEPS = 2.0**12, 2000
 
@@ -30,6 +31,7 @@ class Loss:
     terms: dict[str, Tensor]
     strength: float
     penalty: "PendingPenalty"
+    share: GradientShare
 
 
 class Objective(nn.Module):
@@ -73,11 +75,12 @@ class Objective(nn.Module):
             self.scaler.load_state_dict(scaling | {"scale": scale, "_growth_tracker": int(quiet_steps)})
 
     def forward(self, batch: Batch) -> Loss:
-        images, texts, classes = self.embedder(batch)
+        embeddings, share = self.embedder(batch), GradientShare(self.embedder.encoder)
+        images, texts, classes = share.watch("rest", embeddings)
         scale, device = self.embedder.encoder.log_scale.exp(), images.device
         # First, so that a GPU has the other terms and their gradients to compute while the host solves.
         # A control measures the distances too, so that its curves can be laid beside a fair run's.
-        penalty = self.fairness(images, texts, classes, batch)
+        penalty = self.fairness(*share.watch("penalty", embeddings), batch)
         ramp = min(1, batch.progress / self.lambda_warmup) if self.lambda_warmup else 1
         strength = ramp * self.lambda_
         fairness = strength * penalty.gradient_only() if strength else 0
@@ -95,7 +98,7 @@ class Objective(nn.Module):
         total = (
             self.group_dro(row_losses, send(batch.strata, device)) if self.group_dro else row_losses.mean()
         )
-        return Loss(total + fairness, terms, strength, penalty)
+        return Loss(total + fairness, terms, strength, penalty, share)
 
 
 class FairnessTerm:

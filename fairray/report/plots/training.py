@@ -38,10 +38,12 @@ def step_curve(history: History, name: str) -> tuple[np.ndarray, np.ndarray]:
     return means[:, 0], means[:, 1]
 
 
-def epoch_curve(history: History, name: str, attribute: str) -> tuple[np.ndarray, np.ndarray]:
-    """A validation metric by epoch, in points; NaN, which leaves a hole, where it was not estimable."""
-    epochs = [entry for entry in history if entry.kind == "epoch"]
-    values = [entry.validation.metric(name, attribute) for entry in epochs]
+def epoch_curve(
+    history: History, name: str, attribute: str, rows: str = "validation"
+) -> tuple[np.ndarray, np.ndarray]:
+    """A metric by epoch, in points; NaN, which leaves a hole, where it was not estimable."""
+    epochs = [entry for entry in history if rows in entry]
+    values = [entry[rows].metric(name, attribute) for entry in epochs]
     return np.array([entry.epoch for entry in epochs]), 100 * np.array(values, dtype=float)
 
 
@@ -50,13 +52,15 @@ def _draw(figure: Figure, runs: list[tuple[Look, History, RunSummary]], attribut
     from matplotlib.lines import Line2D
 
     headline = task_of(runs[0][2]).headline
-    loss, penalty, accuracy, size = panels(figure, 4, 2, 1.9)
+    every = loss, penalty, share, accuracy, seen, size = panels(figure, 6, 3, 1.9)
+    seen.sharey(size)
     for look, history, summary in runs:
         style: dict[str, Any] = {"color": look.colour, "linestyle": look.line, "linewidth": 1.1}
-        for axes, name in (loss, "contrastive"), (penalty, "penalty"):
+        for axes, name in (loss, "contrastive"), (penalty, "penalty"), (share, "penalty_gradient_share"):
             axes.plot(*step_curve(history, name), **style)
         for axes, curve in (
             (accuracy, epoch_curve(history, headline, attribute)),
+            (seen, epoch_curve(history, gap, attribute, "training")),
             (size, epoch_curve(history, gap, attribute)),
         ):
             axes.plot(*curve, **style)
@@ -64,13 +68,15 @@ def _draw(figure: Figure, runs: list[tuple[Look, History, RunSummary]], attribut
             axes.plot(
                 curve[0][kept], curve[1][kept], look.marker, color=look.colour, markeredgecolor=INK, zorder=3
             )
-    loss.set(title="Image-text loss on training batches", xlabel="Step")
-    penalty.set(title="Distance between groups on training batches", xlabel="Step")
+    loss.set(title="Image-text loss", xlabel="Step")
+    penalty.set(title="Distance between groups", xlabel="Step")
+    share.set(title="The penalty's share of the gradient", xlabel="Step")
+    seen.set(title=label(f"Training rows' {name_of(gap)} by {attribute}", 32), xlabel="Epoch")
     accuracy.set(title=f"Validation {name_of(headline)}", xlabel="Epoch")
-    size.set(title=label(f"Validation {name_of(gap)} by {attribute}", 44), xlabel="Epoch")
-    for axes in penalty, size:
+    size.set(title=label(f"Validation {name_of(gap)} by {attribute}", 32), xlabel="Epoch")
+    for axes in penalty, share, size:
         axes.set_ylim(bottom=0)
-    for axes in loss, penalty, accuracy, size:
+    for axes in every:
         axes.locator_params(axis="x", integer=True, nbins=6, min_n_ticks=1)
         axes.grid(axis="y")
     handles = [look.handle() for look in dict.fromkeys(run[0] for run in runs)]
