@@ -42,6 +42,8 @@ def _typed(hint: Any, value: Any) -> Any:
     kind = get_args(hint)[0] if get_origin(hint) is UnionType else hint
     if value is not None and get_origin(kind) is dict:
         return {name: _typed(get_args(kind)[1], each) for name, each in value.items()}
+    if value is not None and get_origin(kind) is list:
+        return [_typed(get_args(kind)[0], each) for each in value]
     return (
         kind(value) if type(value) is dict and isinstance(kind, type) and issubclass(kind, Result) else value
     )
@@ -222,6 +224,32 @@ class HistoryEntry(Result):
         return self.step, self.kind == "epoch"
 
 
+class Strength(Result):
+    """One point of a refit's trade-off, on held-out rows. An `objection` says why it may not be chosen."""
+
+    strength: float
+    gap: float | None
+    gap_floor: NoiseFloor | None
+    auc: float | None
+    balanced_accuracy: float | None
+    worst_auc: float | None
+    converged: bool
+    objection: str | None
+
+
+class RefitSummary(Result):
+    """The `path` starts with the plain head, and `strength` is the one that was kept."""
+
+    rows: int
+    ridge: float
+    strength: float
+    path: list[Strength]
+
+    @property
+    def kept(self) -> Strength:
+        return next(point for point in self.path if point.strength == self.strength)
+
+
 class Origin(Result):
     """How a model was trained, and how well it did on the `split` of its own data that judged it."""
 
@@ -259,6 +287,7 @@ class RunSummary(Result):
     unconverged_steps: int | None
     selected_epoch: int | None
     threshold: float | None
+    refit: RefitSummary | None
     # An evaluation of a model that fairray trained.
     origin: Origin | None
     # A search.

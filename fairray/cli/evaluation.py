@@ -165,12 +165,15 @@ def predict(
     prompt: Annotated[
         list[str] | None, Option(metavar="CLASS=TEXT", help="In place of the model's own; the positive last.")
     ] = None,
+    group: Annotated[
+        str | None, Option(metavar="NAME", help="The images' group, for a model with thresholds by group.")
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A new file; by default standard output.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score images, as CSV. It needs no labels and no demographics."""
+    """Score images, as CSV. It needs no labels, and no demographics but for thresholds by group."""
     prompts: dict[str, list[str]] = {}
     for given in prompt or []:
         name, _, text = given.partition("=")
@@ -179,7 +182,7 @@ def predict(
         prompts.setdefault(name, []).append(text)
     if out and (out.exists() or not out.parent.is_dir()):
         raise UserError(f"cannot write {out}: it exists, or its folder does not; choose another name")
-    table = fairray.predict(model, images, prompts=prompts)
+    table = fairray.predict(model, images, prompts=prompts, group=group)
     display.export(table.astype(object).where(table.notna(), None).to_dict("records"), out, as_json=as_json)
     if len(unread := table.dropna(subset="problem")):
         first = unread.iloc[0]

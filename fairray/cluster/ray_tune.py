@@ -142,7 +142,8 @@ def _runner() -> Runner:
 def _run_trial(config: dict[str, Any], search: Search, launcher: RayLauncher) -> dict[str, Any]:
     set_up_process()
     trial, runner = search.trials()[config["trial"]], _runner()
-    stoppable = search.settings.early_stopping and trial.number > 0
+    # Before a refit, the epochs say nothing about a trial's gap.
+    stoppable = search.settings.early_stopping and trial.number > 0 and not search.job_of(trial).refits
     runner.launcher = launcher
     runner.listener = _Reporter(search, trial) if stoppable else Listener()
     try:

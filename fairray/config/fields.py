@@ -24,10 +24,16 @@ class Section(BaseModel):
 
     def derive(self, **defaults: Any) -> None:
         """Fill in empty keys from others. They count as not stated, so that an override derives them anew."""
-        for key, value in defaults.items():
-            if not getattr(self, key):
-                setattr(self, key, value)
-                self.model_fields_set.discard(key)
+        self._fill({key: value for key, value in defaults.items() if not getattr(self, key)})
+
+    def suggest(self, **defaults: Any) -> None:
+        """Like `derive`, for keys whose own default is a value."""
+        self._fill({key: value for key, value in defaults.items() if key not in self.model_fields_set})
+
+    def _fill(self, values: dict[str, Any]) -> None:
+        for key, value in values.items():
+            setattr(self, key, value)
+            self.model_fields_set.discard(key)
 
 
 def tidy_attribute(name: Any) -> Any:

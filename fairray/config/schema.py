@@ -79,7 +79,9 @@ class Model(Section):
 
 class Fairness(Section):
     attributes: dict[Text, NonNegative] = Field(default_factory=dict)
+    method: Literal["training", "refit", "balanced_rows", "group_thresholds"] = "training"
     lambda_: NonNegative = Field(1.0, alias="lambda")
+    max_loss: Annotated[float, Field(ge=0, lt=1)] | None = None
     warmup_fraction: Annotated[float, Field(ge=0, le=1)] = 0.0
     epsilon: Positive = 0.01
     score: Literal["pair", "decision"] = "pair"
@@ -98,6 +100,11 @@ class Fairness(Section):
         names = [value] if isinstance(value, str) else value
         weights = dict.fromkeys(map(str, names), 1.0) if isinstance(names, list) else names
         return {tidy_attribute(k): v for k, v in weights.items()} if isinstance(weights, dict) else weights
+
+    @property
+    def training_lambda(self) -> float:
+        """The other methods train plainly, and are fair in their refit."""
+        return self.lambda_ if self.method == "training" else 0.0
 
 
 class Augment(Section):
@@ -272,6 +279,8 @@ class Job(Section):
         self._check_attributes("comparison.attribute", [str(self.comparison.attribute)])
         if not labelled:
             self._check_needs_no_label()
+        if self.refits:
+            self._resolve_refit()
         if self.comparison.folds == "site" and not self.data.site:
             raise ValueError("comparison.folds: site needs the sites' column as data.site")
         if self.train.augment and self.train.epochs and self.model.train_image in ("projection", "none"):
@@ -283,6 +292,20 @@ class Job(Section):
             raise ValueError("train.batch_size is the global batch: make it at least cluster.workers")
         return self
 
+    def _resolve_refit(self) -> None:
+        fairness, gap = self.fairness, self.comparison.gap
+        fairness.suggest(score="decision", given_label=gap != "dpd")
+        if fairness.score == "pair":
+            raise ValueError(
+                f"fairness.method: {fairness.method} has no pair scores; set fairness.score: decision"
+            )
+        if fairness.scope == "shard":
+            raise ValueError(f"fairness.method: {fairness.method} has no shards; set fairness.scope: global")
+        if gap == "recall_gap":
+            raise ValueError(
+                f"fairness.method: {fairness.method} leaves recall as it is; choose another comparison.gap"
+            )
+
     def _check_attributes(self, key: str, names: list[str]) -> None:
         for part in (part for name in names for part in name.split(INTERSECTION)):
             if part not in self.data.attributes:
@@ -290,6 +313,7 @@ class Job(Section):
 
     def _check_needs_no_label(self) -> None:
         uses_label = {
+            f"fairness.method: {self.fairness.method}": self.refits,
             "fairness.score: decision": self.fairness.score == "decision",
             "fairness.given_label": self.fairness.given_label,
             "train.label_loss": self.train.label_loss > 0,
@@ -300,6 +324,16 @@ class Job(Section):
         for setting, used in uses_label.items():
             if used:
                 raise ValueError(f"{setting} needs data.label and data.prompts")
+
+    @property
+    def refits(self) -> bool:
+        """Whether a new last layer is fitted to the images' embeddings, after any training."""
+        return self.fairness.method != "training"
+
+    @property
+    def learns(self) -> bool:
+        """If not, the model is only scored."""
+        return self.train.epochs > 0 or self.refits
 
     @property
     def reported_attributes(self) -> list[str]:

@@ -77,8 +77,8 @@ def _problems(job: Job, dataset: Dataset) -> Iterator[str]:
     trains, manifest = job.train.epochs > 0, job.data.manifest
     fits_rule = task_of(job.data).has_threshold and job.evaluation.threshold is None
     needed = {
-        "train": trains or job.evaluation.probe,
-        "validation": trains or job.evaluation.probe or not job.evaluation.test or fits_rule,
+        "train": job.learns or job.evaluation.probe,
+        "validation": job.learns or job.evaluation.probe or not job.evaluation.test or fits_rule,
         "test": job.evaluation.test,
     }
     for split in (split for split, is_needed in needed.items() if is_needed):

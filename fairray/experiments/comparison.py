@@ -37,7 +37,7 @@ class _Run:
 
     @property
     def trained(self) -> bool:
-        return self.summary.origin.trained if self.summary.origin else self.job.train.epochs > 0
+        return self.summary.origin.trained if self.summary.origin else self.job.learns
 
     @property
     def threshold_rule(self) -> float | None:
@@ -92,7 +92,7 @@ def compare_runs(
     if failure := _failures_elsewhere(controls):
         caveats.insert(0, f"The control fails. {failure}")
     comparison.caveats = caveats + comparison.caveats
-    if comparison.advice and comparison.folds == 1 and candidates[0].job.train.epochs:
+    if comparison.advice and comparison.folds == 1 and candidates[0].job.learns:
         comparison.advice += " A study with --folds 5 lets every row judge."
     headline = {"verdict": comparison.verdict, "reason": comparison.reason, "split": split}
     simulated = any(run.summary.simulated for run in runs)
@@ -268,6 +268,18 @@ def _caveats(controls: list[_Run], candidates: list[_Run], split: str) -> list[s
                 f"The fairness distance did not converge in {steps:,} of the {name}'s training steps, "
                 "so it may not have been trained as its job describes."
             )
+    if refits := [run.summary.refit for run in candidates if run.summary.refit and run.job.fairness.lambda_]:
+        if plain := sum(not refit.strength for refit in refits):
+            caveats.append(
+                f"In {plain} of the candidate's {len(refits)} runs the plain head was kept: on held-out rows "
+                "its gap was at the noise floor, or no strength narrowed it within fairness.max_loss."
+            )
+        if candidates[0].job.fairness.method == "group_thresholds":
+            caveats.append("The candidate has thresholds by group, so it needs each patient's group in use.")
+    if controls[0].job.refits != candidates[0].job.refits:
+        caveats.append(
+            "Only one arm has a refitted last layer, so fairness may not be the cause of a change."
+        )
     trained = [run for run in controls + candidates if run.job.train.epochs]
     # A run that names no loss is from when there was only one.
     if len({run.summary.get("contrastive", "softmax") for run in trained}) > 1:

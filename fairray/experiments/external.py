@@ -18,7 +18,7 @@ from fairray.experiments.folds import FINAL
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.origin import origin_of
 from fairray.experiments.run import PlannedRun, Runner
-from fairray.model.usage import model_settings, read_usage, weights_fingerprint
+from fairray.model.usage import has_classes_of, model_settings, read_usage, weights_fingerprint
 from fairray.results import Origin
 from fairray.storage.folder import ARMS, RunFolder
 
@@ -31,8 +31,9 @@ class Evaluation:
 
     @classmethod
     def of(cls, model: str, given: Job, runner: Runner, *, all_rows: bool) -> "Evaluation":
-        # In a run's folder, `train.epochs: 0` is what marks a model that was only scored.
-        job = override_job(given, {"model": model_settings(model), "train.epochs": 0})
+        # In a run's folder, these are what mark a model that was only scored.
+        scored = {"train.epochs": 0, "fairness.method": "training"}
+        job = override_job(given, {"model": model_settings(model), **scored})
         usage, origin = read_usage(job.model), origin_of(job.model)
         trained_with = (
             {f"fairness.{key}": value for key, value in origin.fairness.items()} if origin else CONTROL
@@ -40,8 +41,7 @@ class Evaluation:
         job = override_job(job, trained_with)
         if "decoding" in usage and "decoding" not in given.data.model_fields_set:
             job = override_job(job, {"data.decoding": usage["decoding"]})
-        same_classes = (usage.get("prompts"), usage.get("positive")) == (job.data.prompts, job.data.positive)
-        if job.evaluation.threshold is None and same_classes:
+        if job.evaluation.threshold is None and has_classes_of(usage, job.data):
             job = override_job(job, {"evaluation.threshold": usage["threshold"]})
         if origin and list(usage.get("prompts", {})) != list(job.data.prompts):
             # Its metrics are those of another task.

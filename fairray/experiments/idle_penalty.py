@@ -12,7 +12,7 @@ from fairray.results import HistoryEntry
 
 NEGLIGIBLE_SHARE = 0.01
 FLOOR_DRAWS = 200
-REMEDY = "fairness.method: group_head fits fairness on scores that the model has not memorised"
+REMEDY = "fairness.method: refit puts it on scores that the model has not memorised"
 
 
 def idle_penalty_warnings(
@@ -20,7 +20,7 @@ def idle_penalty_warnings(
 ) -> Iterator[str]:
     """About the `epoch` that was kept, whose predictions are `validation`."""
     entries = [entry for entry in history if entry.epoch == epoch]
-    if not (job.fairness.lambda_ and entries):
+    if not (job.fairness.training_lambda and entries):
         return
     shares = [
         of.metrics["penalty_gradient_share"]

@@ -37,9 +37,10 @@ def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
         return False
     stored = folder.job()
     before, now = settings_that_matter(stored), settings_that_matter(job)
+    # It plays no part in scoring a model.
+    penalty_counts = job.learns or stored.learns
     for key in before | now:
-        # The penalty plays no part in scoring a model.
-        if before.get(key) != now.get(key) and (job.train.epochs or not key.startswith("fairness.")):
+        if before.get(key) != now.get(key) and (penalty_counts or not key.startswith("fairness.")):
             raise UserError(
                 f"{folder} holds another job: its {key} is {before.get(key)!r}, not {now.get(key)!r}; "
                 "choose another folder with --out"

@@ -17,9 +17,9 @@ def describe_origin(run: RunFolder) -> Origin:
         metrics.put(name, audit.estimate(name))
     return summary.origin or Origin(
         seed=job.train.seed,
-        trained=job.train.epochs > 0,
+        trained=job.learns,
         fairness={
-            "lambda": job.fairness.lambda_ if job.train.epochs else 0.0,
+            "lambda": summary.refit.strength if summary.refit else job.fairness.lambda_ * job.learns,
             "epsilon": job.fairness.epsilon,
         },
         threshold=summary.threshold,

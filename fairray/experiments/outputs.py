@@ -19,6 +19,7 @@ from fairray.evaluation.verdict import run_failure
 from fairray.experiments.idle_penalty import idle_penalty_warnings
 from fairray.experiments.origin import describe_origin
 from fairray.experiments.scoring import Scores
+from fairray.model.head import Head
 from fairray.model.trainable import TrainableModel, export_model
 from fairray.model.usage import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE
 from fairray.report.pages import write_model_card, write_run_report
@@ -74,6 +75,10 @@ class Run:
             warnings.append(
                 f"The distance did not converge in {unconverged:,} steps; raise fairness.epsilon."
             )
+        if scores.refit:
+            self.folder.update_summary(refit=scores.refit)
+            if objection := scores.refit.kept.objection:
+                warnings.append(f"At the strength that the job fixes, on held-out rows, {objection}.")
         if progress.step:
             warnings += idle_penalty_warnings(self.job, self.folder.history(), progress.best_epoch, judged)
         self.folder.update_summary(
@@ -85,7 +90,7 @@ class Run:
             warnings=warnings,
         )
         if not self.brief:
-            self._export(judged, self.dataset.rows_of(split))
+            self._export(scores.served[split], self.dataset.rows_of(split), scores.head)
             write_run_report(self.folder)
         self.folder.update_summary(status="stopped" if stopped else "finished")
 
@@ -108,13 +113,14 @@ class Run:
         columns |= {name: pd.array(groups.values(), dtype="str") for name, groups in rows.attributes.items()}
         return pd.DataFrame(columns).astype({"rank": int})
 
-    def _export(self, judged: Predictions, rows: np.ndarray) -> None:
+    def _export(self, judged: Predictions, rows: np.ndarray, head: Head | None) -> None:
         data = self.job.data
         usage: dict[str, Any] = {"prompts": data.prompts, "positive": data.positive}
         usage |= judged.task.stored() | judged.rule.stored()
         usage["decoding"] = data.decoding.model_dump(mode="json")
-        shaped_by = self.dataset.rows_of("train", "validation") if self.job.train.epochs else np.empty(0, int)
+        shaped_by = self.dataset.rows_of("train", "validation") if self.job.learns else np.empty(0, int)
         usage["origin"] = describe_origin(self.folder)
+        usage |= head.stored() if head else {}
         seen = {
             SEEN_IMAGES_FILE: np.concatenate(
                 [self.dataset.digests[shaped_by], self.dataset.pictures[shaped_by]]
@@ -130,9 +136,9 @@ class Run:
                     f"the exported model's scores differ from the run's by {difference:.2g}, so it is "
                     "withheld. The checkpoints and predictions are kept; please report this with the job."
                 )
-            write_model_card(self.folder, folder, difference, self.model.backend.loading_example())
+            write_model_card(self.folder, folder, difference, self.model.backend.loading_example(), head)
             if data.classes:
-                describe_for_mlflow(folder, reloaded.score_columns)
+                describe_for_mlflow(folder, reloaded.score_columns, by_group=bool(reloaded.attribute))
 
 
 def _difference(reloaded: Classifier, judged: Predictions, rows: Dataset) -> float:
@@ -145,6 +151,7 @@ def _difference(reloaded: Classifier, judged: Predictions, rows: Dataset) -> flo
     assert judged.similarity is not None
     differences = [similarity - judged.similarity[checked]]
     if judged.scores is not None:
-        scores = judged.task.from_probabilities(reloaded.probabilities(images))
+        groups = sample.attributes[reloaded.attribute].values() if reloaded.attribute else None
+        scores = judged.task.from_probabilities(reloaded.probabilities(images, groups))
         differences.append((scores - judged.scores[checked]).ravel())
     return float(np.abs(np.concatenate(differences)).max())

@@ -78,7 +78,7 @@ def _pixels(dataset: Dataset, preprocessing: Preprocessing, listener: Listener) 
 def _image_features(
     job: Job, dataset: Dataset, model: TrainableModel, device: torch.device, listener: Listener
 ) -> CachedFeatures:
-    reads_training_rows = job.train.epochs or job.evaluation.probe
+    reads_training_rows = job.learns or job.evaluation.probe
     rows = np.arange(len(dataset)) if reads_training_rows else dataset.rows_of("validation", "test")
     digests, first, places = np.unique(dataset.digests[rows], return_index=True, return_inverse=True)
     preprocessing = model.backend.preprocessing

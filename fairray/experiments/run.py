@@ -174,16 +174,17 @@ class Runner:
             run.finish(outcome.scores, outcome.progress, stopped=outcome.stopped)
 
     def evaluate(self, planned: PlannedRun, dataset: Dataset) -> RunFolder:
-        """Score the job's model as it is, in this process: its towers are frozen, so little is left to do."""
+        """Refit or score the job's model in this process: its towers are frozen, so little is left to do."""
         job = planned.job
         if not self._is_done(job, planned.folder, dataset):
             with self._begun(planned, dataset) as run:
                 from fairray.experiments.scoring import Scorer
+                from fairray.model.head import head_for
                 from fairray.training.embedding import Embedder
 
                 embedder = Embedder(job, run.model.encoder.copy_to(self.launcher.device(job)), run.inputs)
                 try:
-                    run.finish(Scorer(job, run.dataset, embedder).score(), Progress())
+                    run.finish(Scorer(job, run.dataset, embedder, head_for(job)).score(), Progress())
                 except FloatingPointError as error:
                     raise RunError(f"the model cannot score these images: {error}") from None
         return planned.folder
@@ -212,9 +213,10 @@ class Runner:
     def _prepare_once(self, planned: PlannedRun, dataset: Dataset) -> tuple["TrainableModel", "Inputs"]:
         """Brief runs leave the model as it was, so those that start alike share it."""
         job = planned.job
-        if not (planned.brief and job.train.epochs):
+        if not (planned.brief and job.learns):
             return self.prepare(job, dataset, planned.folder)
-        key = (_data_key(job), dataset.positions.tobytes(), job.model, job.train.contrastive, job.train.seed)
+        model = (_model_settings(job), job.train.contrastive, job.train.seed)
+        key = (_data_key(job), dataset.positions.tobytes(), model)
         if self._prepared is None or self._prepared[0] != key:
             self._prepared = None
             self._prepared = key, self.prepare(job, dataset, planned.folder)

@@ -4,13 +4,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.probe import linear_probe
 from fairray.evaluation.tasks import task_of
+from fairray.model.head import Head
+from fairray.results import RefitSummary
 from fairray.training.embedding import Embedder
+from fairray.training.refit import refit
 
 RANK_ROWS = 1024
 BySplit = dict[str, Predictions]
@@ -18,28 +22,55 @@ BySplit = dict[str, Predictions]
 
 @dataclass(frozen=True)
 class Scores:
-    """Of the model, of the one that training began with, and of the linear probe if the job asks for one."""
+    """Of the model, of the one that training began with, and of the linear probe if the job asks for one.
+
+    A `head` that was refitted has seen validation, so `model` has its cross-fitted scores there.
+    `served` is what the exported model itself gives.
+    """
 
     model: BySplit
     initial: BySplit
+    served: BySplit
     probe: BySplit = field(default_factory=dict)
+    head: Head | None = None
+    refit: RefitSummary | None = None
+
+
+@dataclass(frozen=True)
+class _Embedded:
+    zero_shot: Predictions
+    images: Tensor
+    classes: Tensor
+
+    def scored_by(self, head: Head | None) -> Predictions:
+        if head is None:
+            return self.zero_shot
+        task, groups = self.zero_shot.task, self.zero_shot.attributes.get(head.attribute or "")
+        logits = head.logits(self.images, groups.values() if groups else None)
+        return replace(self.zero_shot, scores=task.from_probabilities(task.probabilities(logits)))
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Uses the encoder's weights as they are. Every worker must make the same calls."""
+    """Uses the encoder's weights as they are, and the `head` that came with them, if any.
+
+    Every worker must make the same calls, and so fits what there is to fit: one that waited could time out.
+    """
 
     job: Job
     dataset: Dataset
     embedder: Embedder
+    head: Head | None = None
 
     def score(self) -> Scores:
-        embedded = {split: self._embed(split) for split in self._held_out()}
-        model = self._decided({split: predictions for split, (predictions, _) in embedded.items()})
-        return Scores(model, model, self._probe(embedded) if self.job.evaluation.probe else {})
+        embedded = self._embed_held_out()
+        model = self._decided({split: of.scored_by(self.head) for split, of in embedded.items()})
+        probe = self._probe(embedded) if self.job.evaluation.probe else {}
+        scores = Scores(model, model, model, probe, self.head)
+        return self._refitted(scores, embedded) if self.job.refits else scores
 
     def predictions(self) -> BySplit:
-        return self._decided({split: self._embed(split)[0] for split in self._held_out()})
+        return self._decided({split: of.zero_shot for split, of in self._embed_held_out().items()})
 
     def after_epoch(self) -> tuple[Predictions, Predictions]:
         """Of some training rows, and of validation. They are as many, so chance widens both gaps alike."""
@@ -47,21 +78,31 @@ class Scorer:
         clusters = self.dataset.clusters[train]
         order = np.random.default_rng(0).permutation(clusters.max() + 1)[clusters].argsort(kind="stable")
         rows = {"train": train[order[: len(validation)]], "validation": validation}
-        decided = self._decided({split: self._embed_rows(of)[0] for split, of in rows.items()})
+        decided = self._decided({split: self._embed(of).zero_shot for split, of in rows.items()})
         return decided["train"], decided["validation"]
 
-    def _held_out(self) -> list[str]:
-        return [split for split in ("validation", "test") if len(self.dataset.rows_of(split))]
+    def _refitted(self, scores: Scores, embedded: dict[str, _Embedded]) -> Scores:
+        """On the rows that the towers have not memorised: all but the test rows, unless they trained."""
+        rows = self.dataset.rows_of("validation", *["train"] * (not self.job.train.epochs))
+        unseen = embedded["validation"] if self.job.train.epochs else self._embed(rows)
+        fitted = refit(self.job, self.dataset.take(rows), unseen.zero_shot, unseen.images, unseen.classes)
+        served = {
+            split: of.scored_by(fitted.head).decided_by(fitted.held_out.rule)
+            for split, of in embedded.items()
+        }
+        cross_fitted = fitted.held_out.take(np.isin(rows, self.dataset.rows_of("validation"))).scores
+        model = served | {"validation": replace(served["validation"], scores=cross_fitted)}
+        return replace(scores, model=model, served=served, head=fitted.head, refit=fitted.summary)
+
+    def _embed_held_out(self) -> dict[str, _Embedded]:
+        rows = {split: self.dataset.rows_of(split) for split in ("validation", "test")}
+        return {split: self._embed(of) for split, of in rows.items() if len(of)}
 
     def _decided(self, splits: BySplit) -> BySplit:
         rule = task_of(self.job.data).fit_rule(splits.get("validation"), self.job.evaluation.threshold)
         return {split: predictions.decided_by(rule) for split, predictions in splits.items()}
 
-    def _embed(self, split: str) -> tuple[Predictions, np.ndarray]:
-        return self._embed_rows(self.dataset.rows_of(split))
-
-    def _embed_rows(self, rows: np.ndarray) -> tuple[Predictions, np.ndarray]:
-        """Zero-shot scores and retrieval ranks, and the images' embeddings."""
+    def _embed(self, rows: np.ndarray) -> _Embedded:
         task = task_of(self.job.data)
         text_ids, own_text = np.unique(self.embedder.inputs.text_ids[rows], return_inverse=True)
         images, texts, classes = self.embedder.embed_rows(rows, text_ids)
@@ -75,7 +116,7 @@ class Scorer:
             # A tie counts against the model, or one that has collapsed would retrieve perfectly.
             ranks.append((to_every_text >= similarities[-1]).sum(dim=1))
         part = self.dataset.take(rows)
-        return Predictions(
+        zero_shot = Predictions(
             task=task,
             labels=part.labels.codes if part.labels else None,
             scores=task.from_probabilities(task.probabilities(logits)),
@@ -83,19 +124,24 @@ class Scorer:
             subjects=part.subjects,
             similarity=torch.cat(similarities)[:, 0].numpy(),
             rank=torch.cat(ranks).numpy(),
-        ), images.numpy()
-
-    def _probe(self, embedded: dict[str, tuple[Predictions, np.ndarray]]) -> BySplit:
-        """Every worker fits it: one that only waited for the first could time out."""
-        (train, train_images), (validation, validation_images) = self._embed("train"), embedded["validation"]
-        assert train.labels is not None and validation.labels is not None
-        task = train.task
-        probe = linear_probe(
-            train_images, train.labels, validation_images, validation.labels, len(task.classes)
         )
+        return _Embedded(zero_shot, images, classes)
+
+    def _probe(self, embedded: dict[str, _Embedded]) -> BySplit:
+        train, validation = self._embed(self.dataset.rows_of("train")), embedded["validation"]
+        task, labels, validation_labels = (
+            train.zero_shot.task,
+            train.zero_shot.labels,
+            validation.zero_shot.labels,
+        )
+        assert labels is not None and validation_labels is not None
+        probe = linear_probe(
+            train.images.numpy(), labels, validation.images.numpy(), validation_labels, len(task.classes)
+        )
+        scores = {split: task.from_probabilities(probe(of.images.numpy())) for split, of in embedded.items()}
         return self._decided(
             {
-                split: replace(of, scores=task.from_probabilities(probe(images)), similarity=None, rank=None)
-                for split, (of, images) in embedded.items()
+                split: replace(of.zero_shot, scores=scores[split], similarity=None, rank=None)
+                for split, of in embedded.items()
             }
         )

@@ -35,9 +35,7 @@ class Study:
     def judged_runs(self, arm: str) -> list[PlannedRun]:
         job, first = self.job_of(arm), self.candidate.train.seed
         # An untouched control is the same on every seed, unless some of its weights are drawn at random.
-        fixed = (
-            arm == "control" and not job.train.epochs and job.model.name and job.model.pretrained != "random"
-        )
+        fixed = arm == "control" and not job.learns and job.model.name and job.model.pretrained != "random"
         seeds = range(first, first + (1 if fixed else job.comparison.seeds))
         folds: list[Fold | None] = [*self.folds] or [None]
         return [self._run(arm, seed, fold) for seed in seeds for fold in folds]
@@ -118,9 +116,13 @@ class Study:
     def _describe_model(self) -> str:
         run = self.final_run("candidate")
         splits = run.folder.summary().data["splits"]
+        train, validation = splits["train"]["rows"], splits["validation"]["rows"]
         origin = "It learnt from the rows that judged the folds' models, so it has no test rows of its own. "
-        return (
-            f"The model to hand over is the {run.title}. {origin * bool(self.folds)}"
-            f"{splits['train']['rows']:,} rows trained it, and {splits['validation']['rows']:,} others, "
-            "listed in its predictions.parquet, chose its epoch and decision rule."
+        choices = "epoch and last layer" if run.job.refits else "epoch and decision rule"
+        rows = (
+            f"{train:,} rows trained it, and {validation:,} others, listed in its predictions.parquet, "
+            f"chose its {choices}."
+            if run.job.train.epochs or not run.job.refits
+            else f"Its last layer was fitted and chosen on {train + validation:,} rows."
         )
+        return f"The model to hand over is the {run.title}. {origin * bool(self.folds)}{rows}"

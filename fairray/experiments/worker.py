@@ -108,7 +108,7 @@ class _Worker:
 
     def _record(self, step: Step) -> None:
         self.progress.step = step.number
-        self.progress.unconverged_steps += not step.converged and self.job.fairness.lambda_ > 0
+        self.progress.unconverged_steps += not step.converged and self.job.fairness.training_lambda > 0
         attributes = self.plan.dataset.attributes
         distances = {
             name: {attributes[name].names[code]: distance for code, distance in sorted(groups.items())}

@@ -1,4 +1,4 @@
-"""What an exported model holds beside its library's files: prompts, threshold and the images it saw."""
+"""What an exported model holds beside its library's files: prompts, head, threshold and the images it saw."""
 
 import hashlib
 from contextlib import suppress
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fairray.config import FORMAT_VERSION
+from fairray.config.data import Data
 from fairray.config.loading import WEIGHT_SUFFIXES
 from fairray.config.schema import HUB_ID, Model
 from fairray.errors import UserError
@@ -81,6 +82,11 @@ def read_usage(settings: Model) -> dict[str, Any]:
     if usage.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer fairray; upgrade to read it")
     return usage
+
+
+def has_classes_of(usage: dict[str, Any], data: Data) -> bool:
+    """Only then do a model's threshold and head apply."""
+    return (usage.get("prompts"), usage.get("positive")) == (data.prompts, data.positive)
 
 
 def seen_by(settings: Model, name: str) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""Scores images against class prompts, through the model's own library and nothing of the training path."""
+"""Scores images by class prompts or a head, through the model's own library and nothing of the training path."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +15,7 @@ from fairray.errors import UserError
 from fairray.evaluation.rules import EVEN_THRESHOLD
 from fairray.evaluation.tasks import task_of
 from fairray.model.encoder import class_embeddings
+from fairray.model.head import read_head
 from fairray.model.loading import load_backend
 from fairray.model.usage import model_settings, read_usage
 
@@ -25,7 +26,7 @@ BATCH_SIZE = 32
 def load_model(model: str | Path, prompts: Prompts | None = None, *, device: str = "cpu") -> "Classifier":
     """`model` is a run or model folder, an id on the hub, or `NAME:TAG`.
 
-    A model that fairray trained brings its prompts and threshold. With other `prompts`, the last of two
+    A model that fairray trained brings its prompts, head and threshold. With other `prompts`, the last of two
     classes is the positive one, and the threshold is 0.5.
     """
     classifier = Classifier(Model.model_validate(model_settings(str(model))), prompts, device)
@@ -50,6 +51,7 @@ class Classifier:
         self.prompts = {c: [given[c]] if isinstance(given[c], str) else list(given[c]) for c in self.classes}
         self.task = task_of(usage | {"classes": self.classes if len(self.classes) > 1 else []})
         self.rule = self.task.read_rule({"threshold": EVEN_THRESHOLD} | usage)
+        self._head = read_head(usage)
         self._backend = load_backend(settings, seed=0)
         self._backend.module.to(device)
         texts = [text for texts in self.prompts.values() for text in texts]
@@ -66,6 +68,11 @@ class Classifier:
         self.rule = self.task.read_rule({"threshold": threshold})
 
     @property
+    def attribute(self) -> str | None:
+        """The attribute whose groups it needs, if it has thresholds by group."""
+        return self._head.attribute if self._head else None
+
+    @property
     def score_columns(self) -> list[str]:
         """As in predictions.parquet."""
         return self.task.score_columns()
@@ -74,9 +81,9 @@ class Classifier:
         """A file's bytes as the picture that training would have seen."""
         return decode(content, self.decoding).image
 
-    def predict(self, images: Sequence[Image]) -> pd.DataFrame:
-        """A row for each image, with its scores and its `prediction`."""
-        probabilities = self.probabilities(self.embed_images(images))
+    def predict(self, images: Sequence[Image], groups: Sequence[str | None] | None = None) -> pd.DataFrame:
+        """A row for each image, with its scores and its `prediction`. `groups` are those of `attribute`."""
+        probabilities = self.probabilities(self.embed_images(images), groups)
         scores = self.task.from_probabilities(probabilities)
         assert scores is not None
         if (chosen := self.rule.decide(scores)) is None:
@@ -85,7 +92,13 @@ class Classifier:
             prediction=[self.classes[code] for code in chosen]
         )
 
-    def probabilities(self, image_embeddings: torch.Tensor) -> np.ndarray:
+    def probabilities(
+        self, image_embeddings: torch.Tensor, groups: Sequence[str | None] | None = None
+    ) -> np.ndarray:
+        if groups is not None and not self.attribute:
+            raise UserError("this model has no thresholds by group; give no group")
+        if self._head:
+            return self.task.probabilities(self._head.logits(image_embeddings, groups))
         scale = self._backend.module.logit_scale.exp().item()
         return self.task.probabilities(scale * image_embeddings @ self._embedded.T)
 

@@ -25,10 +25,12 @@ def predict(
     *,
     prompts: "Prompts | None" = None,
     device: str = "cpu",
+    group: str | None = None,
 ) -> pd.DataFrame:
     """A row for each file, and for each image under a folder: `image`, its scores, and `prediction`.
 
     A file that cannot be read keeps its row, with no score and with the reason under `problem`.
+    A model with thresholds by group needs the `group` that all these images are of.
     """
     given = [images] if isinstance(images, str | Path) else images
     files = [file for path in given for file in _files(Path(path))]
@@ -38,7 +40,7 @@ def predict(
     rows = [
         row
         for start in range(0, len(files), FILES_AT_ONCE)
-        for row in _rows(classifier, files[start : start + FILES_AT_ONCE])
+        for row in _rows(classifier, files[start : start + FILES_AT_ONCE], group)
     ]
     return pd.DataFrame(rows, columns=["image", *classifier.score_columns, "prediction", "problem"])
 
@@ -79,7 +81,7 @@ def _is_named_like_an_image(name: Path) -> bool:
     return suffix in ("", *IMAGE_SUFFIXES) or suffix.isdigit()
 
 
-def _rows(classifier: "Classifier", files: list[Path]) -> list[dict[str, Any]]:
+def _rows(classifier: "Classifier", files: list[Path], group: str | None) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [{"image": str(file)} for file in files]
     readable, pictures = [], []
     for row, file in zip(rows, files, strict=True):
@@ -88,6 +90,7 @@ def _rows(classifier: "Classifier", files: list[Path]) -> list[dict[str, Any]]:
             readable.append(row)
         except BadImage as error:
             row["problem"] = str(error)
-    for row, scored in zip(readable, classifier.predict(pictures).to_dict("records"), strict=True):
+    table = classifier.predict(pictures, None if group is None else [group] * len(pictures))
+    for row, scored in zip(readable, table.to_dict("records"), strict=True):
         row.update(scored)
     return rows

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 DESCRIPTION_FILE = "MLmodel"
 
 
-def describe_for_mlflow(folder: Path, score_columns: list[str]) -> None:
+def describe_for_mlflow(folder: Path, score_columns: list[str], *, by_group: bool = False) -> None:
     """Does nothing where MLflow is not installed."""
     try:
         mlflow = import_mlflow()
@@ -27,7 +27,8 @@ def describe_for_mlflow(folder: Path, score_columns: list[str]) -> None:
         return
     column, schema = mlflow.types.ColSpec, mlflow.types.Schema
     outputs = [*(column("double", name) for name in score_columns), column("string", "prediction")]
-    signature = mlflow.models.ModelSignature(schema([column("binary", "image")]), schema(outputs))
+    inputs = [column("binary", "image"), *[column("string", "group")] * by_group]
+    signature = mlflow.models.ModelSignature(schema(inputs), schema(outputs))
     model = mlflow.models.Model(signature=signature)
     # Stored models name this module: it must keep its name, and `_load_pyfunc`.
     mlflow.pyfunc.add_to_model(model, loader_module="fairray.tracking.models")
@@ -70,7 +71,11 @@ class _Served:
                 pictures.append(self._classifier.decode(bytes(content)))
             except BadImage as error:
                 raise import_mlflow().MlflowException.invalid_parameter_value(f"row {row}: {error}") from None
-        return self._classifier.predict(pictures)
+        groups = model_input["group"].tolist() if self._classifier.attribute else None
+        try:
+            return self._classifier.predict(pictures, groups)
+        except UserError as error:
+            raise import_mlflow().MlflowException.invalid_parameter_value(str(error)) from None
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -1,10 +1,8 @@
 """The objective on the global batch: contrastive + label_loss * cross-entropy + lambda * penalty."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,12 +11,12 @@ from torch import Tensor, nn
 
 from fairray.config import Job
 from fairray.evaluation.tasks import task_of
-from fairray.objective import FairnessPenalty, distributed
 from fairray.objective.losses import GroupDRO, contrastive_losses, sigmoid_losses
 from fairray.training.batches import Batch
 from fairray.training.device import HostCopy, Stopwatch, send
 from fairray.training.embedding import Embedder
 from fairray.training.gradient_share import GradientShare
+from fairray.training.penalty import BatchPenalty, JobPenalty
 
 FIRST_LOSS_SCALE, GROWTH_STEPS = 2.0**12, 2000
 
@@ -50,7 +48,7 @@ class Objective(nn.Module):
             growth_interval=GROWTH_STEPS,
             enabled=job.train.precision == "float16",
         )
-        self.lambda_, self.label_weight = job.fairness.lambda_, job.train.label_loss
+        self.lambda_, self.label_weight = job.fairness.training_lambda, job.train.label_loss
         self.lambda_warmup = job.fairness.warmup_fraction
         self.initial_log_scale = embedder.encoder.log_scale.item()
 
@@ -102,51 +100,19 @@ class Objective(nn.Module):
 
 
 class FairnessTerm:
-    """The penalty as a job sets it up: which scores, which attributes, and over which rows."""
+    """The penalty on the scores that the job names."""
 
     def __init__(self, job: Job, stopwatch: Stopwatch) -> None:
-        self._settings, self._task, self._stopwatch = job.fairness, task_of(job.data), stopwatch
-        self._shards = job.cluster.workers if job.fairness.scope == "shard" else 1
-        solver_keys = {"epsilon", "standardize", "distance", "cost", "debiased", "solver", "bandwidth"}
-        self._penalty = FairnessPenalty(**job.fairness.model_dump(include=solver_keys))
+        self._score, self._task, self._stopwatch = job.fairness.score, task_of(job.data), stopwatch
+        self._penalty = JobPenalty(job)
 
     def __call__(self, images: Tensor, texts: Tensor, classes: Tensor, batch: Batch) -> "PendingPenalty":
-        if self._settings.score == "pair":
+        if self._score == "pair":
             scores, labels = (images * texts).sum(dim=1, keepdim=True), [batch.labels]
         else:
             scores, labels = self._task.margins(images @ classes.T), self._task.outcomes(batch.labels)
-        return PendingPenalty(scores, partial(self._solve, labels, batch), self._stopwatch)
-
-    def _solve(self, labels: list[np.ndarray], batch: Batch, scores: np.ndarray) -> "BatchPenalty":
-        """Summed over groups and weighted attributes; averaged over classes, and over shards if any."""
-        if not np.isfinite(scores).all():
-            raise FloatingPointError("the embeddings are not finite")
-        cuts = np.cumsum([0, *distributed.shard_sizes(len(scores), self._shards)])
-        parts = list(product(range(len(labels)), map(slice, cuts, cuts[1:])))
-        value, gradient, converged = 0.0, np.zeros_like(scores), True
-        distances: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-        for (column, rows), (attribute, weight) in product(parts, self._settings.attributes.items()):
-            given = labels[column][rows] if self._settings.given_label else None
-            solved = self._penalty.solve(
-                scores[rows, column], batch.groups[attribute][rows], given, batch.weights[rows]
-            )
-            value += weight * solved.value / len(parts)
-            gradient[rows, column] += weight * solved.gradient / len(parts)
-            converged &= solved.converged
-            for group, distance in solved.by_group.items():
-                distances[attribute][int(group)] += distance / len(parts)
-        by_attribute = {name: dict(groups) for name, groups in distances.items()}
-        return BatchPenalty(value, gradient, by_attribute, converged)
-
-
-@dataclass(frozen=True)
-class BatchPenalty:
-    """`gradient` is in the scores. `distances` are by attribute and group, before the attributes' weights."""
-
-    value: float
-    gradient: np.ndarray
-    distances: dict[str, dict[int, float]]
-    converged: bool
+        solve = partial(self._penalty.solve, labels, batch.groups, batch.weights)
+        return PendingPenalty(scores, solve, self._stopwatch)
 
 
 class PendingPenalty:

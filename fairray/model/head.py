@@ -1,0 +1,67 @@
+"""A refitted last layer, which scores an image's embedding in place of the prompts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairray.config import Job
+from fairray.data.groups import MISSING_NAME
+from fairray.errors import UserError
+from fairray.model.usage import has_classes_of, read_usage
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """`weights` has a row for each class. Thresholds by group are `shifts`, by the groups of `attribute`."""
+
+    weights: Tensor
+    bias: Tensor
+    attribute: str | None = None
+    shifts: dict[str, Tensor] = field(default_factory=dict)
+
+    def logits(self, images: Tensor, groups: Sequence[str | None] | None = None) -> Tensor:
+        """A row whose group is None, or MISSING_NAME, is not shifted."""
+        logits = images @ self.weights.T + self.bias
+        if self.attribute is None:
+            return logits
+        self.check_groups(groups)
+        assert groups is not None
+        for name, shift in self.shifts.items():
+            logits[torch.tensor([group == name for group in groups], dtype=torch.bool)] += shift
+        return logits
+
+    def check_groups(self, groups: Sequence[str | None] | None) -> None:
+        known = [*self.shifts, MISSING_NAME]
+        unknown = [group for group in groups or () if group is not None and group not in known]
+        if groups is None or unknown:
+            problem = f"has none for {unknown[0]!r}" if unknown else "so needs each image's group"
+            raise UserError(
+                f"this model has thresholds by {self.attribute}, and {problem}; give one of {known}"
+            )
+
+    def stored(self) -> dict[str, Any]:
+        """Its key in fairray.json."""
+        shifts = {name: shift.tolist() for name, shift in self.shifts.items()}
+        by_group = {"attribute": self.attribute, "shifts": shifts} if self.attribute else {}
+        return {"head": {**by_group, "bias": self.bias.tolist(), "weights": self.weights.tolist()}}
+
+
+def read_head(usage: Mapping[str, Any]) -> Head | None:
+    if not (stored := usage.get("head")):
+        return None
+    weights, bias = (torch.tensor(stored[key], dtype=torch.float64) for key in ("weights", "bias"))
+    shifts = {name: bias.new_tensor(shift) for name, shift in stored.get("shifts", {}).items()}
+    return Head(weights, bias, stored.get("attribute"), shifts)
+
+
+def head_for(job: Job) -> Head | None:
+    """The head that the job's model came with, if it is for the job's classes, in the job's order."""
+    usage = read_usage(job.model)
+    if job.learns or not has_classes_of(usage, job.data) or not (head := read_head(usage)):
+        return None
+    order = [usage["classes"].index(name) for name in job.data.classes]
+    shifts = {name: shift[order] for name, shift in head.shifts.items()}
+    return Head(head.weights[order], head.bias[order], head.attribute, shifts)

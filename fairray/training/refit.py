@@ -1,0 +1,133 @@
+"""Refits the last layer, plainly and at each strength of the penalty, and keeps the one that does best."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot
+
+from fairray.config import Job
+from fairray.data.dataset import Dataset
+from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.trade_off import chosen, strengths_of, trade_off
+from fairray.model.head import Head
+from fairray.results import RefitSummary
+from fairray.training.regression import Fit, Regression, minimum
+
+# From the strongest. The features of a row have a total variance of 1.
+RIDGES = (100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01)
+# Next to none: it only keeps a shift finite.
+SHIFT_RIDGE = 0.1
+FLAT = 1e-9
+
+
+@dataclass(frozen=True)
+class Refit:
+    """`held_out` has each row's score from a head that never saw its subject, and the rule for `head`."""
+
+    head: Head
+    held_out: Predictions
+    summary: RefitSummary
+
+
+def refit(job: Job, rows: Dataset, zero_shot: Predictions, images: Tensor, classes: Tensor) -> Refit:
+    """`images` and `classes` are the embeddings of `rows` and of the prompts."""
+    assert rows.labels is not None
+    labels, method = torch.from_numpy(rows.labels.codes), job.fairness.method
+    centre, basis = images.mean(dim=0), _basis(images, classes)
+    regression = Regression(
+        job, rows, torch.cat([(images - centre) @ basis, torch.ones(len(rows), 1)], dim=1)
+    )
+
+    def as_head(fit: Fit) -> Head:
+        weights = (basis @ fit.weights[:-1]).T
+        return Head(weights, fit.weights[-1] - weights @ centre)
+
+    # The plain head chooses the ridge, so that both arms of a study have the same one.
+    ridge, plain = _best_ridge(regression, labels)
+    fits, attribute = {0.0: (as_head(plain), plain)}, str(job.comparison.attribute)
+    groups = rows.attributes[attribute]
+    if method == "group_thresholds":
+        indicators = one_hot(torch.from_numpy(groups.codes + 1), len(groups.names) + 1)[:, 1:].double()
+        regression = Regression(job, rows, indicators, base=plain.held_out)
+    for strength in strengths_of(job.fairness):
+        if method == "balanced_rows":
+            fit = regression.fit(ridge, row_weights=_balancing_weights(groups.codes, rows.labels.codes))
+            fits[strength] = as_head(fit), fit
+        elif method == "group_thresholds":
+            fit = regression.fit(SHIFT_RIDGE, strength)
+            shifts = dict(zip(groups.names, fit.weights, strict=True))
+            fits[strength] = replace(as_head(plain), attribute=attribute, shifts=shifts), fit
+        else:
+            fit = regression.fit(ridge, strength)
+            fits[strength] = as_head(fit), fit
+
+    heads, held_out = {}, {}
+    for strength, (head, fit) in fits.items():
+        heads[strength], logits = _calibrated(head, fit.held_out, labels)
+        held_out[strength] = _decided(job, zero_shot, logits)
+    path = trade_off(job, held_out, {strength: fit.converged for strength, (_, fit) in fits.items()})
+    kept = chosen(job.fairness, path).strength
+    summary = RefitSummary(rows=len(rows), ridge=ridge, strength=kept, path=path)
+    return Refit(heads[kept], held_out[kept], summary)
+
+
+def _basis(images: Tensor, classes: Tensor) -> Tensor:
+    """From a centred embedding to its standardised features, and then to what the prompts say.
+
+    Each of the latter weighs as much as all of the former, so a strong ridge falls back on the prompts.
+    """
+    width, prompts = images.shape[1], (classes - classes.mean(dim=0)).T
+    features = torch.diag(1 / (images.std(dim=0).clamp(min=FLAT) * width**0.5))
+    return torch.cat([features, prompts / (images @ prompts).std(dim=0).clamp(min=FLAT)], dim=1)
+
+
+def _best_ridge(regression: Regression, labels: Tensor) -> tuple[float, Fit]:
+    tried: list[tuple[float, float, Fit]] = []
+    for ridge in RIDGES:
+        fit = regression.fit(ridge)
+        loss = cross_entropy(fit.held_out, labels, ignore_index=-1).item()
+        if tried and loss >= tried[-1][0]:
+            break
+        tried.append((loss, ridge, fit))
+    return tried[-1][1:]
+
+
+def _balancing_weights(groups: np.ndarray, labels: np.ndarray) -> Tensor:
+    """Each group and label weighs the same in all. A row without a group keeps the mean weight, 1."""
+    known, weights = (groups >= 0) & (labels >= 0), np.ones(len(labels))
+    _, cells, counts = np.unique(
+        (groups * (labels.max() + 1) + labels)[known], return_inverse=True, return_counts=True
+    )
+    weights[known] = known.sum() / len(counts) / counts[cells]
+    return torch.from_numpy(weights)
+
+
+def _calibrated(head: Head, held_out: Tensor, labels: Tensor) -> tuple[Head, Tensor]:
+    """Platt's scaling on the held-out logits. His smoothing keeps the slope finite if no row is wrong."""
+    count = held_out.shape[1]
+    smoothing = count / (count + int((labels >= 0).sum()))
+
+    def loss(point: Tensor) -> Tensor:
+        logits = point[0].exp() * held_out + point[1:]
+        return cross_entropy(logits, labels, ignore_index=-1, label_smoothing=smoothing)
+
+    point = minimum(loss, held_out.new_zeros(1 + count))
+    slope, offsets = point[0].exp(), point[1:]
+    shifts = {name: slope * shift for name, shift in head.shifts.items()}
+    scaled = replace(head, weights=slope * head.weights, bias=slope * head.bias + offsets, shifts=shifts)
+    return scaled, slope * held_out + offsets
+
+
+def _decided(job: Job, rows: Predictions, logits: Tensor) -> Predictions:
+    """Calibrated scores have their best balanced accuracy at their mean, the prevalence.
+
+    The best cut of the scores as they fell would jump about from one strength to the next.
+    """
+    task, threshold = rows.task, job.evaluation.threshold
+    probabilities = task.probabilities(logits)
+    if threshold is None:
+        threshold = probabilities[np.asarray(rows.labels) >= 0, -1].mean()
+    scores = task.from_probabilities(probabilities)
+    return replace(rows, scores=scores, rule=task.read_rule({"threshold": threshold}))
