@@ -10,10 +10,10 @@ from torch.nn.functional import cross_entropy, one_hot
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.evaluation.predictions import Predictions
-from fairray.evaluation.trade_off import chosen, strengths_of, trade_off
+from fairray.evaluation.trade_off import chosen, measure, strengths_of
 from fairray.model.head import Head
 from fairray.results import RefitSummary
-from fairray.training.regression import Fit, Regression, minimum
+from fairray.training.regression import FOLDS, Fit, Regression, minimum
 
 # From the strongest. The features of a row have a total variance of 1.
 RIDGES = (100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01)
@@ -63,11 +63,11 @@ def refit(job: Job, rows: Dataset, zero_shot: Predictions, images: Tensor, class
             fit = regression.fit(ridge, strength)
             fits[strength] = as_head(fit), fit
 
-    heads, held_out = {}, {}
+    heads, held_out, path = {}, {}, []
     for strength, (head, fit) in fits.items():
         heads[strength], logits = _calibrated(head, fit.held_out, labels)
-        held_out[strength] = _decided(job, zero_shot, logits)
-    path = trade_off(job, held_out, {strength: fit.converged for strength, (_, fit) in fits.items()})
+        held_out[strength] = _decided(job, zero_shot, logits, regression.folds)
+        path.append(measure(job, strength, held_out[0], held_out[strength], converged=fit.converged))
     kept = chosen(job.fairness, path).strength
     summary = RefitSummary(rows=len(rows), ridge=ridge, strength=kept, path=path)
     return Refit(heads[kept], held_out[kept], summary)
@@ -120,7 +120,7 @@ def _calibrated(head: Head, held_out: Tensor, labels: Tensor) -> tuple[Head, Ten
     return scaled, slope * held_out + offsets
 
 
-def _decided(job: Job, rows: Predictions, logits: Tensor) -> Predictions:
+def _decided(job: Job, rows: Predictions, logits: Tensor, folds: np.ndarray) -> Predictions:
     """Calibrated scores have their best balanced accuracy at their mean, the prevalence.
 
     The best cut of the scores as they fell would jump about from one strength to the next.
@@ -129,5 +129,5 @@ def _decided(job: Job, rows: Predictions, logits: Tensor) -> Predictions:
     probabilities = task.probabilities(logits)
     if threshold is None:
         threshold = probabilities[np.asarray(rows.labels) >= 0, -1].mean()
-    scores = task.from_probabilities(probabilities)
-    return replace(rows, scores=scores, rule=task.read_rule({"threshold": threshold}))
+    scores, rule = task.from_probabilities(probabilities), task.read_rule({"threshold": threshold})
+    return replace(rows, scores=scores, rule=rule, folds=folds, fold_rules=[rule] * FOLDS)

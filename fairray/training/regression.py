@@ -39,10 +39,9 @@ class Regression:
         self._base = features.new_zeros(len(rows), len(self._task.classes)) if base is None else base
         self._gram = features.T @ features / len(rows)
         self._labels = torch.from_numpy(rows.labels.codes)
-        folds = (draw_positions(rows.clusters, rows.digests, job.train.seed) * FOLDS).astype(int)
-        self._folds = torch.from_numpy(folds)
+        self.folds = (draw_positions(rows.clusters, rows.digests, job.train.seed) * FOLDS).astype(int)
         # A model without each fold, and last one with all of them.
-        self._members = torch.from_numpy(folds[:, None] != np.arange(FOLDS + 1))
+        self._members = torch.from_numpy(self.folds[:, None] != np.arange(FOLDS + 1))
         self._penalised = [
             (
                 self._task.outcomes(rows.labels.codes[own]),
@@ -79,7 +78,7 @@ class Regression:
             return total
 
         self._last = weights_at(minimum(loss, root @ self._last.flatten(1)))
-        held_out = self._logits(self._last)[torch.arange(len(shares)), :, self._folds]
+        held_out = self._logits(self._last)[torch.arange(len(shares)), :, torch.from_numpy(self.folds)]
         return Fit(self._last[:, :, -1], held_out, converged)
 
     def _logits(self, weights: Tensor) -> Tensor:
