@@ -1,111 +1,148 @@
-"""The tables of docs/results.md: every baseline and variant against plain fine-tuning, on five seeds.
+"""The tables of docs/results.md: the recipe and its baselines against one control, on five folds.
 
-    python -m benchmarks.results [odir] [fairface] [--split validation] [--out runs/results]
+    python -m benchmarks.results [odir] [fairface] [ham10000] [shards] [--out runs/results]
 
 The same command resumes. Runs are made in this process, which gives the predictions that Ray's workers give.
+A study that `fairray study JOB --out OUT/NAME/recipe` has finished is not made again.
 """
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairray import Job, RunFolder, load_job, override_job
+import numpy as np
+
+from fairray import Comparison, Job, RunFolder, load_job, override_job, study
+from fairray.config.schema import CONTROL
+from fairray.data.dataset import Dataset
 from fairray.evaluation.wording import in_points, points
 from fairray.experiments.comparison import compare_runs
+from fairray.experiments.folds import folds_of
 from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.study import Study
 
 JOBS = Path(__file__).parents[1] / "jobs"
-PLAIN_AND_FAIR = {"odir": ("odir", "odir-fair"), "fairface": ("fairface-plain", "fairface")}
-SEEDS = range(5)
-SHARD_ROWS = 32
-PLAIN, OWN_CONTROL, SHIPPED = "plain fine-tuning", "shipped job at lambda 0 (label loss)", "**shipped job**"
-Record = dict[str, Any]
+# What trained each data set's text projection best, on validation.
+TRAINING = {
+    "odir": {"train.epochs": 20, "train.learning_rate": 1e-3},
+    "fairface": {"train.epochs": 10, "train.learning_rate": 3e-4},
+    "ham10000": {"train.epochs": 20, "train.learning_rate": 1e-3},
+}
+BATCH_SIZE, SHARD_ROWS = 512, (128, 32, 8)
+RARE_GROUP, RARE_SHARE = "Black", 0.02
+SHARD_STRENGTHS = (10, 40)
+HEADER = ("EOdds", "its floor", "change", "excess removed", "AUC", "change", "balanced accuracy's change")
 
 
-def variants(data_set: str) -> dict[str, Job]:
-    """Each differs in what its name says from plain fine-tuning or from the shipped job, and is not tuned."""
-    plain_name, fair_name = PLAIN_AND_FAIR[data_set]
-    plain, fair = (
-        load_job(JOBS / f"{plain_name}.yaml", ["fairness.lambda=0"]),
-        load_job(JOBS / f"{fair_name}.yaml"),
-    )
-    shards = f"cluster.workers={fair.train.batch_size // SHARD_ROWS}"
-    changes = {
-        PLAIN: (plain,),
-        OWN_CONTROL: (fair, "fairness.lambda=0"),
-        SHIPPED: (fair,),
-        "untouched model": (plain, "train.epochs=0"),
-        "balanced sampling": (plain, "train.sampling=balanced"),
-        "GroupDRO": (plain, "train.group_dro=0.01"),
-        "FairCLIP, pair scores, lambda 1": (plain, "fairness.lambda=1"),
-        "FairCLIP, raw pair scores, lambda 100": (
-            *(plain, "fairness.lambda=100", "fairness.epsilon=1e-3", "fairness.standardize=false"),
-        ),
-        f"shipped job on shards of {SHARD_ROWS}": (fair, "fairness.scope=shard", shards),
-        "shipped job without the label loss": (fair, "train.label_loss=0"),
-        "shipped job without `given_label`": (fair, "fairness.given_label=false"),
-        "shipped job on pair scores": (fair, "fairness.score=pair"),
+def trained(data_set: str, **fairness: Any) -> dict[str, Any]:
+    """The settings that train the text projection, with no refit."""
+    penalty = {f"fairness.{key.rstrip('_')}": value for key, value in fairness.items()}
+    towers = {"model.train_image": "none", "model.train_text": "projection", "train.batch_size": BATCH_SIZE}
+    return {
+        "fairness.method": "training",
+        "fairness.max_loss": None,
+        **towers,
+        **TRAINING[data_set],
+        **penalty,
     }
-    return {name: override_job(job, settings) for name, (job, *settings) in changes.items()}
 
 
-def train(runner: Runner, name: str, job: Job, out: Path, split: str) -> list[RunFolder]:
+def baselines(data_set: str) -> dict[str, dict[str, Any]]:
+    by_group, unlimited = {"fairness.method": "group_thresholds"}, {"fairness.max_loss": None}
+    return {
+        "thresholds by group": by_group,
+        "the recipe, at any price": unlimited,
+        "thresholds by group, at any price": by_group | unlimited,
+        "balanced rows": {"fairness.method": "balanced_rows"} | unlimited,
+        "FairCLIP as published": trained(data_set, lambda_=1, epsilon=0.01),
+        "the label loss, no refit": trained(data_set, lambda_=0) | {"train.label_loss": 20},
+    }
+
+
+def folds(runner: Runner, job: Job, out: Path, name: str, seeds: int = 1) -> list[RunFolder]:
     print(name, file=sys.stderr, flush=True)
-    stem = "-".join("".join(filter(str.isalnum, word)) for word in name.split())
-    return [
-        runner.train(
-            override_job(job, {"train.seed": seed, "evaluation.test": split == "test"}),
-            RunFolder(out / stem / f"seed-{seed}"),
-            tracked=False,
-        )
-        for seed in SEEDS
-    ]
+    job = override_job(job, {"comparison.seeds": seeds})
+    folder = RunFolder(out / "-".join("".join(filter(str.isalnum, word)) for word in name.split()))
+    runs = Study(folder, job, job, folds_of(job, runner.dataset(job))).judged_runs("candidate")
+    runner.train_all([replace(run, title="") for run in runs])
+    return [run.folder for run in runs]
 
 
-def row(name: str, arm: Record, comparison: Record | None = None) -> str:
-    floor = arm.get("gap_floor") or {}
-    cells = [name, in_points(arm.estimate("auc")), points(arm["worst_auc"]), in_points(arm.estimate("gap"))]
-    cells.append(f"{points(floor.get('mean'))} / {points(floor.get('p95'))}")
-    changes = [
-        in_points(comparison.change.estimate(key), True) if comparison else ""
-        for key in ("auc", "worst_auc", "gap")
-    ]
-    return f"| {' | '.join([*cells, *changes, comparison['verdict'] if comparison else ''])} |"
-
-
-def table(data_set: str, out: Path, split: str) -> None:
-    runner = Runner(Launcher(), brief=True)
-    runs = {name: train(runner, name, job, out / data_set, split) for name, job in variants(data_set).items()}
-    against_plain = {name: compare_runs(runs[PLAIN], runs[name], split) for name in runs if name != PLAIN}
-    header = [
-        "AUC",
-        "worst group",
-        "EOdds",
-        "its floor",
-        "AUC change",
-        "worst group's change",
-        "EOdds change",
-    ]
-    print(f"\n| {data_set}, {split} split | {' | '.join(header)} | verdict |\n{'|---' * 9}|")
-    print(row(PLAIN, against_plain[SHIPPED]["control"]))
-    for name, comparison in against_plain.items():
-        print(row(name, comparison["candidate"], comparison))
-    own = compare_runs(runs[OWN_CONTROL], runs[SHIPPED], split)
-    print(row(f"{SHIPPED}, against itself at lambda 0", own["candidate"], own))
-    print(
-        f"\nAgainst plain: {against_plain[SHIPPED]['reason']}\n\nAgainst itself at lambda 0: {own['reason']}"
+def row(name: str, comparison: Comparison, arm: str = "candidate") -> str:
+    own, control, change = comparison[arm], comparison.control, comparison.change
+    excess, before = (of.gap - of.gap_floor.mean for of in (own, control))
+    gap, auc, accuracy = (
+        in_points(change.estimate(key), True) for key in ("gap", "auc", "balanced_accuracy")
     )
+    removed, verdict = f"{1 - excess / before:.0%}", f"`{comparison.verdict}`"
+    if arm == "control":
+        gap = auc = accuracy = removed = verdict = ""
+    cells = [name, points(own.gap), points(own.gap_floor.mean), gap, removed, points(own.auc), auc, accuracy]
+    return f"| {' | '.join([*cells, verdict])} |"
+
+
+def print_header(title: str) -> None:
+    print(f"\n| {title} | {' | '.join(HEADER)} | verdict |\n{'|---' * (len(HEADER) + 2)}|")
+
+
+def data_set_table(data_set: str, out: Path) -> None:
+    job, runner = load_job(JOBS / f"{data_set}-siglip.yaml"), Runner(Launcher(), brief=True)
+    recipe = study(job, out / "recipe", local=True)
+    control = [RunFolder(path) for path in sorted(out.glob("recipe/control/seed-0-fold-*"))]
+    print_header(data_set)
+    print(row("control", recipe, "control"), row("**the recipe**", recipe), sep="\n")
+    for name, settings in baselines(data_set).items():
+        print(
+            row(name, compare_runs(control, folds(runner, override_job(job, settings), out, name))),
+            flush=True,
+        )
+    print(f"\n{recipe.reason}")
+
+
+class RareGroupRunner(Runner):
+    """One group is rare among the training rows. The rows that judge keep all of it."""
+
+    def dataset(self, job: Job, folder: RunFolder | None = None) -> Dataset:
+        dataset = super().dataset(job, folder)
+        groups, train = dataset.attributes["race"], dataset.rows_of("train")
+        members = train[groups.codes[train] == groups.names.index(RARE_GROUP)]
+        kept = round(RARE_SHARE / (1 - RARE_SHARE) * (len(train) - len(members)))
+        return dataset.without(np.isin(np.arange(len(dataset)), members[kept:]), "made rare")
+
+
+def shard_table(out: Path) -> None:
+    settings = trained("fairface", score="decision", given_label=True, epsilon=1, warmup_fraction=0.5)
+    settings |= {"train.label_loss": 20, "evaluation.select": "last"}
+    job, runner = load_job(JOBS / "fairface-siglip.yaml", settings), RareGroupRunner(Launcher(), brief=True)
+    control = folds(runner, override_job(job, CONTROL), out, "control")
+    scopes: dict[str, dict[str, Any]] = {f"the global batch of {BATCH_SIZE}": {}}
+    for rows in SHARD_ROWS:
+        scopes[f"shards of {rows}"] = {"fairness.scope": "shard", "cluster.workers": BATCH_SIZE // rows}
+    comparisons = {}
+    for strength in SHARD_STRENGTHS:
+        for scope, change in scopes.items():
+            name, penalised = (
+                f"lambda {strength}, {scope}",
+                override_job(job, change | {"fairness.lambda": strength}),
+            )
+            comparisons[name] = compare_runs(control, folds(runner, penalised, out, name))
+    print_header("fairface, one group rare")
+    print(row("control", next(iter(comparisons.values())), "control"))
+    print(*(row(name, comparison) for name, comparison in comparisons.items()), sep="\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data_sets", nargs="*", default=list(PLAIN_AND_FAIR), metavar="odir|fairface")
-    parser.add_argument("--split", choices=("test", "validation"), default="test")
+    parser.add_argument(
+        "tables", nargs="*", default=[*TRAINING, "shards"], metavar="|".join([*TRAINING, "shards"])
+    )
     parser.add_argument("--out", type=Path, default=Path("runs/results"))
     arguments = parser.parse_args()
-    for data_set in arguments.data_sets:
-        table(data_set, arguments.out.absolute(), arguments.split)
+    for name in arguments.tables:
+        out = arguments.out.absolute() / name
+        shard_table(out) if name == "shards" else data_set_table(name, out)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# fairray train jobs/fairface-siglip.yaml      expect a test AUC near 0.913
+# fairray study jobs/fairface-siglip.yaml      docs/results.md has what to expect
 # On a CPU the first run encodes the images, at about two a second on each core; later runs take minutes.
 name: fairface-siglip
 data:
@@ -15,11 +15,7 @@ data:
   prompts:
     under 30: a photo of a young person
     30 or older: a photo of an older person
-model: # Both towers are frozen. Only the text projection trains, which is enough to move each class anywhere.
-  name: google/siglip-base-patch16-224
-  train_image: none
-  train_text: projection
-fairness: {attributes: [race], lambda: 1, epsilon: 0.01, score: pair}
-train: {epochs: 10, batch_size: 512, learning_rate: 3e-4, label_loss: 20}
-comparison: {group_margin: 0.01}
-cluster: {workers: 2, device: cpu}
+model: {name: google/siglip-base-patch16-224}
+fairness: {attributes: [race], method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
+train: {epochs: 0} # The towers stay as they came. Training a projection first is no more accurate.
+comparison: {folds: 5, group_margin: 0.01}

@@ -67,7 +67,9 @@ def run(folder: "RunFolder") -> None:
     epoch = summary.selected_epoch
     if failure := run_failure(folder):
         _lines("", failure)
-    chosen = f"epoch {epoch}, chosen on validation" if epoch else "the model as it was given"
+    made = [f"epoch {epoch}, chosen on validation"] if epoch else []
+    made += [f"the last layer refitted at strength {summary.refit.strength:g}"] if summary.refit else []
+    chosen = ", then ".join(made) or "the model as it was given"
     _lines(
         "", f"{summary.name}: {chosen}, on the {split} split" + " of simulated data" * bool(summary.simulated)
     )

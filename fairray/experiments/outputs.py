@@ -14,12 +14,12 @@ from fairray.data.dataset import Dataset
 from fairray.data.images.store import ImageStore
 from fairray.errors import RunError
 from fairray.evaluation.auditing import audit
+from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.verdict import run_failure
 from fairray.experiments.idle_penalty import idle_penalty_warnings
 from fairray.experiments.origin import describe_origin
 from fairray.experiments.scoring import Scores
-from fairray.model.head import Head
 from fairray.model.trainable import TrainableModel, export_model
 from fairray.model.usage import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE
 from fairray.report.pages import write_model_card, write_run_report

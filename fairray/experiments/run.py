@@ -178,8 +178,8 @@ class Runner:
         job = planned.job
         if not self._is_done(job, planned.folder, dataset):
             with self._begun(planned, dataset) as run:
+                from fairray.evaluation.head import head_for
                 from fairray.experiments.scoring import Scorer
-                from fairray.model.head import head_for
                 from fairray.training.embedding import Embedder
 
                 embedder = Embedder(job, run.model.encoder.copy_to(self.launcher.device(job)), run.inputs)

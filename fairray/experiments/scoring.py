@@ -8,10 +8,10 @@ from torch import Tensor
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
+from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.probe import linear_probe
 from fairray.evaluation.tasks import task_of
-from fairray.model.head import Head
 from fairray.results import RefitSummary
 from fairray.training.embedding import Embedder
 from fairray.training.refit import refit

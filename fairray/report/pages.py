@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairray.config import job_differences, without_password
 from fairray.evaluation.comparison import GROUP_METRICS
@@ -16,9 +16,13 @@ from fairray.report.plots.drawing import AFTER, BEFORE, CANDIDATE, CONTROL, save
 from fairray.report.plots.intervals import changes, gaps_and_floors, group_intervals
 from fairray.report.plots.scores import MOST_GROUPS, Arm, roc_curves, score_distributions
 from fairray.report.plots.search import draw_map, draw_trade_off, mapped_rows
+from fairray.report.plots.trade_off import trade_off_curves
 from fairray.report.plots.training import training_curves
-from fairray.results import Comparison, TrialRow
+from fairray.results import Comparison, Strength, TrialRow
 from fairray.storage.folder import RunFolder, by_seed
+
+if TYPE_CHECKING:
+    from fairray.evaluation.head import Head
 
 # Beyond this, a plot with a row per group is longer than a page.
 MOST_ROWS = 28
@@ -32,7 +36,7 @@ def write_run_report(folder: RunFolder) -> Path:
     task = task_of(summary)
     attributes = {attribute: audit.attributes[attribute], **audit.attributes}
     arms = [Arm(AFTER, [read_predictions(folder, split)])]
-    if task.classes and summary.steps:
+    if task.classes and job.learns:
         arms.insert(0, Arm(BEFORE, [read_predictions(folder, split, "initial_score")]))
     return write_page(
         "run.html",
@@ -57,6 +61,7 @@ def write_run_report(folder: RunFolder) -> Path:
         roc_plot=roc_curves(arms, attribute) if task.classes and attributes[attribute].groups else None,
         score_plot=score_distributions(arms, attribute) if attributes[attribute].groups else None,
         training_plot=training_curves([(AFTER, [folder])], attribute, gap),
+        trade_off=_trade_off([folder]),
     )
 
 
@@ -119,7 +124,20 @@ def write_comparison_report(
         training_plot=training_curves(
             [(looks[name], runs) for name, runs in folders.items()], attribute, gap
         ),
+        trade_off=_trade_off(folders["candidate"]),
     )
+
+
+def _trade_off(runs: Sequence[RunFolder]) -> dict[str, Any] | None:
+    """The plot, and each strength's points in all the runs. None if no run tried one."""
+    refits = [refit for run in runs if (refit := run.summary().refit) and len(refit.path) > 1]
+    if not refits:
+        return None
+    by_strength: dict[float, list[Strength]] = {}
+    for point in sorted((point for refit in refits for point in refit.path), key=lambda of: of.strength):
+        by_strength.setdefault(point.strength, []).append(point)
+    job = runs[0].job()
+    return {"job": job, "plot": trade_off_curves(job, refits), "refits": refits, "by_strength": by_strength}
 
 
 def write_search_report(folder: RunFolder, trials: list[TrialRow], comparison: Comparison | None) -> Path:
@@ -146,7 +164,9 @@ def write_search_report(folder: RunFolder, trials: list[TrialRow], comparison: C
     )
 
 
-def write_model_card(run: RunFolder, model_folder: Path, difference: float, loading_example: str) -> Path:
+def write_model_card(
+    run: RunFolder, model_folder: Path, difference: float, loading_example: str, head: "Head | None"
+) -> Path:
     """`difference` is the largest between the reloaded model's scores and the run's."""
     job, metrics = run.job(), run.metrics()
     split = "test" if "test" in metrics else "validation"
@@ -162,4 +182,5 @@ def write_model_card(run: RunFolder, model_folder: Path, difference: float, load
         task=task_of(job.data),
         difference=difference,
         loading_example=loading_example,
+        head=head,
     )

@@ -1,4 +1,4 @@
-"""Scores images by class prompts or a head, through the model's own library and nothing of the training path."""
+"""Scores images by prompts or a head, through the model's own library and nothing of the training path."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,10 +12,10 @@ from fairray.config.data import Decoding
 from fairray.config.schema import Model
 from fairray.data.images.decoding import decode
 from fairray.errors import UserError
+from fairray.evaluation.head import read_head
 from fairray.evaluation.rules import EVEN_THRESHOLD
 from fairray.evaluation.tasks import task_of
 from fairray.model.encoder import class_embeddings
-from fairray.model.head import read_head
 from fairray.model.loading import load_backend
 from fairray.model.usage import model_settings, read_usage
 

@@ -9,9 +9,9 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
+from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.trade_off import chosen, measure, strengths_of
-from fairray.model.head import Head
 from fairray.results import RefitSummary
 from fairray.training.regression import FOLDS, Fit, Regression, minimum
 

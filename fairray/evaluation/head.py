@@ -27,13 +27,18 @@ class Head:
         logits = images @ self.weights.T + self.bias
         if self.attribute is None:
             return logits
-        self.check_groups(groups)
+        self._check_groups(groups)
         assert groups is not None
         for name, shift in self.shifts.items():
             logits[torch.tensor([group == name for group in groups], dtype=torch.bool)] += shift
         return logits
 
-    def check_groups(self, groups: Sequence[str | None] | None) -> None:
+    def thresholds(self, threshold: float) -> dict[str, float]:
+        """Of two classes: what a threshold on the shifted score is, for each group, on the unshifted one."""
+        cut = self.bias.new_tensor(threshold).logit()
+        return {name: (cut - shift.diff()).sigmoid().item() for name, shift in self.shifts.items()}
+
+    def _check_groups(self, groups: Sequence[str | None] | None) -> None:
         known = [*self.shifts, MISSING_NAME]
         unknown = [group for group in groups or () if group is not None and group not in known]
         if groups is None or unknown:
