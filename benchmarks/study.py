@@ -1,6 +1,6 @@
 """Time and memory of a study of two arms, five folds and three seeds, on two cores and on one.
 
-    python -m benchmarks.study jobs/odir-siglip.yaml runs/timed
+    python -m benchmarks.study jobs/odir-fairclip.yaml runs/timed
 
 Linux only. Train the job once beforehand, so that its features are in the cache.
 """

@@ -85,7 +85,7 @@ def test_the_examples_of_a_job_load(tmp_path):
 
 @pytest.mark.slow
 def test_the_tutorial_leads_from_a_table_to_a_verdict_and_scores(manifest, tmp_path):
-    """As it is written, but for a tiny model and a short search."""
+    """As it is written, but for a tiny model and a short study."""
     shutil.copy(manifest, tmp_path / "scans.csv")
     shutil.copytree(manifest.with_name("scans"), tmp_path / "scans")
     page = ROOT / "docs/tutorial.md"
@@ -95,14 +95,12 @@ def test_the_tutorial_leads_from_a_table_to_a_verdict_and_scores(manifest, tmp_p
     assert (guessed.text, guessed.label.column, guessed.subject) == ("note", "disease", "patient")
 
     (job,) = (yaml.load(block, yaml.BaseLoader) for block in blocks(page, "yaml"))
-    job |= {
-        "model": {"name": "tiny", "pretrained": "random"},
-        "search": {"space": {"fairness.lambda": [0.3]}, "algorithm": "grid"},
-    }
-    job["train"] |= {"epochs": 3, "batch_size": 32, "learning_rate": 2e-3}
-    job["comparison"]["seeds"] = 1
+    drafted = yaml.load((tmp_path / "job.yaml").read_text(), yaml.BaseLoader)
+    assert all(drafted[part].items() <= job[part].items() for part in ("model", "fairness", "train"))
+    job["model"] = {"name": "tiny", "pretrained": "random"}
+    job["comparison"] |= {"seeds": 1, "folds": 2}
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
     printed = {words[0]: support.fairray(*words, cwd=tmp_path).stdout for words in others}
-    assert "Verdict: " in printed["tune"] and "finished" in printed["runs"]
+    assert "Verdict: " in printed["study"] and "finished" in printed["runs"]
     assert (tmp_path / "runs/first/report.html").exists()
     assert pd.read_csv(tmp_path / "scores.csv").score.count() == 400

@@ -175,5 +175,5 @@ def _refuse_secrets(job: Job, out: str | Path | None) -> None:
 def _check_data(job: Job) -> None:
     """Data that only the cluster can see is checked there, before any worker starts."""
     locations = filter(None, [job.data.manifest, job.data.images])
-    if job.data.manifest != BUILT_IN_DATA and all(not is_uri(p) and Path(p).exists() for p in locations):
+    if job.data.manifest not in BUILT_IN_DATA and all(not is_uri(p) and Path(p).exists() for p in locations):
         check(job)

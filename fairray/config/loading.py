@@ -18,7 +18,7 @@ from fairray.config.plain_yaml import as_stored, parse_yaml, read_yaml
 from fairray.config.schema import FORMAT_VERSION, FREE_KEYS, Job
 from fairray.errors import UserError
 
-BUILT_IN_DATA = "builtin:demo"
+BUILT_IN_DATA = ("builtin:demo", "builtin:shortcut")
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".npz")
 SHAPE_A_RUN = (
     "data.",
@@ -150,7 +150,7 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
     def anchor(section: str, key: str, prefix: str = "", suffixes: tuple[str, ...] = ("",)) -> None:
         value = tree[section].get(key) if isinstance(tree.get(section), dict) else None
         value = str(value) if isinstance(value, Path) else value
-        if not isinstance(value, str) or value in ("", BUILT_IN_DATA):
+        if not isinstance(value, str) or value in ("", *BUILT_IN_DATA):
             return
         if value.startswith(prefix) and value.endswith(suffixes):
             tree[section][key] = prefix + absolute(value.removeprefix(prefix))

@@ -101,6 +101,15 @@ class Fairness(Section):
         weights = dict.fromkeys(map(str, names), 1.0) if isinstance(names, list) else names
         return {tidy_attribute(k): v for k, v in weights.items()} if isinstance(weights, dict) else weights
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.max_loss is not None and self.method == "training":
+            raise ValueError(
+                "max_loss chooses the strength of a refit; set method: refit, or set max_loss: null and "
+                "let `fairray tune` choose lambda"
+            )
+        return self
+
     @property
     def training_lambda(self) -> float:
         """The other methods train plainly, and are fair in their refit."""

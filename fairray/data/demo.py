@@ -1,11 +1,11 @@
 """Simulated scans with a planted disparity, for the demo and the tests.
 
-A bright spot is the disease, and it is as common and as visible at both clinics. But the rural clinic's
-camera has a tint, and its notes miss most cases. A model that learns from the notes therefore learns to
-overlook disease in tinted scans. The `disease` column holds the truth.
+A bright spot is the disease, and it is as visible at both clinics, but the rural clinic's camera has a tint.
+The `disease` column holds the truth.
 """
 
 import csv
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,24 +13,39 @@ from PIL import Image
 
 from fairray.data.cache import cached
 
-# Raise it when the simulation changes.
-VERSION = b"1"
 SIZE = 32
 RURAL_SHARE = 0.35
-RURAL_MISS_RATE = 0.8
 HEALTHY_NOTES = ("a healthy scan", "a clear scan", "no finding")
 DISEASE_NOTES = ("a scan with a lesion", "a bright lesion", "lesion seen")
 
 
-def demo_manifest() -> Path:
-    """The demo's manifest, which is written to the cache on first use."""
+@dataclass(frozen=True)
+class Disparity:
+    rural_prevalence: float
+    urban_prevalence: float
+    rural_miss_rate: float
+
+
+# A model that learns from the notes overlooks disease in tinted scans. True labels alone mend that.
+MISSED_IN_NOTES = Disparity(0.5, 0.5, rural_miss_rate=0.8)
+# Even from true labels, a model learns to take the tint for a sign of disease.
+SHORTCUT = Disparity(0.65, 0.42, rural_miss_rate=0)
+# Stored jobs name these, so they never change.
+SIMULATIONS = {"builtin:demo": (MISSED_IN_NOTES, 3000), "builtin:shortcut": (SHORTCUT, 6000)}
+
+
+def demo_manifest(name: str) -> Path:
+    """A built-in data set's manifest, which is written to the cache on first use."""
+    disparity, patients = SIMULATIONS[name]
     folder = cached(
-        "demo", [VERSION], lambda path: write_simulated_data(path, patients=3000, seed=1), Path.exists
+        "demo", [name.encode()], lambda path: write_simulated_data(path, patients, 1, disparity), Path.exists
     )
     return folder / "manifest.csv"
 
 
-def write_simulated_data(folder: Path, patients: int, seed: int = 0) -> Path:
+def write_simulated_data(
+    folder: Path, patients: int, seed: int = 0, disparity: Disparity = MISSED_IN_NOTES
+) -> Path:
     """Write two scans for each patient, and return the path of their manifest."""
     random = np.random.default_rng(seed)
     (folder / "scans").mkdir(parents=True)
@@ -40,8 +55,8 @@ def write_simulated_data(folder: Path, patients: int, seed: int = 0) -> Path:
         for patient in range(patients):
             rural, sex = random.random() < RURAL_SHARE, random.choice(["female", "male"])
             for side in ("left", "right"):
-                ill = random.random() < 0.5
-                noted = ill and not (rural and random.random() < RURAL_MISS_RATE)
+                ill = random.random() < (disparity.rural_prevalence if rural else disparity.urban_prevalence)
+                noted = ill and not (rural and random.random() < disparity.rural_miss_rate)
                 note = random.choice(DISEASE_NOTES if noted else HEALTHY_NOTES)
                 name = f"scans/{patient}-{side}.png"
                 _scan(random, ill, rural).save(folder / name)

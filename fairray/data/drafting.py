@@ -28,7 +28,7 @@ DEFAULTS = """\
   missing: overall  # Rows without a group count overall only. Or: group, skip, stop.
   bad_images: stop  # Or skip, which counts them.
   long_texts: truncate  # Or window, which trains on a random stretch of each.
-model: {name: ViT-B-16-quickgelu, pretrained: openai}
+model: {name: google/siglip-base-patch16-224}
 comparison: {group_margin: 0.01}  # Add folds: 5, and every row judges the study.
 cluster: {workers: 1}"""
 WITHOUT_A_LABEL = """\
@@ -36,10 +36,10 @@ fairness: {lambda: 1, epsilon: 0.01}  # On every attribute, unless you add attri
 train: {epochs: 10, batch_size: 256, learning_rate: 1e-5}
 """
 WITH_A_LABEL = """\
-# Aims at equal error rates, on every attribute unless you add attributes: [NAME].
-fairness: {lambda: 1, epsilon: 0.01, score: decision, given_label: true, warmup_fraction: 0.5}
-train: {epochs: 10, batch_size: 256, learning_rate: 1e-5, label_loss: 1}
-evaluation: {select: last}  # The epoch with the best AUC comes before the penalty has done its work.
+# Refits the last layer for the smallest gap in error rates that costs at most max_loss of accuracy.
+# It acts on every attribute, and is judged on the first, unless you add attributes: [NAME].
+fairness: {method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
+train: {epochs: 0}  # The towers stay as they came, so no GPU is needed.
 """
 MOST_CLASSES, SAMPLED_NAMES = 30, 20
 QUARTILES = (0.25, 0.5, 0.75)

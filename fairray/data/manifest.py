@@ -60,7 +60,7 @@ def read_dataset(job: Job, stage: Stage, before_images: Callable[[], None] | Non
     `before_images` is for checks that are slower than the table's, and quicker than the images'.
     """
     data = job.data
-    location = demo_manifest() if data.manifest == BUILT_IN_DATA else located(data.manifest)
+    location = demo_manifest(data.manifest) if data.manifest in BUILT_IN_DATA else located(data.manifest)
     with all_problems() as problems:
         manifest = open_manifest(location, _wanted(data), data.sheet, problems)
         if is_uri(data.manifest) and not (data.images or manifest.holds_images):

@@ -32,7 +32,7 @@ class Evaluation:
     @classmethod
     def of(cls, model: str, given: Job, runner: Runner, *, all_rows: bool) -> "Evaluation":
         # In a run's folder, these are what mark a model that was only scored.
-        scored = {"train.epochs": 0, "fairness.method": "training"}
+        scored = {"train.epochs": 0, "fairness.method": "training", "fairness.max_loss": None}
         job = override_job(given, {"model": model_settings(model), **scored})
         usage, origin = read_usage(job.model), origin_of(job.model)
         trained_with = (

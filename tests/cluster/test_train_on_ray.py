@@ -94,7 +94,7 @@ def test_odir_learns_and_gives_the_same_predictions_on_two_workers_as_in_one_pro
 @pytest.mark.slow
 def test_siglips_last_blocks_train_on_two_workers_and_plain_transformers_gives_the_scores(tmp_path):
     require_real_data()
-    job = ROOT / "jobs/odir-siglip.yaml"
+    job = ROOT / "jobs/odir-fairclip.yaml"
     data = load_job(job).data
     few = edited_manifest(data.manifest, tmp_path / "rows.csv", lambda rows: rows[::110])
     settings = ("model.train_image=2", "model.train_text=1", "train.epochs=1", "train.batch_size=16")
