@@ -49,7 +49,7 @@ def test_the_model_serves_what_was_judged_from_images_alone(runs, manifest):
     card = (run.model_folder / "README.md").read_text()
     assert "at strength 3 on clinic" in card and "no demographics" in card and "`head`" in card
     assert "The price of a smaller gap" in run.report_file.read_text()
-    assert fairray.show_run(str(run.path))["metrics"]["refit/strength"] == 3
+    assert fairray.show_run(str(run.path))["refit/strength"] == 3
 
 
 def test_thresholds_by_group_need_the_group_and_say_so(runs, manifest, command):

@@ -20,7 +20,7 @@ THREE_CLASSES = "data.prompts={a: one, b: two, c: three}"
 
 
 def cohort(size, seed=0, *, prevalences=(0.3, 0.7), signal=1.5, width=10, classes=("no", "yes")):
-    """The first feature shows the label and the second the clinic, which a plain model takes as a shortcut."""
+    """One feature shows the label and one the clinic, which a plain model takes as a shortcut."""
     random = np.random.default_rng(seed)
     clinics = random.integers(2, size=size)
     labels = random.binomial(len(classes) - 1, np.take(prevalences, clinics))
