@@ -1,5 +1,5 @@
 # fairray study jobs/fairface.yaml --control jobs/fairface-plain.yaml
-# Ten runs. Expect a smaller gap by race, and `levelled down`: docs/results.md.
+# The penalty in training, on small frozen towers. Expect a smaller gap by race, and `levelled down`.
 name: fairface
 data:
   manifest: ../../shared/data/fairface/fairface_label_train.csv

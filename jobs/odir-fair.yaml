@@ -1,5 +1,5 @@
 # fairray study jobs/odir-fair.yaml --control jobs/odir.yaml --control-set fairness.lambda=0
-# Ten runs. Expect the gap by age at its noise floor and `inconclusive`: docs/results.md.
+# The penalty in training, on small frozen towers. Expect `inconclusive`: the test split is small.
 name: odir-fair
 data:
   manifest: ../../shared/data/odir5k/manifest.csv

@@ -1,5 +1,5 @@
 # fairray train jobs/odir.yaml      a few minutes on two cores; expect a test AUC near 0.71
-# FairCLIP as published, on frozen towers. At lambda 0 it is the plain fine-tuning of docs/results.md.
+# FairCLIP as published, on frozen towers. At lambda 0 it is plain fine-tuning.
 name: odir
 data:
   manifest: ../../shared/data/odir5k/manifest.csv

@@ -51,7 +51,9 @@ def clear(
 def demo(out: Out = None, local: Local = False) -> None:
     """Compare a fair model and its control, on simulated data."""
     with display.progress() as listener:
-        listener.say("The demo's data is simulated: one clinic's notes miss most cases of a disease.")
+        listener.say(
+            "The demo's data is simulated: a plain model takes one clinic's camera for a sign of disease."
+        )
         comparison = fairray.demo(out, local=local, listener=listener)
     display.comparison(comparison)
 

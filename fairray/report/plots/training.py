@@ -70,7 +70,10 @@ def _draw(figure: Figure, runs: list[tuple[Look, History, RunSummary]], attribut
             )
     loss.set(title="Image-text loss", xlabel="Step")
     penalty.set(title="Distance between groups", xlabel="Step")
-    share.set(title="The penalty's share of the gradient", xlabel="Step")
+    share.set(title=label("The penalty's share of the gradient", 32), xlabel="Step")
+    if all(np.isnan(line.get_ydata()).all() for line in share.lines):
+        share.text(0.5, 0.5, "No penalty was measured", ha="center", transform=share.transAxes)
+        share.set_axis_off()
     seen.set(title=label(f"Training rows' {name_of(gap)} by {attribute}", 32), xlabel="Epoch")
     accuracy.set(title=f"Validation {name_of(headline)}", xlabel="Epoch")
     size.set(title=label(f"Validation {name_of(gap)} by {attribute}", 32), xlabel="Epoch")
