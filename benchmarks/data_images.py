@@ -42,11 +42,10 @@ def peak_megabytes() -> float:
 
 
 def measure(job_file: Path) -> None:
-    import torch
-
     from fairray import Listener, load_job
     from fairray.data.manifest import load_dataset
-    from fairray.experiments.preparation import prepare_inputs
+    from fairray.data.row_cache import fill
+    from fairray.experiments.stages.inputs import InputMaker
     from fairray.model.loading import load_backend
     from fairray.model.trainable import TrainableModel
 
@@ -54,13 +53,13 @@ def measure(job_file: Path) -> None:
     model = TrainableModel(load_backend(job.model, 0), job.model)
     before, began, cpu = peak_megabytes(), time.perf_counter(), time.process_time()
     dataset = load_dataset(job)
-    inputs = prepare_inputs(job, dataset, model, torch.device("cpu"), Listener())
+    inputs = InputMaker(job, dataset, model, fill, Listener()).inputs()
     for rows in np.array_split(np.random.default_rng(0).permutation(len(dataset)), len(dataset) // 256 + 1):
         inputs.images(rows)
     print(
         f"{len(dataset):,} images checked, prepared and read once: {time.perf_counter() - began:.1f} s, "
         f"{time.process_time() - cpu:.1f} s of CPU; {peak_megabytes():.0f} MB at most, "
-        f"{before:.0f} MB before; {inputs.images.path.stat().st_size / 1e6:.0f} MB cached"
+        f"{before:.0f} MB before; {sum(path.stat().st_size for path in inputs.files()) / 1e6:.0f} MB cached"
     )
 
 

@@ -1,4 +1,4 @@
-"""A frozen image tower in float32 and in bfloat16, taking turns: the time, and what rounding does to scores.
+"""A frozen image tower as the library runs it, as fairray does, and in bfloat16, taking turns.
 
 python -m benchmarks.encoding jobs/odir-siglip.yaml --images 64
 """
@@ -12,10 +12,11 @@ import torch
 
 from fairray import load_job
 from fairray.data.manifest import load_dataset
-from fairray.experiments.preparation import ROWS_AT_ONCE
 from fairray.model.encoder import class_embeddings
+from fairray.model.kernels import for_encoding
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
+from fairray.training.encoding import ROWS_AT_ONCE
 
 
 @torch.no_grad()
@@ -35,22 +36,30 @@ def main() -> None:
     names = dataset.images[dataset.rows_of("train")[: arguments.images]]
     pixels = backend.preprocessing.pixels([dataset.store.load(name) for name in names])
 
-    seconds: dict[str, list[float]] = {"float32": [], "bfloat16": []}
+    towers = {
+        "float32": model.image_body,
+        "fairray": for_encoding(model.image_body, "cpu"),
+        "bfloat16": model.image_body,
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in towers}
     scores: dict[str, list[torch.Tensor]] = {name: [] for name in seconds}
     for batch in pixels.split(ROWS_AT_ONCE["cpu"]):
         for name in seconds:
             began = time.process_time()
             with torch.autocast("cpu", torch.bfloat16, enabled=name == "bfloat16"):
-                features = model.image_body(batch)
+                features = towers[name](batch)
             seconds[name].append((time.process_time() - began) / len(batch))
             logits = model.encoder.log_scale.exp() * model.encoder.image.project(features.float()) @ classes.T
             scores[name].append(logits.softmax(dim=1))
-    differences = (torch.cat(scores["float32"]) - torch.cat(scores["bfloat16"])).abs().amax(dim=1)
+    others = ("fairray", "bfloat16")
     result = {
         "cpu_has_bfloat16": torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported(),
         "cpu_seconds_an_image": {name: float(np.median(times)) for name, times in seconds.items()},
-        "bfloat16_speedup": float(np.median(np.divide(seconds["float32"], seconds["bfloat16"]))),
-        "score_difference": {"median": differences.median().item(), "largest": differences.max().item()},
+        "speedup": {name: float(np.median(np.divide(seconds["float32"], seconds[name]))) for name in others},
+        "largest_score_difference": {
+            name: (torch.cat(scores["float32"]) - torch.cat(scores[name])).abs().max().item()
+            for name in others
+        },
     }
     print(json.dumps(result, indent=2))
 

@@ -20,7 +20,8 @@ from fairray import Listener
 from fairray.config import Job
 from fairray.data.demo import write_simulated_data
 from fairray.data.manifest import load_dataset
-from fairray.experiments.preparation import prepare_inputs, with_hidden_states
+from fairray.data.row_cache import fill
+from fairray.experiments.stages.inputs import InputMaker
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
 from fairray.training.batches import Batches
@@ -35,8 +36,9 @@ SCORED_ROWS = (20 + 20) / 60
 
 def measure(job: Job, rounds: int) -> dict[str, object]:
     dataset, model = load_dataset(job), TrainableModel(load_backend(job.model, 0), job.model)
-    plain, began = prepare_inputs(job, dataset, model, CPU, Listener()), time.process_time()
-    cached = with_hidden_states(job, dataset, model, plain, 1, Listener())
+    maker = InputMaker(job, dataset, model, fill, Listener())
+    plain, began = maker.inputs(), time.process_time()
+    cached = maker.with_hidden_states(plain)
     encoding = time.process_time() - began
     rows = dataset.rows_of("train")[: job.train.batch_size]
     contenders, losses = {}, {}

@@ -20,8 +20,9 @@ from fairray.data.dataset import Dataset
 from fairray.evaluation.wording import in_points, points
 from fairray.experiments.comparison import compare_runs
 from fairray.experiments.folds import folds_of
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.run import perform_all
 from fairray.experiments.study import Study
+from fairray.experiments.workspace import Workspace
 
 JOBS = Path(__file__).parents[1] / "jobs"
 # What trained each data set's text projection best, on validation.
@@ -61,12 +62,12 @@ def baselines(data_set: str) -> dict[str, dict[str, Any]]:
     }
 
 
-def folds(runner: Runner, job: Job, out: Path, name: str, seeds: int = 1) -> list[RunFolder]:
+def folds(workspace: Workspace, job: Job, out: Path, name: str, seeds: int = 1) -> list[RunFolder]:
     print(name, file=sys.stderr, flush=True)
     job = override_job(job, {"comparison.seeds": seeds})
     folder = RunFolder(out / "-".join("".join(filter(str.isalnum, word)) for word in name.split()))
-    runs = Study(folder, job, job, folds_of(job, runner.dataset(job))).judged_runs("candidate")
-    runner.train_all([replace(run, title="") for run in runs])
+    runs = Study(folder, job, job, folds_of(job, workspace.dataset(job))).judged_runs("candidate")
+    perform_all([replace(run, title="") for run in runs], workspace)
     return [run.folder for run in runs]
 
 
@@ -88,24 +89,24 @@ def print_header(title: str) -> None:
 
 
 def data_set_table(data_set: str, out: Path) -> None:
-    job, runner = load_job(JOBS / f"{data_set}-siglip.yaml"), Runner(Launcher(), brief=True)
+    job, workspace = load_job(JOBS / f"{data_set}-siglip.yaml"), Workspace()
     recipe = study(job, out / "recipe", local=True)
     control = [RunFolder(path) for path in sorted(out.glob("recipe/control/seed-0-fold-*"))]
     print_header(data_set)
     print(row("control", recipe, "control"), row("**the recipe**", recipe), sep="\n")
     for name, settings in baselines(data_set).items():
         print(
-            row(name, compare_runs(control, folds(runner, override_job(job, settings), out, name))),
+            row(name, compare_runs(control, folds(workspace, override_job(job, settings), out, name))),
             flush=True,
         )
     print(f"\n{recipe.reason}")
 
 
-class RareGroupRunner(Runner):
+class WithRareGroup(Workspace):
     """One group is rare among the training rows. The rows that judge keep all of it."""
 
-    def dataset(self, job: Job, folder: RunFolder | None = None) -> Dataset:
-        dataset = super().dataset(job, folder)
+    def dataset(self, job: Job, *, rehearsed: bool = False) -> Dataset:
+        dataset = super().dataset(job, rehearsed=rehearsed)
         groups, train = dataset.attributes["race"], dataset.rows_of("train")
         members = train[groups.codes[train] == groups.names.index(RARE_GROUP)]
         kept = round(RARE_SHARE / (1 - RARE_SHARE) * (len(train) - len(members)))
@@ -115,8 +116,8 @@ class RareGroupRunner(Runner):
 def shard_table(out: Path) -> None:
     settings = trained("fairface", score="decision", given_label=True, epsilon=1, warmup_fraction=0.5)
     settings |= {"train.label_loss": 20, "evaluation.select": "last"}
-    job, runner = load_job(JOBS / "fairface-siglip.yaml", settings), RareGroupRunner(Launcher(), brief=True)
-    control = folds(runner, override_job(job, CONTROL), out, "control")
+    job, workspace = load_job(JOBS / "fairface-siglip.yaml", settings), WithRareGroup()
+    control = folds(workspace, override_job(job, CONTROL), out, "control")
     scopes: dict[str, dict[str, Any]] = {f"the global batch of {BATCH_SIZE}": {}}
     for rows in SHARD_ROWS:
         scopes[f"shards of {rows}"] = {"fairness.scope": "shard", "cluster.workers": BATCH_SIZE // rows}
@@ -127,7 +128,7 @@ def shard_table(out: Path) -> None:
                 f"lambda {strength}, {scope}",
                 override_job(job, change | {"fairness.lambda": strength}),
             )
-            comparisons[name] = compare_runs(control, folds(runner, penalised, out, name))
+            comparisons[name] = compare_runs(control, folds(workspace, penalised, out, name))
     print_header("fairface, one group rare")
     print(row("control", next(iter(comparisons.values())), "control"))
     print(*(row(name, comparison) for name, comparison in comparisons.items()), sep="\n")

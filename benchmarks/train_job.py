@@ -26,20 +26,18 @@ import fairray
 from benchmarks.train_ours import random_model
 from fairray.config import Job, load_job
 from fairray.data.demo import write_simulated_data
-from fairray.experiments import outputs, run, worker
+from fairray.experiments import stages, workspace
+from fairray.training import worker
 from fairray.training.checkpoints import Checkpoints
 
 STAGES = {
-    "reading and checking": (run.Runner, "dataset"),
-    "loading and decoding": (run.Runner, "prepare"),
+    "reading and checking": (workspace, "read_dataset"),
+    "loading and decoding": (stages, "prepare"),
     "epochs": (worker._Worker, "train"),
     "epochs: validation": (worker._Worker, "_validate"),
     "epochs: checkpoints": (Checkpoints, "save"),
     "epochs: history": (worker._Worker, "_append"),
-    "final scores": (worker._Worker, "score"),
-    "outputs": (outputs.Run, "finish"),
-    "outputs: export": (outputs.Run, "_export"),
-    "outputs: report": (outputs, "write_run_report"),
+    **{stage: (stages, stage) for stage in ("embed", "fit_head", "score", "export")},
 }
 
 

@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 
 from fairray.config import Job
-from fairray.data.arrays import cached_arrays
+from fairray.data.row_cache import SHARD_ROWS, VALUES, RowCache, in_chunks
 from fairray.model.loading import load_backend
 from fairray.model.trainable import EXAMPLE_IMAGES, TrainableModel
 from fairray.training.batches import Batch, Batches
 from fairray.training.device import Stopwatch
 from fairray.training.embedding import Embedder
-from fairray.training.inputs import VALUES, Inputs, Pixels, Tokens, normalized
+from fairray.training.inputs import Inputs, Pixels, Tokens, normalized
 from fairray.training.loop import Backlog, Step, create_optimizer, training_steps
 from fairray.training.objective import Objective
 from tests.model import zoo
@@ -84,8 +84,11 @@ class Trainer:
         self.rows = HELD_BATCHES * self.job.train.batch_size
         preprocessing, count = self.model.backend.preprocessing, min(self.rows, DISTINCT_IMAGES)
         size = preprocessing.levels(EXAMPLE_IMAGES[0]).shape[1:]
-        path = cached_arrays("pixels", [], partial(_images, count, size))
-        self.pixels = Pixels(path, np.arange(self.rows) % count, preprocessing.mean, preprocessing.std)
+        cache, keys = RowCache.named("pixels", []), np.arange(count, dtype=np.uint64)
+        for rows, levels in zip(in_chunks(keys, SHARD_ROWS), _images(count, size), strict=True):
+            cache.add(rows, {VALUES: levels})
+        cached = cache.find(keys).take(np.arange(self.rows) % count)
+        self.pixels = Pixels(cached, preprocessing.mean, preprocessing.std)
 
     @cached_property
     def pixels_on_device(self) -> Tensor:
@@ -117,12 +120,12 @@ class Trainer:
         return Loop(training_steps(objective, self.optimizer, batches, job.train, 0), embedder.stopwatch)
 
 
-def _images(count: int, size: tuple[int, int]) -> Iterator[dict[str, np.ndarray]]:
+def _images(count: int, size: tuple[int, int]) -> Iterator[np.ndarray]:
     """Coarse and tinted, because white noise would give every image nearly the same embedding."""
     generator = torch.Generator().manual_seed(0)
     tints, patterns = (torch.randint(128, (count, 3, side, side), generator=generator) for side in (1, 4))
-    for coarse in (tints + patterns).byte().split(16):
-        yield {VALUES: torch.nn.functional.interpolate(coarse, size).numpy()}
+    for coarse in (tints + patterns).byte().split(SHARD_ROWS):
+        yield torch.nn.functional.interpolate(coarse, size).numpy()
 
 
 class _Rows:

@@ -32,8 +32,9 @@ WARM_UP_STEPS = 2
 
 def train(name: str, cores: list[int], folder: Path, arguments: argparse.Namespace) -> None:
     os.sched_setaffinity(0, cores)
-    from fairray.cluster.launcher import launcher_for
-    from fairray.experiments.run import Launcher, Runner
+    from fairray.cluster.executor import ray_executor
+    from fairray.experiments.run import perform
+    from fairray.experiments.workspace import Run, Workspace
 
     data = {"manifest": str(folder / "manifest.csv"), "images": str(folder), "text": "note"}
     job = Job.model_validate(
@@ -47,8 +48,8 @@ def train(name: str, cores: list[int], folder: Path, arguments: argparse.Namespa
         }
     )
     run, is_local = RunFolder(folder / name), name == "local"
-    with nullcontext(Launcher()) if is_local else launcher_for(run) as launcher:
-        Runner(launcher, brief=True).train(job, run, tracked=not is_local)
+    with nullcontext() if is_local else ray_executor(run) as executor:
+        perform(Run(job, run, last_stage="score", tracked=not is_local), Workspace(executor))
 
 
 def step_seconds(folder: RunFolder) -> list[float]:

@@ -13,7 +13,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.run import perform
+from fairray.experiments.workspace import Run, Workspace
 from fairray.storage.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
@@ -35,9 +36,11 @@ def require_real_data():
     require((ROOT.parent / "shared" / "data").is_dir(), "the real data is not in ../shared/data")
 
 
-def train_briefly(job, path, **options):
+def train_briefly(job, path, listener=None, **options):
     """A real run in this process, without intervals, export, report or MLflow."""
-    return Runner(Launcher(), brief=True).train(job, RunFolder(path), tracked=False, **options)
+    return perform(
+        Run(job, RunFolder(path), last_stage="score", tracked=False, **options), Workspace(None, listener)
+    )
 
 
 def predictions(folder):

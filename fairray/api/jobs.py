@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import fairray
-from fairray.cluster.launcher import launcher_for
+from fairray.cluster.executor import ray_executor
 from fairray.config import (
     BUILT_IN_DATA,
     Job,
@@ -25,14 +25,16 @@ from fairray.config.schema import CONTROL
 from fairray.data.manifest import load_dataset
 from fairray.errors import UserError
 from fairray.experiments.checking import describe_dataset
-from fairray.experiments.external import Evaluation, evaluate_arms, folder_name, study_models
+from fairray.experiments.executor import Executor
+from fairray.experiments.external import ExternalTest, evaluate_arms, folder_name, study_models
 from fairray.experiments.folds import folds_of
 from fairray.experiments.listener import Listener
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.run import perform
 from fairray.experiments.search.conduct import SearchResult, run_search
 from fairray.experiments.search.space import resolve_search
 from fairray.experiments.search.trials import Search
 from fairray.experiments.study import Study, arms_of
+from fairray.experiments.workspace import Run, Workspace
 from fairray.model.usage import is_stored
 from fairray.results import Comparison
 from fairray.storage.folder import RunFolder
@@ -54,8 +56,8 @@ def train(
 ) -> RunFolder:
     """Train a job into `out` (default: runs/NAME), or resume it there. `local` does without Ray."""
     job = as_job(job)
-    with output_folder(out, job.name) as folder, _launcher(folder, local) as launcher:
-        return Runner(launcher, listener or Listener()).train(job, folder)
+    with output_folder(out, job.name) as folder, _executor(folder, local) as executor:
+        return perform(Run(job, folder), Workspace(executor, listener))
 
 
 def study(
@@ -83,9 +85,10 @@ def study(
             {"comparison.folds": "site", "data.site": folds_by} if folds_by else {"comparison.folds": folds},
         )
     control, arms = as_job(control) if control else override_job(job, CONTROL), arms_of(job)
-    with output_folder(out, f"{job.name}-study") as folder, _launcher(folder, local) as launcher:
-        runner = Runner(launcher, listener or Listener())
-        return Study(folder, control, job, folds_of(job, runner.dataset(job, folder)), arms).run(runner)
+    with output_folder(out, f"{job.name}-study") as folder, _executor(folder, local) as executor:
+        workspace = Workspace(executor, listener)
+        dataset = workspace.dataset(job, rehearsed=not folder.finished)
+        return Study(folder, control, job, folds_of(job, dataset), arms).run(workspace)
 
 
 def demo(
@@ -109,22 +112,22 @@ def evaluate(
     With `all_rows`, every row is a test row, as for data from another site. Given a study's or a search's
     folder, it scores both arms, and the folder that it returns has their `comparison()`.
     """
-    job, runner = as_job(job), Runner(Launcher(), listener or Listener())
+    job, workspace = as_job(job), Workspace(listener=listener)
     source = for_reading(model) if is_stored(str(model)) else None
     if source and source.summary().kind in ("study", "search"):
         arms = {
-            place: Evaluation.of(str(run.path), job, runner, all_rows=all_rows)
+            place: ExternalTest.prepared(str(run.path), job, workspace, all_rows=all_rows)
             for place, run in study_models(source).items()
         }
         with output_folder(out, folder_name(list(arms.values()))) as folder:
-            return evaluate_arms(arms, runner, folder)
-    evaluation = Evaluation.of(str(model), job, runner, all_rows=all_rows)
+            return evaluate_arms(arms, workspace, folder)
+    evaluation = ExternalTest.prepared(str(model), job, workspace, all_rows=all_rows)
     with output_folder(out, folder_name([evaluation])) as folder:
-        return evaluation.run(runner, folder)
+        return perform(evaluation.run(folder), workspace)
 
 
-def _launcher(folder: RunFolder, local: bool) -> AbstractContextManager[Launcher]:
-    return nullcontext(Launcher()) if local else launcher_for(folder)
+def _executor(folder: RunFolder, local: bool) -> AbstractContextManager[Executor]:
+    return nullcontext(Executor()) if local else ray_executor(folder)
 
 
 def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | None = None) -> SearchResult:
@@ -134,10 +137,18 @@ def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | 
     """
     job = resolve_search(as_job(job))
     name = job.name if job.name.endswith("search") else f"{job.name}-search"
-    with output_folder(out, name) as folder, launcher_for(folder) as launcher:
-        launcher.check(job)
-        launcher.concurrency(job)
-        return run_search(Search(job, folder), Runner(launcher, listener or Listener()), launcher.run_trials)
+    with output_folder(out, name) as folder, ray_executor(folder) as executor:
+        executor.check(job)
+        executor.concurrency(job)
+
+        def run_trials(search: Search) -> None:
+            # In this order, since Ray reads its settings on import.
+            executor.start()
+            from fairray.cluster import ray_tune
+
+            ray_tune.run_trials(search, executor.concurrency(job), shared=executor.shared)
+
+        return run_search(Search(job, folder), Workspace(executor, listener), run_trials)
 
 
 def submit(

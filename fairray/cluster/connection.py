@@ -107,6 +107,24 @@ def is_shared() -> bool:
 
 
 @contextmanager
+def private_cluster(folder: RunFolder) -> Iterator[None]:
+    with _log_for(folder) as log, local_cluster(log):
+        yield
+
+
+@contextmanager
+def _log_for(folder: RunFolder) -> Iterator[Path]:
+    """It joins the folder's own at the end: until the job has claimed that, it may be another job's."""
+    with tempfile.NamedTemporaryFile() as log:
+        try:
+            yield Path(log.name)
+        finally:
+            if folder.job_file.exists():
+                with suppress(OSError), folder.ray_log.open("ab") as kept:
+                    kept.write(log.read())
+
+
+@contextmanager
 def shared_cluster(folder: RunFolder) -> Iterator[None]:
     """Leaving ends this command's workers, and nothing else. A caller's own connection is left open."""
     if (submitted_with := ray_job_metadata().get(VERSION_KEY, fairray.__version__)) != fairray.__version__:
@@ -114,8 +132,7 @@ def shared_cluster(folder: RunFolder) -> Iterator[None]:
             f"the cluster has fairray {fairray.__version__}, and the job was submitted with "
             f"{submitted_with}; install the same version on both"
         )
-    # Not the folder's own log yet: the folder may turn out to be another job's.
-    with environment(TRAINING_SETTINGS), tempfile.NamedTemporaryFile() as log, logging_to(Path(log.name)):
+    with environment(TRAINING_SETTINGS), _log_for(folder) as log, logging_to(log):
         import ray
 
         ours = not ray.is_initialized()
@@ -127,9 +144,6 @@ def shared_cluster(folder: RunFolder) -> Iterator[None]:
         finally:
             if ours:
                 ray.shutdown()
-            if folder.job_file.exists():
-                with suppress(OSError), folder.ray_log.open("ab") as kept:
-                    kept.write(log.read())
 
 
 @keeping_sigterm()

@@ -1,7 +1,7 @@
 """How many workers of a job fit on a cluster's nodes, and what each one gets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fairray.config.schema import Cluster
 
@@ -21,6 +21,19 @@ class Placement:
         if self.cluster.device != "auto":
             return self.cluster.device == "cuda"
         return bool(self.cluster.accelerator) or any(node.get("GPU") for node in self.nodes)
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.on_gpus else "cpu"
+
+    def on_cpus(self) -> "Placement":
+        """For work that needs no GPU."""
+        return replace(self, cluster=self.cluster.model_copy(update={"device": "cpu", "accelerator": None}))
+
+    def of_single_workers(self, at_once: int) -> "Placement":
+        """For one of so many workers that each work alone."""
+        cluster = self.cluster.model_copy(update={"workers": 1, "min_workers": None})
+        return replace(self, cluster=cluster, share=self.share / at_once)
 
     @property
     def capacity(self) -> int:

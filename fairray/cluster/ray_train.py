@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
+import ray.cloudpickle
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.util.placement_group import PlacementGroup
@@ -28,18 +29,8 @@ from fairray.cluster.placement import Placement
 from fairray.errors import RunError, UserError, WorkerFailure
 from fairray.storage.folder import RunFolder
 
-if TYPE_CHECKING:
-    from fairray.experiments.worker import Outcome, Plan
-
 # The others wait while the first worker downloads, validates or uploads. Ray itself notices one that died.
 LONGEST_WAIT = timedelta(hours=6)
-
-
-def fit(
-    receive: Callable[[], "Plan"], placement: Placement, folder: RunFolder, watch: Callable[[], None]
-) -> "Outcome":
-    """Each worker calls `receive` for its plan. Checkpoints are fairray's own, in the run's folder."""
-    return pickle.loads(run_workers(partial(_work, receive, placement.cores), placement, folder, watch))
 
 
 def run_workers(
@@ -50,7 +41,8 @@ def run_workers(
     elastic = cluster.fewest_workers < cluster.workers
     with tempfile.TemporaryDirectory(prefix="fairray-train-", ignore_cleanup_errors=True) as scratch:
         trainer = ray_internals.lean_trainer(
-            function,
+            # As bytes, which the controller need not import torch to pass on.
+            partial(_call_pickled, ray.cloudpickle.dumps(function)),
             backend_config=ProcessGroupConfig(on_gpus),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=(cluster.fewest_workers, cluster.workers) if elastic else cluster.workers,
@@ -65,6 +57,10 @@ def run_workers(
             return _watched(trainer.fit, watch).return_value
         except ray.train.TrainingFailedError as error:
             raise _explained(error) from error
+
+
+def _call_pickled(function: bytes) -> Any:
+    return pickle.loads(function)()
 
 
 def release_workers(folder: RunFolder) -> None:
@@ -118,28 +114,6 @@ def _watched(function: Callable[[], Any], watch: Callable[[], None]) -> Any:
     return future.result()
 
 
-def _work(receive: Callable[[], "Plan"], cores: int) -> bytes | None:
-    """The outcome passes through the controller as bytes, which it need not import torch to read."""
-    import torch
-
-    from fairray.experiments.worker import work
-    from fairray.objective import distributed
-
-    torch.set_num_threads(cores)
-    on_gpu = torch.distributed.get_backend() == "nccl"
-    outcome = work(receive(), _own_gpu() if on_gpu else torch.device("cpu"))
-    return pickle.dumps(outcome) if distributed.rank() == 0 else None
-
-
-def _own_gpu() -> Any:
-    import ray.train.torch
-    import torch
-
-    device = ray.train.torch.get_device()
-    torch.cuda.set_device(device)
-    return device
-
-
 @dataclass
 class ProcessGroupConfig(BackendConfig):
     """Joins the workers into torch's process group, listening no wider than they need."""
@@ -182,6 +156,11 @@ def _join(meeting: Path | tuple[str, int, int], backend: str) -> None:
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == ray.util.get_node_ip_address() for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    if backend == "nccl":
+        import torch
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(get_device())
     form_group(meeting, backend, context.get_world_rank(), context.get_world_size())
 
 

@@ -3,9 +3,10 @@
 import tempfile
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,22 +16,24 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from fairray.cluster.environment import set_up_process
-from fairray.cluster.launcher import RayLauncher
+from fairray.cluster.executor import RayExecutor
 from fairray.cluster.ray_train import release_workers
 from fairray.errors import WITHHELD, RunError, UserError, withheld
 from fairray.experiments.listener import Listener
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.run import perform, perform_all
 from fairray.experiments.search.proposals import propose
-from fairray.experiments.search.ranking import RUNGS, EarlyStopping, rung_result
+from fairray.experiments.search.ranking import rung_result
+from fairray.experiments.search.stopping import RUNGS, EarlyStopping
 from fairray.experiments.search.trials import ENDED, Search, Trial
+from fairray.experiments.workspace import Workspace
 from fairray.results import HistoryEntry
 from fairray.storage.private_log import diverted, is_diverted
 
 
 def run_trials(search: Search, concurrency: int, *, shared: bool) -> None:
     """Run what the search still lacks. Tune's own state is thrown away: the search is what resumes."""
-    launcher = RayLauncher(shared=shared, share=1 / concurrency)
-    trainable = tune.with_parameters(_run_trial, search=search, launcher=launcher, private=is_diverted())
+    executor = partial(RayExecutor, nullcontext, shared=shared, share=1 / concurrency)
+    trainable = tune.with_parameters(_run_trial, search=search, executor=executor, private=is_diverted())
     # A trial's driver stays by the folder, and only waits: were it to hold a CPU, its workers might not fit.
     driver = tune.PlacementGroupFactory([{"memory": 2**20, f"node:{ray.util.get_node_ip_address()}": 0.001}])
     with (
@@ -133,19 +136,20 @@ class _Reporter(Listener):
 
 
 @cache
-def _runner() -> Runner:
-    return Runner(Launcher(), brief=True)
+def _workspace() -> Workspace:
+    """One for all the trials that a process drives, which share what they can."""
+    return Workspace()
 
 
 def _run_trial(
-    config: dict[str, Any], search: Search, launcher: RayLauncher, private: bool
+    config: dict[str, Any], search: Search, executor: Callable[[], RayExecutor], private: bool
 ) -> dict[str, Any]:
     """With `private`, its output stays out of Ray's own logs, which the Jobs server shows."""
     set_up_process()
     trial, log = search.trials()[config["trial"]], search.folder.ray_log
     with diverted(log) if private else nullcontext():
         try:
-            _train(search, trial, launcher)
+            _train(search, trial, executor())
         except Exception as error:
             with suppress(OSError), log.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 print(f"Trial {trial.number} failed", traceback.format_exc(), sep="\n", file=file)
@@ -153,18 +157,18 @@ def _run_trial(
     return {"failure": None}
 
 
-def _train(search: Search, trial: Trial, launcher: RayLauncher) -> None:
+def _train(search: Search, trial: Trial, executor: RayExecutor) -> None:
     # Before a refit, the epochs say nothing about a trial's gap.
     stoppable = search.settings.early_stopping and trial.number > 0 and not search.job_of(trial).refits
-    runner = _runner()
-    runner.launcher = launcher
-    runner.listener = _Reporter(search, trial) if stoppable else Listener()
+    workspace = _workspace()
+    workspace.executor = executor
+    workspace.listener = _Reporter(search, trial) if stoppable else Listener()
     first, *others = search.runs_of(trial)
     stop_after = EarlyStopping(trial.folder, first.job.train.epochs) if stoppable else None
-    runner.train_all([replace(first, stop_after=stop_after)])
+    perform(replace(first, stop_after=stop_after), workspace)
     if others and trial.folder.finished:
-        runner.listener = Listener()
-        runner.train_all(others)
+        workspace.listener = Listener()
+        perform_all(others, workspace)
         search.pool(trial)
 
 

@@ -1,78 +1,103 @@
-"""Lets workers on other nodes use the run's folder and inputs, through an actor beside the driver.
+"""Lets workers on other nodes use what lies on the driver's disk, through an actor beside the driver.
 
 The actor dies with the driver, so no worker can write to a folder that its command has given up.
 """
 
-from collections.abc import Callable, Iterator
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import ray
 from filelock import FileLock
 
-from fairray.data.arrays import is_sound
 from fairray.data.cache import has_room
-from fairray.errors import RunError
+from fairray.data.images.store import ImageStore
+from fairray.data.row_cache import CachedRows, RowCache, is_sound
+from fairray.errors import RunError, UserError
+from fairray.experiments.search.stopping import EarlyStopping
+from fairray.storage.checkpoints import CheckpointStore
 from fairray.storage.files import atomically, cache_folder
+from fairray.storage.folder import RunFolder
 
-if TYPE_CHECKING:
-    from fairray.experiments.worker import Plan
-    from fairray.training.inputs import Inputs
-
-CHUNK_BYTES = 64 * 2**20
-# The history goes on while a checkpoint is being written.
-THREADS = 4
+# A task's fields of these types stay with the driver. Its `inputs` are copied to the worker's node.
+LENT = (RunFolder, CheckpointStore, EarlyStopping, ImageStore, RowCache, CachedRows)
+# The history goes on while a checkpoint is being written, and several workers read images at once.
+THREADS = 16
 
 
-@contextmanager
-def relayed(plan: "Plan") -> Iterator[Callable[[], "Plan"]]:
-    """Yields a function that gives a worker, on any node, its own `plan`."""
-    served = {"folder": plan.folder, "checkpoints": plan.checkpoints, "stop_after": plan.stop_after}
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    relay = ray.remote(num_cpus=0, max_concurrency=THREADS, label_selector=here)(_Relay).remote(
-        served | {"files": _Files.of(plan.inputs)}
-    )
-    proxies: dict[str, Any] = {name: _Proxy(relay, name) for name, target in served.items() if target}
-    try:
-        yield partial(_receive, replace(plan, **proxies), _Proxy(relay, "files"))
-    finally:
-        ray.kill(relay)
+class Relay:
+    """Its actor starts with the first loan. Where it is not `needed`, tasks go out as they are."""
+
+    def __init__(self, *, needed: bool) -> None:
+        self._needed, self._starting = needed, threading.Lock()
+        self._actor: Any = None
+
+    @contextmanager
+    def lending(self, tasks: Sequence[Any]) -> Iterator[list[Callable[[], Any]]]:
+        """For each task, a function that gives it to a worker on any node, until this block ends."""
+        if not self._needed:
+            yield [partial(_as_it_is, task) for task in tasks]
+            return
+        import ray
+
+        with self._starting:
+            here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+            options = {"max_concurrency": THREADS, "label_selector": here, "scheduling_strategy": "DEFAULT"}
+            actor = self._actor = self._actor or ray.remote(num_cpus=0, **options)(_Lender).remote()
+        loan, lent, receivers = uuid.uuid4().hex, {}, []
+
+        def proxy(target: object) -> _Proxy:
+            lent[id(target)] = target
+            return _Proxy(actor, loan, id(target))
+
+        for task in tasks:
+            fields = {name: proxy(value) for name, value in vars(task).items() if isinstance(value, LENT)}
+            shards = proxy(_Shards(cache_folder())) if hasattr(task, "inputs") else None
+            receivers.append(partial(_receive, replace(task, **fields), shards))
+        ray.get(actor.lend.remote(loan, lent))
+        try:
+            yield receivers
+        finally:
+            if self._actor is actor:
+                ray.get(actor.recall.remote(loan))
+
+    def close(self) -> None:
+        actor, self._actor = self._actor, None
+        if actor:
+            import ray
+
+            ray.kill(actor)
 
 
-class _Relay:
-    def __init__(self, served: dict[str, Any]) -> None:
-        self._served = served
+class _Lender:
+    def __init__(self) -> None:
+        self._loans: dict[str, dict[int, Any]] = {}
 
-    def call(self, target: str, method: str, arguments: tuple[Any, ...]) -> Any:
-        return getattr(self._served[target], method)(*arguments)
+    def lend(self, loan: str, targets: dict[int, Any]) -> None:
+        self._loans[loan] = targets
 
+    def recall(self, loan: str) -> None:
+        del self._loans[loan]
 
-@dataclass(frozen=True)
-class _Files:
-    paths: dict[str, Path]
-
-    @classmethod
-    def of(cls, inputs: "Inputs") -> "_Files":
-        return cls({_name(path): path for path in (*inputs.files(), *inputs.without_hidden_states().files())})
-
-    def size(self, name: str) -> int:
-        return self.paths[name].stat().st_size
-
-    def read(self, name: str, offset: int) -> bytes:
-        with self.paths[name].open("rb") as file:
-            file.seek(offset)
-            return file.read(CHUNK_BYTES)
+    def call(self, loan: str, target: int, method: str, arguments: tuple[Any, ...]) -> Any:
+        try:
+            return getattr(self._loans[loan][target], method)(*arguments)
+        except (UserError, RunError, OSError) as error:
+            # Returned, since Ray shows what is raised to everyone with the token.
+            return error
 
 
 @dataclass(frozen=True)
 class _Proxy:
     """Stands in for an object whose methods are to run on the driver's node."""
 
-    relay: Any
-    target: str
+    lender: Any
+    loan: str
+    target: int
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("_"):
@@ -83,36 +108,54 @@ class _Proxy:
         return self._call("__call__", *arguments)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        try:
-            return ray.get(self.relay.call.remote(self.target, method, arguments))
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause from None
+        import ray
+
+        answer = ray.get(self.lender.call.remote(self.loan, self.target, method, arguments))
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
 
-def _name(path: Path) -> str:
-    return f"{path.parent.name}/{path.name}"
+@dataclass(frozen=True)
+class _Shards:
+    """The driver's cache. A shard has the same place in every node's."""
+
+    cache: Path
+
+    def size(self, places: list[Path]) -> int:
+        return sum((self.cache / place).stat().st_size for place in places)
+
+    def read(self, place: Path) -> bytes:
+        return (self.cache / place).read_bytes()
 
 
-def _receive(plan: "Plan", files: _Proxy) -> "Plan":
+def _as_it_is(task: Any) -> Any:
+    return task
+
+
+def _receive(task: Any, shards: Any) -> Any:
     """A node without room for hidden states takes the pixels, and its workers run the first blocks."""
-    inputs = plan.inputs.relocated(cache_folder())
+    if shards is None:
+        return task
+    inputs = task.inputs.relocated(cache_folder())
     plain = inputs.without_hidden_states()
-    absent = [path for path in inputs.files() if path not in plain.files() and not path.exists()]
-    if absent and not _fetched_with_room_to_spare(absent, files):
-        plan.folder.note(
-            f"Node {ray.util.get_node_ip_address()} has no room to spare in {cache_folder()}, "
-            "so the frozen first blocks run in every step there."
-        )
+    absent = [path for path in set(inputs.files()) - set(plain.files()) if not path.exists()]
+    if absent and not _fetched_with_room_to_spare(absent, shards):
         inputs = plain
-    _fetch(inputs.files(), files)
-    return replace(plan, inputs=inputs)
+        if hasattr(task, "folder"):
+            task.folder.note(
+                f"Node {_node()} has no room to spare in {cache_folder()}, "
+                "so the frozen first blocks run in every step there."
+            )
+    _fetch(inputs.files(), shards)
+    return replace(task, inputs=inputs)
 
 
-def _fetched_with_room_to_spare(paths: list[Path], files: _Proxy) -> bool:
-    if not has_room(sum(files.size(_name(path)) for path in paths)):
+def _fetched_with_room_to_spare(paths: list[Path], shards: Any) -> bool:
+    if not has_room(shards.size([path.relative_to(cache_folder()) for path in paths])):
         return False
     try:
-        _fetch(paths, files)
+        _fetch(paths, shards)
     except RunError:
         # A quota, which the pixels need.
         for path in paths:
@@ -122,18 +165,22 @@ def _fetched_with_room_to_spare(paths: list[Path], files: _Proxy) -> bool:
     return True
 
 
-def _fetch(paths: list[Path], files: _Proxy) -> None:
-    """The files are named for their content, so a node fetches each once for all its workers and runs."""
-    for path in paths:
+def _fetch(paths: list[Path], shards: Any) -> None:
+    """Shards are named for their content, so a node fetches each once for all its workers and runs."""
+    for path in (path for path in paths if not is_sound(path)):
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock")):
+            path.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
+            with FileLock(path.parent.with_suffix(".lock")):
                 if not is_sound(path):
-                    with atomically(path) as scratch, scratch.open("wb") as copy:
-                        while chunk := files.read(_name(path), copy.tell()):
-                            copy.write(chunk)
+                    with atomically(path) as scratch:
+                        scratch.write_bytes(shards.read(path.relative_to(cache_folder())))
         except OSError as error:
-            node = ray.util.get_node_ip_address()
             raise RunError(
-                f"node {node} cannot cache {path}: {error.strerror}; set FAIRRAY_CACHE there"
+                f"node {_node()} cannot cache {path}: {error.strerror}; set FAIRRAY_CACHE there"
             ) from None
+
+
+def _node() -> str:
+    import ray
+
+    return ray.util.get_node_ip_address()

@@ -31,7 +31,7 @@ Change = Annotated[float, Field(ge=0, le=0.5)]
 HUB_ID = re.compile(r"(?!ViT-\w/)\w[\w.-]*/\w[\w.-]*")
 FORMAT_VERSION = 1
 # What turns a job into its own control.
-CONTROL = {"fairness.lambda": 0.0}
+CONTROL = {"fairness.lambda": 0.0, "fairness.training_lambda": 0.0}
 # Keys that may change between the commands that work on one folder. The data has a fingerprint instead.
 FREE_KEYS = (
     "cluster.",
@@ -103,6 +103,11 @@ class Model(Section):
             raise ValueError("nothing is left to train; for the untouched model set train.epochs: 0")
         return self
 
+    @property
+    def has_random_weights(self) -> bool:
+        """If not, it starts the same on every seed."""
+        return not self.name or self.pretrained == "random"
+
 
 class Fairness(Section):
     attributes: dict[Text, NonNegative] = Field(default_factory=dict)
@@ -113,7 +118,10 @@ class Fairness(Section):
     `init` writes. Two baselines are refits too: `balanced_rows` weighs each group and label alike, and
     `group_thresholds` fits a threshold for each group of `comparison.attribute`."""
     lambda_: NonNegative = Field(1.0, alias="lambda")
-    """The penalty's strength. 0 is the control: the same training and refit, with no fairness."""
+    """The penalty's strength, where `method` puts it. At 0, with no `training_lambda`, the job is its own
+    control: the same training and refit, with no fairness."""
+    training_lambda: NonNegative = 0.0
+    """For a job with a refit: the strength of a penalty in training as well. The two are independent."""
     max_loss: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The AUC and balanced accuracy that a refit may lose, such as 0.01. It then chooses among ten strengths,
     five a decade up to `lambda`. Keep it below `comparison.margin`."""
@@ -161,12 +169,16 @@ class Fairness(Section):
                 "max_loss chooses the strength of a refit; set method: refit, or set max_loss: null and "
                 "let `fairray tune` choose lambda"
             )
+        if self.training_lambda and self.method == "training":
+            raise ValueError(
+                "with method: training, lambda is the strength in training; remove training_lambda, "
+                "or set method: refit to have a fair head as well"
+            )
         return self
 
     @property
-    def training_lambda(self) -> float:
-        """The other methods train plainly, and are fair in their refit."""
-        return self.lambda_ if self.method == "training" else 0.0
+    def strength_in_training(self) -> float:
+        return self.lambda_ if self.method == "training" else self.training_lambda
 
 
 class Augment(Section):
@@ -253,7 +265,7 @@ class Evaluation(Section):
     """The bootstrap's resamples, for intervals and noise floors."""
 
 
-class Comparison(Section):
+class Terms(Section):
     attribute: Annotated[Text, BeforeValidator(lambda name: tidy_attribute(name))] | None = None
     """The attribute that the verdict is about; by default the first of `fairness.attributes`."""
     gap: GapName | None = None
@@ -308,7 +320,7 @@ class Range(Section):
         return self
 
 
-class Search(Section):
+class SearchSettings(Section):
     space: dict[Text, Range] = Field(default_factory=dict)
     """The keys to search: any but those that fix the rows, the seed, the judging or the cluster. By default
     they are lambda from 0.1 to 100 and epsilon from 1e-3 to 1, on log scales; for raw scores, from 10 to
@@ -409,9 +421,9 @@ class Job(Section):
     """How the towers train."""
     evaluation: Evaluation = Field(default_factory=Evaluation)
     """How one run is scored."""
-    comparison: Comparison = Field(default_factory=Comparison)
+    comparison: Terms = Field(default_factory=Terms)
     """The terms of the verdict. State them before you train."""
-    search: Search | None = None
+    search: SearchSettings | None = None
     """What `fairray tune` tries."""
     cluster: Cluster = Field(default_factory=Cluster)
     """The workers."""
@@ -441,6 +453,10 @@ class Job(Section):
             raise ValueError(
                 "train.augment needs an image tower that trains, since a frozen one sees each image once; "
                 "set model.train_image to all, lora or a number of blocks, or remove train.augment"
+            )
+        if self.fairness.training_lambda and not self.train.epochs:
+            raise ValueError(
+                "fairness.training_lambda needs towers that train; set train.epochs, or remove it"
             )
         if self.train.batch_size < self.cluster.workers:
             raise ValueError("train.batch_size is the global batch: make it at least cluster.workers")
@@ -505,6 +521,12 @@ class Job(Section):
     def refits(self) -> bool:
         """Whether a new last layer is fitted to the images' embeddings, after any training."""
         return self.fairness.method != "training"
+
+    @property
+    def towers(self) -> Model:
+        """`model` as it is run: without epochs its towers are frozen, and so share the cached features."""
+        frozen = {"train_image": "none", "train_text": "none"}
+        return self.model if self.train.epochs else self.model.model_copy(update=frozen)
 
     @property
     def learns(self) -> bool:

@@ -23,19 +23,14 @@ KINDS = {
     "demo": "the demo's simulated data",
 }
 # Nothing else is ever removed: FAIRRAY_CACHE may name a folder that holds other things too.
-_ENTRY = re.compile(r"(\.partial-[0-9a-f]{8}-)?(?P<key>[0-9a-f]{32})(\.arrow|\.sqlite)?")
+_ENTRY = re.compile(r"(\.partial-[0-9a-f]{8}-)?(?P<key>[0-9a-f]{32})(\.(?!lock)\w+)?")
 
 
 def cached(
-    kind: str,
-    ingredients: Iterable[bytes],
-    write: Callable[[Path], object],
-    is_valid: Callable[[Path], bool],
-    suffix: str = "",
-    family: str = "",
+    kind: str, ingredients: Iterable[bytes], write: Callable[[Path], object], is_valid: Callable[[Path], bool]
 ) -> Path:
     """The file or folder that `write` makes. Concurrent runs make it once, and a kill leaves none."""
-    path = entry_path(kind, ingredients, suffix, family)
+    path = entry_path(kind, ingredients)
     if not is_valid(path):
         with writing(path):
             if not is_valid(path):
@@ -46,12 +41,11 @@ def cached(
     return path
 
 
-def entry_path(kind: str, ingredients: Iterable[bytes], suffix: str = "", family: str = "") -> Path:
-    """A `family` is the first digits of the name, by which related entries are found."""
+def entry_path(kind: str, ingredients: Iterable[bytes]) -> Path:
     key = hashlib.sha256()
     for ingredient in ingredients:
         key.update(hashlib.sha256(ingredient).digest())
-    return cache_folder() / kind / f"{(family + key.hexdigest())[:32]}{suffix}"
+    return cache_folder() / kind / key.hexdigest()[:32]
 
 
 def has_room(size: int) -> bool:

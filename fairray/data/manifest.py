@@ -14,8 +14,9 @@ from fairray.data.dataset import Dataset, added, totals
 from fairray.data.groups import Groups, intersect
 from fairray.data.hold_outs import with_hold_outs
 from fairray.data.images.store import ImageStore
-from fairray.data.images.survey import Stage, Survey, no_progress, survey_images
+from fairray.data.images.survey import Survey, survey_images
 from fairray.data.problems import Problems, all_problems
+from fairray.data.row_cache import Filling, Stage, fill, no_progress
 from fairray.data.sources import Manifest, located, read_manifest
 from fairray.data.splits import clusters_of, disagree, draw_splits, read_splits
 from fairray.data.subjects import are_shared, names_a_subject, subject_columns, subject_pattern
@@ -35,10 +36,16 @@ def load_dataset(job: Job, stage: Stage = no_progress) -> Dataset:
     return with_hold_outs(read_dataset(job, stage), job.data)
 
 
-def read_dataset(job: Job, stage: Stage, before_images: Callable[[], None] | None = None) -> Dataset:
+def read_dataset(
+    job: Job,
+    stage: Stage,
+    before_images: Callable[[], None] | None = None,
+    run: Callable[[Filling], None] = fill,
+) -> Dataset:
     """With its usual splits, whatever the job holds out.
 
-    `before_images` is for checks that are slower than the table's, and quicker than the images'.
+    `before_images` is for checks that are slower than the table's, and quicker than the images'. `run`
+    decodes the images that the cache does not know.
     """
     data = job.data
     with all_problems() as problems:
@@ -64,7 +71,7 @@ def read_dataset(job: Job, stage: Stage, before_images: Callable[[], None] | Non
         # Kept as a column, so that errors can quote the filled value.
         table.cells[data.image] = fill_template(data.image, table.cells)
         images = table.cells[data.image].str.replace("\\", "/").to_numpy(dtype=object)
-        survey = survey_images(store, images, stage)
+        survey = survey_images(store, images, stage, run)
         skipped = check_images(table, data, store, survey)
         usable = ~np.any(list(skipped.values()), axis=0)
 

@@ -18,28 +18,30 @@ from fairray.experiments.comparison import compare_runs, write_comparison
 from fairray.experiments.folds import FINAL
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.origin import origin_of
-from fairray.experiments.run import PlannedRun, Runner
+from fairray.experiments.run import perform
+from fairray.experiments.workspace import Run, Workspace
 from fairray.model.usage import has_classes_of, model_settings, read_usage, weights_fingerprint
 from fairray.results import Origin
 from fairray.storage.folder import ARMS, RunFolder
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class ExternalTest:
+    """A finished model and the rows to score it on. `job` names both, and `origin` is how it was made."""
+
     job: Job
     dataset: Dataset
     origin: Origin | None
 
     @classmethod
-    def of(cls, model: str, given: Job, runner: Runner, *, all_rows: bool) -> "Evaluation":
+    def prepared(cls, model: str, given: Job, workspace: Workspace, *, all_rows: bool) -> "ExternalTest":
         # In a run's folder, these are what mark a model that was only scored.
         scored = {"train.epochs": 0, "fairness.method": "training", "fairness.max_loss": None}
+        scored |= CONTROL
         job = override_job(given, {"model": model_settings(model), **scored})
         usage, origin = read_usage(job.model), origin_of(job.model)
-        trained_with = (
-            {f"fairness.{key}": value for key, value in origin.fairness.items()} if origin else CONTROL
-        )
-        job = override_job(job, trained_with)
+        if origin:
+            job = override_job(job, {f"fairness.{key}": value for key, value in origin.fairness.items()})
         if "decoding" in usage and "decoding" not in given.data.model_fields_set:
             job = override_job(job, {"data.decoding": usage["decoding"]})
         stated = job.evaluation.threshold
@@ -51,7 +53,7 @@ class Evaluation:
         if origin and not (same_task and usage.get("judged", []) == list(task_of(job).judged)):
             # Its metrics are those of another task.
             origin = Origin(origin, metrics={})
-        dataset = runner.dataset(job)
+        dataset = workspace.dataset(job, rehearsed=True)
         if all_rows:
             if task_of(job).fits_rule(job.evaluation.threshold):
                 raise UserError(
@@ -65,12 +67,11 @@ class Evaluation:
     def identity(self) -> str:
         return f"{dump_job(self.job)} {self.dataset.fingerprint()} {weights_fingerprint(self.job.model)}"
 
-    def run(self, runner: Runner, folder: RunFolder, *, brief: bool = False, **details: object) -> RunFolder:
-        planned = PlannedRun(self.job, folder, brief=brief, details={"origin": self.origin, **details})
-        return runner.evaluate(planned, self.dataset)
+    def run(self, folder: RunFolder, **details: object) -> Run:
+        return Run(self.job, folder, details={"origin": self.origin, **details}, dataset=self.dataset)
 
 
-def folder_name(evaluations: list[Evaluation]) -> str:
+def folder_name(evaluations: list[ExternalTest]) -> str:
     identity = hashlib.sha256(" ".join(each.identity() for each in evaluations).encode())
     return f"{evaluations[0].job.name}-evaluation-{identity.hexdigest()[:8]}"
 
@@ -87,7 +88,7 @@ def study_models(study: RunFolder) -> dict[str, RunFolder]:
     return {f"{arm}/seed-{run.seed()}": run for arm, run in runs}
 
 
-def evaluate_arms(evaluations: dict[str, Evaluation], runner: Runner, folder: RunFolder) -> RunFolder:
+def evaluate_arms(evaluations: dict[str, ExternalTest], workspace: Workspace, folder: RunFolder) -> RunFolder:
     *_, last = evaluations.values()
     is_done(folder, last.job, last.dataset, "comparison")
     for each in evaluations.values():
@@ -96,11 +97,9 @@ def evaluate_arms(evaluations: dict[str, Evaluation], runner: Runner, folder: Ru
         arms: dict[str, list[RunFolder]] = {arm: [] for arm in ARMS}
         for place, each in evaluations.items():
             arm, title = place.partition("/")[0], place.replace("/seed-", ", seed ")
-            runner.listener.say(f"The {title}")
-            name = f"{each.job.name} {title}"
-            arms[arm].append(
-                each.run(runner, folder.child(place), brief=True, tracked=False, role=arm, name=name)
-            )
+            workspace.listener.say(f"The {title}")
+            run = each.run(folder.child(place), role=arm, name=f"{each.job.name} {title}")
+            arms[arm].append(perform(replace(run, last_stage="score", tracked=False), workspace))
         comparison = compare_runs(
             arms["control"], arms["candidate"], "test" if last.job.evaluation.test else "validation"
         )

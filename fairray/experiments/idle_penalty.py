@@ -20,7 +20,7 @@ def idle_penalty_warnings(
 ) -> Iterator[str]:
     """About the `epoch` that was kept, whose predictions are `validation`."""
     entries = [entry for entry in history if entry.epoch == epoch]
-    if not (job.fairness.training_lambda and entries):
+    if not (job.fairness.strength_in_training and entries):
         return
     shares = [
         of.metrics["penalty_gradient_share"]

@@ -40,9 +40,9 @@ def mend_report(folder: RunFolder) -> None:
         write_run_report(folder)
 
 
-def require_checkpoints(folder: RunFolder, checkpoints: CheckpointStore) -> None:
+def require_checkpoints(folder: RunFolder) -> None:
     """A run that has been scored is never trained anew."""
-    if folder.summary().steps and not checkpoints.sound_steps():
+    if folder.summary().steps and not CheckpointStore(folder.checkpoint_folder).sound_steps():
         cause = f"{fault}, and " if (fault := output_fault(folder)) else ""
         raise UserError(
             f"{cause}{folder} has lost its checkpoints, so it would be trained anew; "

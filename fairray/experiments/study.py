@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fairray.config import Job, job_differences, override_job
 from fairray.config.arms import OWN_ARM
@@ -12,7 +12,8 @@ from fairray.experiments.checking import check_dataset, seed_warnings
 from fairray.experiments.comparison import compare_runs, write_comparison
 from fairray.experiments.folds import FINAL, Fold, final_fold
 from fairray.experiments.lifecycle import claimed, is_done
-from fairray.experiments.run import PlannedRun, Runner
+from fairray.experiments.run import perform_all
+from fairray.experiments.workspace import Run, Workspace
 from fairray.results import Comparison
 from fairray.storage.files import write_json
 from fairray.storage.folder import ARMS, RunFolder, arm_folder
@@ -66,33 +67,34 @@ class Study:
         job = self.arms.get(arm, self.candidate)
         return override_job(job, {"comparison.arms": None}) if job.comparison.arms else job
 
-    def judged_runs(self, arm: str) -> list[PlannedRun]:
+    def judged_runs(self, arm: str) -> list[Run]:
         job, first = self.job_of(arm), self.candidate.train.seed
         # An untouched control is the same on every seed, unless some of its weights are drawn at random.
-        fixed = arm == "control" and not job.learns and job.model.name and job.model.pretrained != "random"
+        fixed = arm == "control" and not job.learns and not job.model.has_random_weights
         seeds = range(first, first + (1 if fixed else job.comparison.seeds))
         folds: list[Fold | None] = [*self.folds] or [None]
         return [self._run(arm, seed, fold) for seed in seeds for fold in folds]
 
-    def final_run(self, arm: str) -> PlannedRun:
+    def final_run(self, arm: str) -> Run:
         """On the first seed: to pick the best one would be to choose on the test rows."""
         return self._run(arm, self.candidate.train.seed, final_fold(self.candidate) if self.folds else None)
 
-    def runs(self) -> list[PlannedRun]:
-        """By seed, so that runs which start from the same weights follow each other."""
+    def runs(self) -> list[Run]:
+        """By seed and fold, so that runs which share a stage follow each other."""
         judged = sorted(
-            (run for arm in self.names for run in self.judged_runs(arm)), key=lambda run: run.job.train.seed
+            (run for arm in self.names for run in self.judged_runs(arm)),
+            key=lambda run: (run.job.train.seed, run.folder.path.name),
         )
         return [*(self.final_run(arm) for arm in self.names if self.folds), *judged]
 
-    def run(self, runner: Runner) -> Comparison:
+    def run(self, workspace: Workspace) -> Comparison:
         """In a folder of its own. It goes on from where an earlier command stopped."""
-        dataset = runner.dataset(self.candidate, self.folder)
+        dataset = workspace.dataset(self.candidate, rehearsed=not self.folder.finished)
         is_done(self.folder, self.candidate, dataset, "study")
         # Before the claim, or a refusal would mark a finished study as failed.
-        self.check(runner)
+        self.check(workspace)
         with claimed(self.folder, self.candidate, dataset, "study"):
-            comparison = self.train_and_compare(runner, self.folder.report_file)
+            comparison = self.train_and_compare(workspace, self.folder.report_file)
             self.folder.update_summary(
                 status="finished",
                 verdict=comparison.verdict,
@@ -101,15 +103,15 @@ class Study:
             )
         return self.with_places(comparison, self.folder.report_file)
 
-    def check(self, runner: Runner) -> None:
+    def check(self, workspace: Workspace) -> None:
         """Find out before training what a later run, or the comparison, would refuse after it."""
         if self.control.evaluation.threshold != self.candidate.evaluation.threshold:
             raise UserError("the control and the candidate need the same evaluation.threshold")
         self._check_none_dropped()
         judged = {}
         for arm in self.names:
-            runner.launcher.check(job := self.job_of(arm))
-            dataset = runner.dataset(job, self.folder)
+            workspace.executor.check(job := self.job_of(arm))
+            dataset = workspace.dataset(job, rehearsed=not self.folder.finished)
             columns = (
                 dataset.splits,
                 dataset.labels,
@@ -122,18 +124,18 @@ class Study:
             for run in [*self.judged_runs(arm), self.final_run(arm)]:
                 if arm in self.arms and run.folder.job_file.exists():
                     _check_unchanged(arm, run)
-                is_done(run.folder, run.job, dataset := runner.dataset(run.job, self.folder), "run")
+                is_done(run.folder, run.job, dataset := workspace.dataset(run.job), "run")
                 if run.job.train.seed == self.candidate.train.seed:
                     check_dataset(run.job, dataset)
         if odd := [arm for arm in self.names if judged[arm] != judged["control"]]:
             raise UserError(
                 f"the control and the {_title(odd[0])} need the same rows, images, splits, classes and groups"
             )
-        runner.warn(seed_warnings(self.candidate))
+        workspace.warn(seed_warnings(self.candidate))
 
-    def train_and_compare(self, runner: Runner, page: Path) -> Comparison:
+    def train_and_compare(self, workspace: Workspace, page: Path) -> Comparison:
         """In a folder that the caller has claimed."""
-        runner.train_all(self.runs())
+        perform_all(self.runs(), workspace)
         runs = {arm: [run.folder for run in self.judged_runs(arm)] for arm in self.names}
         control = runs.pop("control")
         split = "test" if self.folds or self.candidate.evaluation.test else "validation"
@@ -178,7 +180,7 @@ class Study:
                 "keep it in comparison.arms, or choose another folder with --out"
             )
 
-    def _run(self, arm: str, seed: int, fold: Fold | None) -> PlannedRun:
+    def _run(self, arm: str, seed: int, fold: Fold | None) -> Run:
         settings, folder = {"train.seed": seed}, arm_folder(arm)
         place, title = f"{folder}/seed-{seed}", f"{_title(arm)}, seed {seed}"
         final = fold is not None and fold.name == FINAL
@@ -186,10 +188,10 @@ class Study:
             settings |= fold.settings | (fold.searched if arm == "candidate" else {})
             place, title = f"{FINAL}/{folder}" if final else f"{place}-{fold.name}", f"{title}, {fold.name}"
         job = override_job(self.job_of(arm), settings)
-        details = {"tracked": False, "role": arm, "name": f"{job.name} {title}"}
+        details = {"role": arm, "name": f"{job.name} {title}"}
         details |= {"role": "arm", "arm": arm} if arm in self.arms else {}
-        # A fold's model is only there to be judged.
-        return PlannedRun(job, self.folder.child(place), title, bool(fold) and not final, details=details)
+        last_stage: Literal["score", "export"] = "score" if fold and not final else "export"
+        return Run(job, self.folder.child(place), title, last_stage, tracked=False, details=details)
 
     def _describe_model(self, arm: str) -> str:
         run = self.final_run(arm)
@@ -214,7 +216,7 @@ def _verdicts(comparison: Comparison) -> dict[str, Any]:
     return {"arms": {name: of.verdict for name, of in comparison.arms.items()}} if comparison.arms else {}
 
 
-def _check_unchanged(arm: str, run: PlannedRun) -> None:
+def _check_unchanged(arm: str, run: Run) -> None:
     for key, (before, now) in job_differences(run.folder.job(), run.job).items():
         raise UserError(
             f"the arm {arm!r} was begun with {key} {before!r}, not {now!r}; "

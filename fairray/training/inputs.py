@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairray.data.arrays import VALUES, read_rows
-from fairray.data.hidden_states import StoredRows
 from fairray.data.long_texts import Windows
+from fairray.data.row_cache import CachedRows
 from fairray.objective.tensors import send
 
 Source = Callable[[np.ndarray], Tensor]
@@ -26,16 +25,16 @@ def normalized(levels: np.ndarray | Tensor, mean: Sequence[float], std: Sequence
 
 @dataclass(frozen=True)
 class _Cached:
-    """Row `i` is entry `positions[i]` of a file in the cache."""
-
-    path: Path
-    positions: np.ndarray
+    cached: CachedRows
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        return read_rows(self.path, VALUES, self.positions[rows])
+        return self.cached.read(rows)
+
+    def __call__(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.read(rows))
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(self, positions=self.positions[rows])
+        return replace(self, cached=self.cached.take(rows))
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,7 @@ class Pixels(_Cached):
 
 @dataclass(frozen=True)
 class CachedFeatures(_Cached):
-    def __call__(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.read(rows))
+    """What a wholly frozen tower gives."""
 
 
 @dataclass(frozen=True)
@@ -63,23 +61,18 @@ class Tokens:
 
 
 @dataclass(frozen=True)
-class HiddenStates:
+class HiddenStates(_Cached):
     """What a tower's frozen first blocks make of `source`. The tower takes either, with the same result."""
 
-    stored: StoredRows
     source: Pixels | Tokens
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        if isinstance(self.source, Pixels):
-            return self.stored.read(self.source.positions[rows])
-        return self.stored.read(rows)[:, : self.source.lengths[rows].max()]
-
-    def __call__(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.read(rows))
+        states = self.cached.read(rows)
+        return states if isinstance(self.source, Pixels) else states[:, : self.source.lengths[rows].max()]
 
     def take(self, rows: np.ndarray) -> Self:
         assert isinstance(self.source, Pixels)
-        return replace(self, source=self.source.take(rows))
+        return replace(self, cached=self.cached.take(rows), source=self.source.take(rows))
 
 
 @dataclass(frozen=True)
@@ -101,12 +94,9 @@ class Inputs:
         return self.windows.draw(rows, step) if self.windows else self.text_ids[rows]
 
     def files(self) -> list[Path]:
-        """All that a worker reads. Each is named for its content, and lies in a folder of the cache."""
+        """The shards that a worker reads."""
         sources = (self.images, self.texts)
-        hidden = [
-            path for source in sources if isinstance(source, HiddenStates) for path in source.stored.paths
-        ]
-        return [source.path for source in sources if isinstance(source, _Cached)] + hidden
+        return [path for source in sources if isinstance(source, _Cached) for path in source.cached.paths]
 
     def without_hidden_states(self) -> "Inputs":
         """For a worker whose disk has no room for them."""
@@ -119,14 +109,14 @@ class Inputs:
     def relocated(self, cache: Path) -> "Inputs":
         """The same inputs, with `files()` under another cache."""
 
-        def there(path: Path) -> Path:
-            return cache / path.parent.name / path.name
-
         def moved(source: Any) -> Any:
             if isinstance(source, HiddenStates):
-                stored = replace(source.stored, paths=tuple(map(there, source.stored.paths)))
-                return HiddenStates(stored, moved(source.source))
-            return replace(source, path=there(source.path)) if isinstance(source, _Cached) else source
+                source = replace(source, source=moved(source.source))
+            return (
+                replace(source, cached=source.cached.relocated(cache))
+                if isinstance(source, _Cached)
+                else source
+            )
 
         return replace(self, images=moved(self.images), texts=moved(self.texts))
 

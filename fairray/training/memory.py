@@ -48,7 +48,7 @@ def settle_micro_batch_size(embedder: Embedder, settings: Train) -> str | None:
 
     Every worker calls it, before the optimizer has a state. Weights and random numbers stay as they were.
     """
-    if settings.micro_batch_size != "auto" or not (trial := Trial(embedder, settings.batch_size)).towers:
+    if settings.micro_batch_size != "auto" or not (trial := Attempt(embedder, settings.batch_size)).towers:
         return None
     # First, so that all have loaded their weights, and NCCL has taken its buffers.
     hosts = _from_every_worker(socket.gethostname())
@@ -65,7 +65,7 @@ def settle_micro_batch_size(embedder: Embedder, settings: Train) -> str | None:
     return f"train.micro_batch_size is auto: a worker takes {whole} rows at once."
 
 
-class Trial:
+class Attempt:
     """The towers' forward and backward passes on one micro-batch of the longest texts, on this worker alone.
 
     They are not compiled, since each size would be compiled anew.
@@ -119,7 +119,7 @@ class Trial:
         return max(map(sub, three.history, two.history))
 
 
-def size_by_trying(trial: Trial, spare_bytes: int) -> int:
+def size_by_trying(trial: Attempt, spare_bytes: int) -> int:
     """For a GPU, where running out is an error that can be caught."""
 
     def fits(size: int) -> bool:
@@ -144,7 +144,7 @@ def size_by_trying(trial: Trial, spare_bytes: int) -> int:
     return _largest(trial.most, fits_afresh) if fits_afresh(1) else 1
 
 
-def size_by_estimate(trial: Trial, usable_bytes: int, sharers: int) -> int:
+def size_by_estimate(trial: Attempt, usable_bytes: int, sharers: int) -> int:
     """For a CPU, where the system would kill a worker that tried too many rows."""
     room = (usable_bytes - CHECKPOINT_COPIES * trial.trained_bytes) / sharers - trial.other_bytes
     towers = [(trial.bytes_a_row(number), count) for number, (*_, count) in enumerate(trial.towers)]

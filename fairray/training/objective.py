@@ -46,7 +46,7 @@ class Objective(nn.Module):
             growth_interval=GROWTH_STEPS,
             enabled=job.train.precision == "float16",
         )
-        self.lambda_, self.label_weight = job.fairness.training_lambda, job.train.label_loss
+        self.lambda_, self.label_weight = job.fairness.strength_in_training, job.train.label_loss
         self.lambda_warmup = job.fairness.warmup_fraction
         self.initial_log_scale = embedder.encoder.log_scale.item()
 

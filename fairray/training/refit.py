@@ -6,18 +6,10 @@ The features are the standardised embedding and the prompts' scores, so a strong
 prompts. The ridge is that of the plain head's lowest log loss, so both arms of a study have the same one.
 Scores are calibrated by Platt's scaling. The threshold is their mean, where calibrated scores have their best
 balanced accuracy.
-
-These were tried on the training and validation rows of the manual's three data sets, and are not offered:
-
-- The penalty in training, on rows held out from the task loss (arXiv 1807.00028). On ODIR it left more of the
-  gap, and cost more AUC.
-- A second head that predicts the group (OxonFair, arXiv 2407.13710). For the same gap it cost more AUC, on
-  ODIR and on HAM10000.
-- The distance between probabilities, other epsilons and ridges, and a loss balanced by class. They gave the
-  same trade-off.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,9 +20,10 @@ from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
-from fairray.evaluation.rules import EachFinding, Thresholds, threshold_of
+from fairray.evaluation.rules import DecisionRule, EachFinding, threshold_of
+from fairray.evaluation.tasks import task_for, task_of
 from fairray.evaluation.trade_off import chosen, is_settled, measure, strengths_of
-from fairray.results import RefitSummary, RunSummary
+from fairray.results import RefitSummary, Strength
 from fairray.training.regression import FOLDS, Fit, Regression, minimum
 
 # From the strongest. The features of a row have a total variance of 1.
@@ -41,82 +34,131 @@ FLAT = 1e-9
 
 
 @dataclass(frozen=True)
-class Refit:
-    """`held_out` has each row's score from a head that never saw its subject, and the rule for `head`.
-
-    `summary` has its keys in run.json.
-    """
+class FittedHead:
+    """`held_out` has each row's score from a head that never saw its subject, and the rule."""
 
     head: Head
     held_out: Predictions
-    summary: RunSummary
+    summary: RefitSummary
+    # What a fair head goes on from: the plain head before calibration, and the regression's last weights.
+    plain_fit: Fit
+    last_weights: Tensor
 
 
-def refit(job: Job, rows: Dataset, zero_shot: Predictions, images: Tensor, classes: Tensor) -> Refit:
-    """`images` and `classes` are the embeddings of `rows` and of the prompts. Findings are fitted apart."""
-    if not rows.findings:
-        return _refit_label(job, rows, zero_shot, images, classes, "")
-    fits = {
-        name: _refit_label(job, own, zero_shot.by_finding[name], images, sides, name)
-        for (name, own), sides in zip(rows.by_finding().items(), classes.split(2), strict=True)
-    }
-    scores = np.column_stack([np.asarray(fit.held_out.scores) for fit in fits.values()])
-    rule = EachFinding({name: fit.held_out.rule for name, fit in fits.items()})
-    return Refit(
-        Head.stacked([fit.head for fit in fits.values()]),
-        replace(zero_shot, scores=scores, rule=rule),
-        RunSummary(refits={name: fit.summary.refit for name, fit in fits.items()}),
-    )
+@dataclass(frozen=True)
+class HeadTask:
+    """The embeddings of `rows` and of the prompts, for one finding. A job's one label has no name."""
+
+    job: Job
+    finding: str
+    rows: Dataset
+    images: np.ndarray
+    classes: Tensor
+    plain: FittedHead | None = None
 
 
-def _refit_label(
-    job: Job, rows: Dataset, zero_shot: Predictions, images: Tensor, classes: Tensor, finding: str
-) -> Refit:
-    assert rows.labels is not None
-    labels, method = torch.from_numpy(rows.labels.codes), job.fairness.method
-    centre, basis = images.mean(dim=0), _basis(images, classes)
-    regression = Regression(
-        job, rows, torch.cat([(images - centre) @ basis, torch.ones(len(rows), 1)], dim=1)
-    )
+@dataclass(frozen=True)
+class Refit:
+    """The findings' heads as one, with their rule. `held_out` has the cross-fitted scores of `rows`."""
 
-    def as_head(fit: Fit) -> Head:
-        weights = (basis @ fit.weights[:-1]).T
-        return Head(weights, fit.weights[-1] - weights @ centre)
+    head: Head
+    rule: DecisionRule
+    rows: np.ndarray
+    held_out: np.ndarray
+    summaries: dict[str, RefitSummary]
 
-    # The plain head chooses the ridge, so that both arms of a study have the same one.
-    ridge, plain = _best_ridge(regression, labels)
-    attribute = str(job.comparison.attribute)
-    groups, codes = rows.attributes[attribute], rows.labels.codes
-    if method == "group_thresholds":
-        indicators = one_hot(torch.from_numpy(groups.codes + 1), len(groups.names) + 1)[:, 1:].double()
-        regression = Regression(job, rows, indicators, base=plain.held_out)
+    def stored(self) -> dict[str, Any]:
+        """Its key in run.json."""
+        return {"refit": self.summaries[""]} if "" in self.summaries else {"refits": self.summaries}
 
-    def fitted(strength: float) -> tuple[Head, Fit]:
-        if not strength:
-            return as_head(plain), plain
-        if method == "group_thresholds":
-            fit = regression.fit(SHIFT_RIDGE, strength)
-            shifts = dict(zip(groups.names, fit.weights, strict=True))
-            return replace(as_head(plain), attribute=attribute, shifts=shifts), fit
-        if method == "balanced_rows":
-            fit = regression.fit(ridge, row_weights=_balancing_weights(groups.codes, codes))
-        else:
-            fit = regression.fit(ridge, strength)
-        return as_head(fit), fit
 
-    heads, held_out, path = {}, {}, []
-    threshold = threshold_of(job.evaluation.threshold, finding)
-    for strength in (0.0, *strengths_of(job.fairness)):
-        head, fit = fitted(strength)
-        heads[strength], logits = _calibrated(head, fit.held_out, labels)
-        held_out[strength] = _decided(zero_shot, logits, regression.folds, threshold)
-        path.append(measure(job, strength, held_out[0], held_out[strength], converged=fit.converged))
-        # The rest of a path is only there to be drawn, which is worth its time for one label alone.
-        if finding and job.comparison.findings != [finding] and is_settled(job.fairness, path):
+def fit_plain_head(task: HeadTask, device: str) -> FittedHead:
+    """It chooses the ridge, so that all arms of a study have the same one."""
+    fitter = _Fitter(task)
+    ridge, fit = _best_ridge(fitter.regression, fitter.labels)
+    head, held_out = fitter.calibrated(fitter.as_head(fit), fit)
+    path = [measure(task.job, 0.0, held_out, held_out, converged=fit.converged)]
+    summary = RefitSummary(rows=len(task.rows), ridge=ridge, strength=0.0, path=path)
+    return FittedHead(head, held_out, summary, fit, fitter.regression.last_weights)
+
+
+def fit_fair_head(task: HeadTask, device: str) -> FittedHead:
+    assert task.plain
+    job, plain, fitter = task.job, task.plain, _Fitter(task)
+    fits = {0.0: (plain.head, plain.held_out)}
+    path: list[Strength] = [*plain.summary.path]
+    # The report draws the whole path of the finding that is judged; the others' only has to reach a choice.
+    is_drawn = not task.finding or job.comparison.findings == [task.finding]
+    for strength in strengths_of(job.fairness):
+        if not is_drawn and is_settled(job.fairness, path):
             break
+        head, fit = fitter.fair(plain, strength)
+        fits[strength] = fitter.calibrated(head, fit)
+        path.append(measure(job, strength, plain.held_out, fits[strength][1], converged=fit.converged))
     kept = chosen(job.fairness, path).strength
-    summary = RefitSummary(rows=len(rows), ridge=ridge, strength=kept, path=path)
-    return Refit(heads[kept], held_out[kept], RunSummary(refit=summary))
+    summary = RefitSummary(rows=len(task.rows), ridge=plain.summary.ridge, strength=kept, path=path)
+    return replace(plain, head=fits[kept][0], held_out=fits[kept][1], summary=summary)
+
+
+def joined_refit(job: Job, rows: np.ndarray, heads: dict[str, FittedHead]) -> Refit:
+    rules = {name: fitted.held_out.rule for name, fitted in heads.items()}
+    scores = [np.asarray(fitted.held_out.scores) for fitted in heads.values()]
+    return Refit(
+        Head.stacked([fitted.head for fitted in heads.values()]),
+        EachFinding(rules) if job.data.findings else rules[""],
+        rows,
+        np.asarray(task_of(job).from_columns(scores)),
+        {name: fitted.summary for name, fitted in heads.items()},
+    )
+
+
+class _Fitter:
+    def __init__(self, task: HeadTask) -> None:
+        assert task.rows.labels is not None
+        job, rows, images = task.job, task.rows, torch.tensor(task.images, dtype=torch.float64)
+        self._task, self._label, self.labels = task, task.rows.labels, torch.tensor(task.rows.labels.codes)
+        self._groups = rows.attributes[str(job.comparison.attribute)]
+        self._centre, self._basis = images.mean(dim=0), _basis(images, task.classes)
+        if task.plain and job.fairness.method == "group_thresholds":
+            indicators = one_hot(torch.tensor(self._groups.codes + 1), len(self._groups.names) + 1)
+            self.regression = Regression(job, rows, indicators[:, 1:].double(), task.plain.plain_fit.held_out)
+        else:
+            features = torch.cat([(images - self._centre) @ self._basis, torch.ones(len(rows), 1)], dim=1)
+            self.regression = Regression(job, rows, features, start=task.plain and task.plain.last_weights)
+
+    def as_head(self, fit: Fit) -> Head:
+        weights = (self._basis @ fit.weights[:-1]).T
+        return Head(weights, fit.weights[-1] - weights @ self._centre)
+
+    def fair(self, plain: FittedHead, strength: float) -> tuple[Head, Fit]:
+        job, ridge = self._task.job, plain.summary.ridge
+        if job.fairness.method == "group_thresholds":
+            fit = self.regression.fit(SHIFT_RIDGE, strength)
+            shifts = dict(zip(self._groups.names, fit.weights, strict=True))
+            return replace(
+                self.as_head(plain.plain_fit), attribute=job.comparison.attribute, shifts=shifts
+            ), fit
+        if job.fairness.method == "balanced_rows":
+            weights = _balancing_weights(self._groups.codes, self._label.codes)
+            fit = self.regression.fit(ridge, row_weights=weights)
+        else:
+            fit = self.regression.fit(ridge, strength)
+        return self.as_head(fit), fit
+
+    def calibrated(self, head: Head, fit: Fit) -> tuple[Head, Predictions]:
+        """The threshold is the mean score, since the best cut would jump from strength to strength."""
+        head, logits = _calibrated(head, fit.held_out, self.labels)
+        rows, task, labels = self._task.rows, task_for(self._label.names), self._label.codes
+        probabilities = task.probabilities(logits)
+        threshold = threshold_of(self._task.job.evaluation.threshold, self._task.finding)
+        if threshold is None:
+            threshold = probabilities[labels >= 0, -1].mean()
+        scores = task.from_probabilities(probabilities)
+        scored = Predictions(
+            task=task, labels=labels, scores=scores, attributes=rows.attributes, subjects=rows.subjects
+        )
+        rule = task.fit_rule(scored, threshold)
+        return head, replace(scored, rule=rule, folds=self.regression.folds, fold_rules=[rule] * FOLDS)
 
 
 def _basis(images: Tensor, classes: Tensor) -> Tensor:
@@ -164,17 +206,3 @@ def _calibrated(head: Head, held_out: Tensor, labels: Tensor) -> tuple[Head, Ten
     shifts = {name: slope * shift for name, shift in head.shifts.items()}
     scaled = replace(head, weights=slope * head.weights, bias=slope * head.bias + offsets, shifts=shifts)
     return scaled, slope * held_out + offsets
-
-
-def _decided(rows: Predictions, logits: Tensor, folds: np.ndarray, threshold: Thresholds) -> Predictions:
-    """Calibrated scores have their best balanced accuracy at their mean, the prevalence.
-
-    The best cut of the scores as they fell would jump about from one strength to the next.
-    """
-    task = rows.task
-    probabilities = task.probabilities(logits)
-    if threshold is None:
-        threshold = probabilities[np.asarray(rows.labels) >= 0, -1].mean()
-    scored = replace(rows, scores=task.from_probabilities(probabilities))
-    rule = task.fit_rule(scored, threshold)
-    return replace(scored, rule=rule, folds=folds, fold_rules=[rule] * FOLDS)

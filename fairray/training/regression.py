@@ -31,14 +31,21 @@ class Fit:
 
 
 class Regression:
-    """The logits are `base + features @ weights`. Each fit starts from the one before."""
+    """The logits are `base + features @ weights`. Each fit starts from the one before, or `start`."""
 
-    def __init__(self, job: Job, rows: Dataset, features: Tensor, base: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        rows: Dataset,
+        features: Tensor,
+        base: Tensor | None = None,
+        start: Tensor | None = None,
+    ) -> None:
         assert rows.labels is not None
         self._task, self._penalty, self._features = task_for(rows.labels.names), JobPenalty(job), features
         self._base = features.new_zeros(len(rows), len(self._task.classes)) if base is None else base
         self._gram = features.T @ features / len(rows)
-        self._labels = torch.from_numpy(rows.labels.codes)
+        self._labels = torch.tensor(rows.labels.codes)
         self.folds = (draw_positions(rows.clusters, rows.digests, job.train.seed) * FOLDS).astype(int)
         # A model without each fold, and last one with all of them.
         self._members = torch.from_numpy(self.folds[:, None] != np.arange(FOLDS + 1))
@@ -50,7 +57,8 @@ class Regression:
             )
             for own in self._members.T.numpy()
         ]
-        self._last = features.new_zeros(features.shape[1], len(self._task.classes), FOLDS + 1)
+        shape = features.shape[1], len(self._task.classes), FOLDS + 1
+        self.last_weights = features.new_zeros(shape) if start is None else start
 
     def fit(self, ridge: float, strength: float = 0, row_weights: Tensor | None = None) -> Fit:
         """Minimises mean cross-entropy + ridge * |weights|^2 / (2 * rows) + strength * penalty."""
@@ -62,7 +70,7 @@ class Regression:
         root, converged = torch.linalg.cholesky(hessian, upper=True), True
 
         def weights_at(point: Tensor) -> Tensor:
-            return torch.linalg.solve_triangular(root, point, upper=True).view_as(self._last)
+            return torch.linalg.solve_triangular(root, point, upper=True).view_as(self.last_weights)
 
         def loss(point: Tensor) -> Tensor:
             nonlocal converged
@@ -77,9 +85,9 @@ class Regression:
                 converged &= solved.converged
             return total
 
-        self._last = weights_at(minimum(loss, root @ self._last.flatten(1)))
-        held_out = self._logits(self._last)[torch.arange(len(shares)), :, torch.from_numpy(self.folds)]
-        return Fit(self._last[:, :, -1], held_out, converged)
+        self.last_weights = weights_at(minimum(loss, root @ self.last_weights.flatten(1)))
+        held_out = self._logits(self.last_weights)[torch.arange(len(shares)), :, torch.from_numpy(self.folds)]
+        return Fit(self.last_weights[:, :, -1], held_out, converged)
 
     def _logits(self, weights: Tensor) -> Tensor:
         """By row, class and model."""

@@ -71,7 +71,7 @@ def test_init_then_check_then_clear_the_cache(command, manifest, monkeypatch, tm
 def test_a_mistake_ends_with_status_2_and_one_message(
     command, job_file, tmp_path, monkeypatch, setting, message
 ):
-    monkeypatch.setattr("fairray.cluster.launcher.usable_cores", lambda: 2)
+    monkeypatch.setattr("fairray.cluster.executor.usable_cores", lambda: 2)
     error = command("train", job_file, "--set", setting, status=2)
     assert message in error.splitlines()[-1] and not (tmp_path / "runs").exists()
 

@@ -18,7 +18,7 @@ from fairray import RunFolder, UserError
 from fairray.cli import main
 from fairray.cluster.ray_tune import _run_trial
 from fairray.errors import WITHHELD, WorkerFailure, quoted, withheld, withholding
-from fairray.experiments.run import Launcher
+from fairray.experiments.executor import Executor
 from fairray.experiments.search.proposals import propose
 from fairray.experiments.search.space import resolve_search
 from fairray.experiments.search.trials import Search
@@ -293,7 +293,7 @@ def test_a_trials_failure_is_recorded_without_cells_and_rays_log_in_the_folder_h
     search = Search(resolve_search(fairray.load_job("job.yaml")), RunFolder(Path("search").absolute()))
     search.folder.path.mkdir()
     search.add(propose(search))
-    failure = _run_trial({"trial": 0}, search, Launcher(), private)["failure"]
+    failure = _run_trial({"trial": 0}, search, Executor, private)["failure"]
     assert f"column ill, row 5 ({WITHHELD})" in failure and str(search.folder.ray_log) in failure
     assert SECRET not in failure + "".join(capfd.readouterr()) and SECRET in search.folder.ray_log.read_text()
 

@@ -10,7 +10,8 @@ from PIL import Image
 import fairray
 from fairray.data.long_texts import overflowing, windows_of
 from fairray.data.manifest import load_dataset
-from fairray.experiments.preparation import prepare_inputs
+from fairray.data.row_cache import fill
+from fairray.experiments.stages.inputs import InputMaker
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
 from fairray.training.batches import Batches
@@ -21,7 +22,7 @@ FILLER = "the patient was seen again today and " * 15
 
 def prepared(job):
     dataset, model = load_dataset(job), TrainableModel(load_backend(job.model, 0), job.model)
-    return dataset, model, prepare_inputs(job, dataset, model, torch.device("cpu"), fairray.Listener())
+    return dataset, model, InputMaker(job, dataset, model, fill, fairray.Listener()).inputs()
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +44,10 @@ def test_workers_get_open_clips_pixels_from_the_listed_files_alone(make_job, man
     transform = open_clip.image_transform(32, is_train=False)
     expected = [transform(Image.open(tmp_path / name).convert("RGB")) for name in dataset.images[rows]]
     for other in ("model.image_size=16", "data.decoding.intensity=image"):
-        assert prepared(make_job(*settings, other))[2].images.path != inputs.images.path
-    for file in inputs.files():
-        (tmp_path / "node" / file.parent.name).mkdir(parents=True)
-        shutil.copy(file, tmp_path / "node" / file.parent.name)
+        assert set(prepared(make_job(*settings, other))[2].images.cached.paths).isdisjoint(inputs.files())
+    for file, copy in zip(inputs.files(), inputs.relocated(tmp_path / "node").files(), strict=True):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
     texts = inputs.texts(inputs.text_ids[rows])
     shutil.rmtree(tmp_path / "scans")
     shutil.rmtree(tmp_path / "cache")
@@ -98,7 +99,7 @@ def test_a_run_reports_long_texts_and_skips_and_its_model_remembers_the_decoding
     assert folder.summary()["long_texts"]["attributes"]["clinic"] == {"rural": 1, "urban": 0}
     report = folder.report_file.read_text()
     assert "<th>rural</th><td>100.0%</td>" in report and "1 for a bad image" in report
-    monkeypatch.setattr("fairray.experiments.outputs.write_run_report", lambda folder: None)
+    monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda folder: None)
     again = fairray.evaluate(folder.path, make_job(*settings), tmp_path / "again")
     assert again.job().data.decoding == job.data.decoding
     np.testing.assert_allclose(predictions(again).score, predictions(folder).score, atol=1e-6)

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import fairray
 from fairray import RunFolder, UserError
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.workspace import Workspace
 from tests.support import FROZEN, edited_manifest, sets, train_briefly
 
 QUICK = (*FROZEN, "train.epochs=1")
@@ -75,10 +75,10 @@ def test_the_order_of_the_classes_is_each_jobs_own(make_job, manifest, tmp_path)
     rows = edited_manifest(
         manifest, tmp_path / "rows.csv", lambda t: t.assign(disease=np.resize(list("abc"), 400))
     )
-    runner = Runner(Launcher())
+    workspace = Workspace()
     for order in ("abc", "cab"):
         job = make_job(rows, "data.prompts={" + ", ".join(f"{name}: {name}" for name in order) + "}")
-        assert runner.dataset(job).labels.names == list(order)
+        assert workspace.dataset(job).labels.names == list(order)
 
 
 def test_a_studys_record_follows_the_split_and_outlasts_a_refusal(command, job_file):
@@ -119,7 +119,7 @@ def test_a_study_may_go_on_with_other_memory_settings_and_is_compared_where_runs
     make_job, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("FAIRRAY_RUNS", str(tmp_path / "kept"))
-    monkeypatch.setattr("fairray.experiments.outputs.write_run_report", lambda folder: None)
+    monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda folder: None)
     settings = (*FROZEN, "train.epochs=1")
     fairray.study(make_job(*settings, "comparison.seeds=1"), local=True)
     saving = ("train.micro_batch_size=8", "train.activation_checkpointing=true", "train.compile=true")

@@ -142,8 +142,10 @@ def test_shuffled_test_labels_change_no_proposal_and_no_winner(new_search, make_
 def test_a_bad_search_is_refused_before_ray_starts(make_job, tmp_path, monkeypatch, settings, message):
     import fairray
 
-    monkeypatch.setattr("fairray.cluster.launcher.local_cluster", lambda log: pytest.fail("Ray was started"))
-    monkeypatch.setattr("fairray.cluster.launcher.usable_cores", lambda: 2)
+    monkeypatch.setattr(
+        "fairray.cluster.executor.private_cluster", lambda log: pytest.fail("Ray was started")
+    )
+    monkeypatch.setattr("fairray.cluster.executor.usable_cores", lambda: 2)
     with pytest.raises(UserError, match=message):
         fairray.tune(make_job(*settings), tmp_path / "search")
     assert not (tmp_path / "search").exists()

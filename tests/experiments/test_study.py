@@ -11,11 +11,12 @@ from sklearn.metrics import roc_auc_score
 import fairray
 from fairray import RunFolder, UserError
 from fairray.data.demo import write_simulated_data
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.run import perform_all
 from fairray.experiments.search.conduct import run_search
 from fairray.experiments.search.proposals import propose
 from fairray.experiments.search.space import resolve_search
 from fairray.experiments.search.trials import Search
+from fairray.experiments.workspace import Workspace
 from tests.support import FROZEN, edited_manifest, predictions, train_briefly
 
 LEARNS = (*FROZEN, "train.label_loss=3", "train.learning_rate=2e-2", "train.epochs=2", "fairness.lambda=0.1")
@@ -182,12 +183,12 @@ def test_resized_and_compressed_copies_of_training_images_are_refused(studied, m
 
 @pytest.mark.slow
 def test_a_search_goes_on_inside_each_fold_and_judges_its_trials_by_folds_of_the_rest(make_job, tmp_path):
-    runner = Runner(Launcher())
+    workspace = Workspace()
 
     def run_trials(search):
         while len(search.trials()) < search.settings.trials:
             trial = search.add(propose(search))
-            runner.train_all(search.runs_of(trial))
+            perform_all(search.runs_of(trial), workspace)
             search.pool(trial)
 
     settings = (
@@ -195,7 +196,7 @@ def test_a_search_goes_on_inside_each_fold_and_judges_its_trials_by_folds_of_the
         "train.learning_rate=1e-7",
     )
     job = resolve_search(make_job(*LEARNS, *settings, "comparison={seeds: 1, folds: 2, margin: 0.3}"))
-    result = run_search(Search(job, folder := RunFolder(tmp_path)), runner, run_trials)
+    result = run_search(Search(job, folder := RunFolder(tmp_path)), workspace, run_trials)
     assert (result.winner, folder.summary().fold_winners) == (1, {"fold-1": 1, "fold-2": 1})
     assert result.comparison["count"] == 400 and "a search of its own" in folder.report_file.read_text()
     judged = predictions(folder.child("candidate/seed-0-fold-1")).query("split == 'test'")

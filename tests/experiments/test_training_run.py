@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import fairray
 from fairray import RunError, RunFolder, UserError
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.executor import Executor
 from fairray.storage.checkpoints import CheckpointStore
 from fairray.training.objective import Objective
 from tests.support import FROZEN, edited_manifest, predictions, train_briefly
@@ -94,7 +94,7 @@ def test_shuffled_test_labels_change_no_choice(finished, make_job, manifest, tmp
 
 def test_evaluate_gives_the_runs_scores_and_refuses_images_that_it_trained_on(finished, make_job, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Launcher, "launch", lambda *_: pytest.fail("a worker was started"))
+        patch.setattr(Executor, "on_group", lambda *_: pytest.fail("it trained"))
         again = fairray.evaluate(finished.path, make_job(), tmp_path / "again")
     np.testing.assert_allclose(predictions(again).score, predictions(finished).score, atol=1e-6)
     assert again.summary()["threshold"] == finished.summary()["threshold"]
@@ -159,7 +159,7 @@ def test_a_run_resumes_mid_epoch_to_the_uninterrupted_result(make_job, tmp_path,
         newest.write_bytes(newest.read_bytes()[:-100])
     listener, said = fairray.Listener(), []
     listener.say = said.append
-    Runner(Launcher(), listener, brief=True).train(job, cut, tracked=False)
+    train_briefly(job, cut.path, listener)
     assert f"Resuming at step {resumes_at} of 12, on 1 worker." in said
     pd.testing.assert_frame_equal(predictions(cut), predictions(whole), check_exact=True)
     resumed, uninterrupted = ([without_speed(of["metrics"]) for of in steps(run)] for run in (cut, whole))
@@ -219,7 +219,7 @@ def test_frozen_towers_are_encoded_once_and_again_when_an_image_changes(
     def run(name, *overrides):
         stages.clear()
         job = make_job(f"data.images={tmp_path}", "train.epochs=1", *overrides)
-        return Runner(Launcher(), listener, brief=True).train(job, RunFolder(tmp_path / name), tracked=False)
+        return train_briefly(job, tmp_path / name, listener)
 
     cached = run("cold", *FROZEN)
     assert stages == ["Reading images", "Checking images", "Encoding images", "Encoding texts", "Training"]

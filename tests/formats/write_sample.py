@@ -22,7 +22,8 @@ from safetensors.torch import save_file
 
 import fairray
 from fairray.config import FORMAT_VERSION
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.run import perform
+from fairray.experiments.workspace import Run, Workspace
 from fairray.report.page import markdown
 from tests.formats.interface import interface, key_paths, returned
 
@@ -133,7 +134,7 @@ def write_runs(folder):
         fairray.train(job, f"{prefix}finished", local=True)
         with contextlib.suppress(KeyboardInterrupt):
             interrupted = fairray.RunFolder(folder / f"{prefix}interrupted")
-            Runner(Launcher()).train(job, interrupted, stop_after=interrupt)
+            perform(Run(job, interrupted, stop_after=interrupt), Workspace())
     fairray.study(fairray.load_job("job.yaml", QUICK), "study", local=True)
     assert fairray.tune(fairray.load_job("job.yaml", QUICK | SEARCH), "search").winner
     fairray.register("finished", "sample")

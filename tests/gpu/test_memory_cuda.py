@@ -54,7 +54,7 @@ def test_trying_leaves_the_random_numbers_and_gives_the_memory_back(make_job):
     embedder = Embedder(job, encoder.copy_to(torch.device("cuda")), inputs)
     embedder.encoder.image.body.tower.patch_dropout = torch.nn.Dropout(0.5)
     # cuBLAS keeps a workspace from its first use.
-    memory.Trial(embedder, 1).run(1)
+    memory.Attempt(embedder, 1).run(1)
     with leaving_free(6 * 10**9):
         state, held = torch.cuda.get_rng_state(), torch.cuda.memory_allocated()
         memory.settle_micro_batch_size(embedder, job.train)

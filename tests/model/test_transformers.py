@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 
 import fairray
 from fairray.config.schema import Model
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.run import perform
+from fairray.experiments.workspace import Run, Workspace
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
 from fairray.tracking.client import import_mlflow
@@ -74,7 +75,7 @@ def test_only_the_softmax_loss_limits_the_temperature(make_job, zoo, contrastive
 
 def test_open_clips_siglip_is_exported_with_the_bias_that_it_learnt(make_job, tmp_path):
     job = make_job("model.name=tiny-sigmoid", "model.train_image=projection", "train.epochs=1")
-    run = Runner(Launcher()).train(job, fairray.RunFolder(tmp_path), tracked=False)
+    run = perform(Run(job, fairray.RunFolder(tmp_path), tracked=False), Workspace())
     learnt = load_file(run.checkpoint_folder / "epoch-0001.safetensors")["bias"]
     assert load_file(run.model_folder / "open_clip_model.safetensors")["logit_bias"] == learnt != -10
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import fairray
 from fairray import RunFolder, UserError
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.run import perform
+from fairray.experiments.workspace import Run, Workspace
 from fairray.report.spreadsheet import to_csv
 from fairray.tracking.client import open_client
 from fairray.tracking.keys import safe_name
@@ -23,7 +24,7 @@ NAMES = ["65+", "<40", "Asian (other)", "हिन्दी", "=1+1"]
 
 
 def train(job, path, **options):
-    return Runner(Launcher(), brief=True).train(job, RunFolder(path), **options)
+    return perform(Run(job, RunFolder(path), last_stage="score", **options), Workspace())
 
 
 def logged(folder, key):

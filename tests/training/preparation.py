@@ -3,7 +3,8 @@
 import torch
 
 from fairray.data.manifest import load_dataset
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.stages import prepare
+from fairray.experiments.workspace import Workspace
 from fairray.training.batches import Batches
 from fairray.training.device import SPEED_METRICS
 from fairray.training.embedding import Embedder
@@ -13,9 +14,8 @@ from tests.model import zoo  # noqa: F401  It tells open_clip of the tiny models
 
 
 def prepared(job):
-    dataset = load_dataset(job)
-    model, inputs = Runner(Launcher()).prepare(job, dataset)
-    return job, dataset, inputs, model.encoder
+    ready = prepare(job, load_dataset(job), Workspace())
+    return job, ready.dataset, ready.inputs, ready.encoder
 
 
 def started(job, dataset, inputs, encoder):

@@ -12,13 +12,14 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from fairray import Listener, RunFolder, clear_cache, list_cache, override_job
-from fairray.data import arrays
+from fairray.data import row_cache
 from fairray.data.manifest import load_dataset
-from fairray.experiments.preparation import prepare_inputs, with_hidden_states
-from fairray.experiments.run import Launcher, Runner
-from fairray.model.loading import load_backend
+from fairray.experiments import stages
+from fairray.experiments.executor import Executor
+from fairray.experiments.run import perform
+from fairray.experiments.workspace import Run, Workspace
 from fairray.model.open_clip_bodies import TimmVitBody
-from fairray.model.trainable import TrainableModel
+from fairray.storage.files import cache_folder
 from fairray.training.batches import Batches
 from fairray.training.embedding import Embedder
 from fairray.training.inputs import HiddenStates, Pixels, Tokens
@@ -46,13 +47,11 @@ class Told(Listener):
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRRAY_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("fairray.data.hidden_states.FEWEST_ROWS_A_FILE", 100)
     return tmp_path / "cache"
 
 
 def prepare(job):
-    runner = Runner(Launcher(), told := Told(), brief=True)
-    return runner.prepare(job, runner.dataset(job))[1], told
+    return stages.prepare(job, load_dataset(job), Workspace(None, told := Told())).inputs, told
 
 
 def with_free_bytes(monkeypatch, free):
@@ -171,26 +170,27 @@ def test_so_does_one_whose_parts_do_not_give_its_librarys_features(make_job, mon
     assert type(prepare(make_job(*LAST, "model.name=tiny-sigmoid"))[0].images) is Pixels
 
 
-@pytest.mark.parametrize(("lead", "files"), [(3, True), (4, False), (np.inf, False)])
-def test_workers_far_faster_than_the_driver_run_the_blocks_themselves(make_job, lead, files):
-    job = make_job(*LAST, "train.epochs=3")
-    dataset, model = load_dataset(job), TrainableModel(load_backend(job.model, 0), job.model)
-    inputs = prepare_inputs(job, dataset, model, torch.device("cpu"), Listener())
-    assert (
-        with_hidden_states(job, dataset, model, inputs, lead, Listener()).files() != inputs.files()
-    ) == files
+def test_workers_with_gpus_run_the_blocks_themselves(make_job):
+    class OnGpus(Executor):
+        def device(self, job):
+            return "cuda"
+
+    job = make_job(*LAST)
+    assert type(stages.prepare(job, load_dataset(job), Workspace(OnGpus())).inputs.images) is Pixels
 
 
 def test_trials_share_inputs_only_if_they_augment_alike(make_job, tmp_path):
-    runner = Runner(Launcher(), brief=True)
+    workspace = Workspace()
     for augment in ("false", "true"):
         job = make_job(*LAST, "train.epochs=1", f"train.augment={augment}")
-        assert runner.train(job, RunFolder(tmp_path / augment), tracked=False).finished
+        assert perform(
+            Run(job, RunFolder(tmp_path / augment), last_stage="score", tracked=False), workspace
+        ).finished
 
 
 def test_folds_share_the_states_and_other_weights_do_not(make_job, cache):
     inner, told = prepare(make_job(*LAST, "data.inner_hold_out={fold: 1, of: 3}"))
-    assert told.totals["Encoding images"] == len(inner.images.source.positions) == 320
+    assert told.totals["Encoding images"] == len(inner.images.cached) == 320
     whole, told = prepare(make_job(*LAST))
     assert told.totals["Encoding images"] == 80
     assert told.lines[0] == "The image tower's first block ran once; the cache holds 256.0 kB for 400 images."
@@ -206,35 +206,35 @@ def test_folds_share_the_states_and_other_weights_do_not(make_job, cache):
 def test_damage_costs_one_file(make_job, cache, damage):
     images, rows = prepare(make_job(*LAST))[0].images, np.arange(400)
     expected = images(rows)
-    damage(images.stored.paths[1])
+    damage(max(images.cached.paths, key=lambda path: path.stat().st_size))
     inputs, told = prepare(make_job(*LAST))
-    assert told.totals["Encoding images"] == 100 and inputs.images(rows).equal(expected)
+    assert told.totals["Encoding images"] == 128 and inputs.images(rows).equal(expected)
 
 
 def failing_at_the_third_file(monkeypatch, error):
-    seal, sealed = arrays.seal, []
+    seal, sealed = row_cache.seal, []
 
     def failing(path):
-        sealed.extend([path] * (path.parent.name == "blocks"))
+        sealed.extend([path] * (path.parents[1].name == "blocks"))
         if len(sealed) == 3:
             raise error
         seal(path)
 
-    monkeypatch.setattr(arrays, "seal", failing)
+    monkeypatch.setattr(row_cache, "seal", failing)
 
 
 def test_encoding_goes_on_after_an_interruption(make_job, cache, monkeypatch):
     failing_at_the_third_file(monkeypatch, KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
         prepare(make_job(*LAST))
-    assert prepare(make_job(*LAST))[1].totals["Encoding images"] == 200
+    assert prepare(make_job(*LAST))[1].totals["Encoding images"] == 400 - 2 * 128
 
 
 def test_a_quota_that_ends_midway_gets_its_room_back(make_job, cache, monkeypatch):
     failing_at_the_third_file(monkeypatch, OSError(errno.EDQUOT, "Disk quota exceeded"))
     inputs, told = prepare(make_job("model.train_image=1"))
     assert type(inputs.images) is Pixels and "no room" in told.lines[0]
-    assert not list_cache()["kinds"]["blocks"]["entries"]
+    assert not list_cache()["kinds"]["blocks"]["bytes"]
 
 
 def test_without_room_a_run_says_so_and_resumes_to_the_same_result(make_job, cache, tmp_path, monkeypatch):
@@ -247,9 +247,7 @@ def test_without_room_a_run_says_so_and_resumes_to_the_same_result(make_job, cac
         train_briefly(job, tmp_path / "cut", stop_after=interrupt)
     shutil.rmtree(cache / "blocks")
     with_free_bytes(monkeypatch, 2 * 400 * IMAGE_BYTES - 1)
-    resumed = Runner(Launcher(), told := Told(), brief=True).train(
-        job, RunFolder(tmp_path / "cut"), tracked=False
-    )
+    resumed = train_briefly(job, tmp_path / "cut", told := Told())
     assert f"will run in every step: {cache} has no room to spare for 256.0 kB" in " ".join(told.lines)
     np.testing.assert_allclose(predictions(resumed).score, predictions(whole).score, atol=1e-4)
 
@@ -258,18 +256,18 @@ def test_without_room_a_run_says_so_and_resumes_to_the_same_result(make_job, cac
 def test_a_node_copies_the_states_or_without_room_the_pixels(make_job, tmp_path, monkeypatch, free):
     ray = pytest.importorskip("ray")
     from fairray.cluster import relay
-    from fairray.experiments.worker import Plan
+    from fairray.training.worker import TrainingTask
 
     job, dataset, inputs, encoder = prepared(make_job(*LAST))
     wanted = inputs if free > 1000 else inputs.without_hidden_states()
-    plan = Plan(job, RunFolder(tmp_path), None, dataset, inputs, encoder)
-    files = relay._Files.of(inputs)
+    task = TrainingTask(job, RunFolder(tmp_path), None, dataset, inputs, encoder)
+    shards = relay._Shards(cache_folder())
     monkeypatch.setenv("FAIRRAY_CACHE", str(node := tmp_path / "node"))
     monkeypatch.setattr(ray.util, "get_node_ip_address", lambda: "127.0.0.1")
     with_free_bytes(monkeypatch, free)
-    received = relay._receive(plan, files).inputs
+    received = relay._receive(task, shards).inputs
     assert (
-        sorted(received.files()) == sorted(node.glob("*/*.arrow")) == sorted(wanted.relocated(node).files())
+        sorted(received.files()) == sorted(node.glob("*/*/*.arrow")) == sorted(wanted.relocated(node).files())
     )
     assert received.images(np.arange(400)).equal(wanted.images(np.arange(400)))
-    assert ["has no room" in event for event in plan.folder.events()] == [True] * (wanted is not inputs)
+    assert ["has no room" in event for event in task.folder.events()] == [True] * (wanted is not inputs)

@@ -11,7 +11,13 @@ from fairray import RunError, UserError, override_job
 from fairray.cluster.connection import LOOPBACK_INTERFACE
 from fairray.training import memory
 from fairray.training.embedding import Embedder
-from fairray.training.memory import LiveBytes, Trial, available_bytes, settle_micro_batch_size, size_by_trying
+from fairray.training.memory import (
+    Attempt,
+    LiveBytes,
+    available_bytes,
+    settle_micro_batch_size,
+    size_by_trying,
+)
 from fairray.training.objective import Objective
 from tests.support import FROZEN, predictions, train_briefly
 from tests.training.gradients import settled_by_two_workers
@@ -55,13 +61,15 @@ def peak_by_torchs_profiler(work):
     ids=" ".join,
 )
 def test_the_bytes_of_a_row_are_those_that_torchs_allocator_gives_out(make_job, zoo, settings):
-    trial = Trial(embedder_of(prepared(make_job(*(each.replace("ZOO", str(zoo)) for each in settings)))), 512)
+    trial = Attempt(
+        embedder_of(prepared(make_job(*(each.replace("ZOO", str(zoo)) for each in settings)))), 512
+    )
     few, many = (peak_by_torchs_profiler(lambda n=n: trial.run(n, slice(1, 2))) for n in (256, 512))
     assert trial.bytes_a_row(1) == pytest.approx((many - few) / 256, rel=0.2)
 
 
 def test_a_cpu_takes_more_rows_with_more_memory_and_fewer_when_it_shares_it(tiny, monkeypatch):
-    trial = Trial(embedder_of(tiny), 61)
+    trial = Attempt(embedder_of(tiny), 61)
     row = trial.bytes_a_row(0) + trial.bytes_a_row(1)
 
     def settled(rows, *, sharers=1, cores=1):
@@ -91,7 +99,7 @@ class Limited(LiveBytes):
 
 def test_trying_finds_the_largest_size_that_leaves_room_for_the_rest_of_a_step(make_job, monkeypatch):
     monkeypatch.setattr("gc.collect", lambda: None)
-    trial = Trial(embedder_of(prepared(make_job("model.train_text=none"))), 200)
+    trial = Attempt(embedder_of(prepared(make_job("model.train_text=none"))), 200)
     with LiveBytes() as measured:
         trial.run(100)
     with Limited(max(measured.history) + trial.other_bytes + 10**6):

@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from fairray.data.images.decoding import decode
 from fairray.data.images.files import NO_SUCH_IMAGE, File, LooseFile, normalized
 from fairray.data.images.index import Index
 from fairray.data.images.patterns import labelled, matches
-from fairray.data.images.picture import BadImage, Picture
+from fairray.data.images.picture import BadImage
 from fairray.data.tables.spelling import fold
 from fairray.errors import UserError, quoted
 
@@ -75,16 +76,17 @@ class ImageStore:
         """64 bits that identify the file's content."""
         return digest_of(self.read(name))
 
-    def picture(self, name: str, digest: int | None = None) -> Picture:
-        """With `digest`, the file must still be that one, since the result will be cached under it."""
-        content = self.read(name)
-        if digest is not None and digest_of(content) != digest:
-            raise UserError(f"{self}: {quoted(name)} changed while it was being read; run the command again")
-        return decode(content, self.decoding)
+    def content(self, name: str, digest: int) -> bytes:
+        """The file must still be that of `digest`, since what is made of it is cached under that."""
+        with suppress(BadImage):
+            if digest_of(content := self.read(name)) == digest:
+                return content
+        raise UserError(f"{self}: {quoted(name)} changed while it was being read; run the command again")
 
     def load(self, name: str, digest: int | None = None) -> Image.Image:
         try:
-            return self.picture(name, digest).image
+            content = self.read(name) if digest is None else self.content(name, digest)
+            return decode(content, self.decoding).image
         except BadImage as error:
             raise UserError(f"{self}, {quoted(name)}: {error}") from None
 

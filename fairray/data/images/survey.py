@@ -1,24 +1,25 @@
 """Decodes every image once, to find those that are unreadable, blank or copies of each other."""
 
-import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from itertools import chain, count
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from joblib import cpu_count
 from PIL import Image
 from scipy.spatial import KDTree
 
-from fairray.data.arrays import Part, cached_arrays, read_batches, read_column, read_rows
-from fairray.data.images.decoding import decoding_key
+from fairray.config.data import Decoding
+from fairray.data.images.decoding import decode, decoding_key
 from fairray.data.images.picture import BadImage
 from fairray.data.images.store import ImageStore, digest_of
+from fairray.data.row_cache import CachedRows, Columns, Filling, RowCache, Stage, fill, filled, in_chunks
 
 SIDE = 8
 # In standard deviations of a thumbnail, at its most different pixel: about one level of 255 in a photograph.
@@ -32,8 +33,6 @@ SKETCHING = np.random.RandomState(0).choice([-1, 1], (SIDE**2, SKETCH_SIZE)) / (
 # A copy at half the size, or at JPEG quality 50, lies about 0.01 from its original.
 SKETCH_TOLERANCE = 0.04
 T = TypeVar("T")
-# Given a name and a total, it yields a function that counts finished units, as `Listener.stage` does.
-Stage = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 # Each thread may hold an image of the largest size.
 MAX_THREADS = 8
@@ -66,21 +65,23 @@ _TYPES = {
 }
 
 
-def survey_images(store: ImageStore, names: np.ndarray, stage: Stage) -> Survey:
+def survey_images(
+    store: ImageStore, names: np.ndarray, stage: Stage, run: Callable[[Filling], None] = fill
+) -> Survey:
+    """`run` decodes the images that the cache does not know."""
     digests, faults = _digests(store, names, stage)
     readable = np.flatnonzero(faults == "")
     found = {key: np.zeros(len(names), _TYPES[key]) for key in ("pictures", "scalings", "contrasts")}
     pairs, sketches = np.empty((0, 2), dtype=int), np.zeros((len(names), SKETCH_SIZE), np.float16)
     if len(readable):
         distinct, first, positions = np.unique(digests[readable], return_index=True, return_inverse=True)
-        # Decoders warn of harmless flaws in headers, once for each image.
-        with warnings.catch_warnings(action="ignore"):
-            path = _surveyed(store, names[readable[first]], distinct, stage)
+        cached, rows = _surveyed(store, names[readable[first]], distinct, stage, run), np.arange(len(first))
         for key, values in (found | {"faults": faults}).items():
-            values[readable] = read_column(path, key)[positions]
-        sketches[readable] = np.concatenate(list(map(_sketches, read_batches(path, "small"))))[positions]
+            values[readable] = cached.read(rows, key)[positions]
+        parts = [_sketches(cached.read(part, "small")) for part in in_chunks(rows, PART_ROWS)]
+        sketches[readable] = np.concatenate(parts)[positions]
         if len(decoded := np.flatnonzero(faults[readable[first]] == "")):
-            pairs = readable[first][lookalike_pairs(path, "small", decoded)]
+            pairs = readable[first][lookalike_pairs(partial(cached.read, column="small"), decoded)]
     return Survey(faults, digests, **found, lookalikes=pairs, sketches=sketches)
 
 
@@ -95,35 +96,50 @@ def _digests(store: ImageStore, names: np.ndarray, stage: Stage) -> tuple[np.nda
     next(store.names(), None)
     positions, distinct = pd.factorize(names)
     digests, faults = np.zeros(len(distinct), np.uint64), np.empty(len(distinct), object)
-    results = (result for part in in_parts(attempt, distinct, "Reading images", stage) for result in part)
-    for position, result in enumerate(results):
-        digests[position], faults[position] = result
+    with stage("Reading images", len(distinct)) as advance:
+        for start, part in zip(count(0, PART_SIZE), in_parts(attempt, distinct), strict=False):
+            digests[start : start + len(part)], faults[start : start + len(part)] = zip(*part, strict=True)
+            advance(len(part))
     return digests[positions], faults[positions]
 
 
-def _surveyed(store: ImageStore, names: np.ndarray, digests: np.ndarray, stage: Stage) -> Path:
-    def examine(position: int) -> tuple[Any, ...]:
-        try:
-            picture = store.picture(names[position], digests[position])
-        except BadImage as error:
-            return str(error), 0, "", 0, np.zeros(3 * SIDE**2)
-        image = picture.image
-        shares = np.reshape(image.histogram(), (3, 256)).cumsum(axis=1) / (image.width * image.height)
-        contrast = ((shares > 0.01) & (shares < 0.99)).sum(axis=1).max()
-        identity = digest_of(f"{image.size}".encode() + image.tobytes())
-        return "", identity, picture.scaling, contrast, thumbnail(image)
+def _surveyed(
+    store: ImageStore, names: np.ndarray, digests: np.ndarray, stage: Stage, run: Callable[[Filling], None]
+) -> CachedRows:
+    cache = RowCache.named("surveys", [decoding_key(store.decoding)])
+    filling = Filling(cache, digests, names, store, partial(_examiner, store.decoding), PART_ROWS)
+    # A fault may have gone without the file changing, as when a decoder has been installed.
+    if len(known := np.flatnonzero((before := cache.find(digests)).shards >= 0)):
+        faulty = known[before.read(known, "faults") != ""]
+        for row, fault in zip(faulty, before.read(faulty, "faults"), strict=True):
+            if _examine(store.decoding, store.content(names[row], digests[row]))[0] != fault:
+                before.paths[before.shards[row]].unlink(missing_ok=True)
+    return filled(filling, "Checking images", stage, run)
 
-    def parts() -> Iterator[Part]:
-        for part in in_parts(examine, range(len(names)), "Checking images", stage):
-            columns = zip(_TYPES.items(), zip(*part, strict=True), strict=True)
-            yield {key: np.array(values, dtype) for (key, dtype), values in columns}
 
-    def still_true(path: Path) -> bool:
-        # A fault may have gone without the file changing, as when a decoder has been installed.
-        faults = read_column(path, "faults")
-        return all(examine(int(position))[0] == faults[position] for position in np.flatnonzero(faults != ""))
+def _examiner(decoding: Decoding, store: ImageStore, device: str) -> Callable[..., Columns]:
+    def examine(names: np.ndarray, digests: np.ndarray) -> Columns:
+        # Decoders warn of harmless flaws in headers, once for each image.
+        with warnings.catch_warnings(action="ignore"):
+            rows = range(len(names))
+            parts = in_parts(lambda row: _examine(decoding, store.content(names[row], digests[row])), rows)
+            columns = zip(_TYPES.items(), zip(*chain.from_iterable(parts), strict=True), strict=True)
+            return {key: np.array(values, dtype) for (key, dtype), values in columns}
 
-    return cached_arrays("surveys", [decoding_key(store.decoding), digests.tobytes()], parts, still_true)
+    return examine
+
+
+def _examine(decoding: Decoding, content: bytes) -> tuple[Any, ...]:
+    """One image's values, in the order of `_TYPES`."""
+    try:
+        picture = decode(content, decoding)
+    except BadImage as error:
+        return str(error), 0, "", 0, np.zeros(3 * SIDE**2)
+    image = picture.image
+    shares = np.reshape(image.histogram(), (3, 256)).cumsum(axis=1) / (image.width * image.height)
+    contrast = ((shares > 0.01) & (shares < 0.99)).sum(axis=1).max()
+    identity = digest_of(f"{image.size}".encode() + image.tobytes())
+    return "", identity, picture.scaling, contrast, thumbnail(image)
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
@@ -146,17 +162,17 @@ def resemble(sketches: np.ndarray, known: np.ndarray) -> np.ndarray:
     return (nearest < SKETCH_TOLERANCE) & (3 * nearest < fourth)
 
 
-def lookalike_pairs(path: Path, column: str, rows: np.ndarray) -> np.ndarray:
-    """Pairs among `rows` of a file of thumbnails that show one picture; enough to tie each set together.
+def lookalike_pairs(thumbnails: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """Pairs among `rows` whose thumbnails show one picture; enough to tie each set together.
 
     Thumbnails that agree everywhere agree in a few pixels. So a tree over those finds the candidates, and
     only candidates are compared in full, which keeps the thumbnails out of memory.
     """
-    sample = read_rows(path, column, rows[:PART_ROWS])
+    sample = thumbnails(rows[:PART_ROWS])
     # One from each stretch of the thumbnail, since neighbouring pixels tell much the same.
     spreads = sample.std(axis=0).reshape(PROBES, -1)
     probed = spreads.argmax(axis=1) + spreads.shape[1] * np.arange(PROBES)
-    probes = np.concatenate([batch[:, probed] for batch in read_batches(path, column)])[rows]
+    probes = np.concatenate([thumbnails(part)[:, probed] for part in in_chunks(rows, PART_ROWS)])
     tree, pairs = KDTree(probes), []
     for start in range(0, len(rows), PART_ROWS):
         distances, neighbours = tree.query(
@@ -165,25 +181,17 @@ def lookalike_pairs(path: Path, column: str, rows: np.ndarray) -> np.ndarray:
         close = np.isfinite(distances)
         found = rows[np.stack([start + np.nonzero(close)[0], neighbours[close]], axis=1)]
         found = found[found[:, 0] != found[:, 1]]
-        first, second = (read_rows(path, column, side) for side in found.T)
+        first, second = map(thumbnails, found.T)
         pairs.append(found[np.abs(first - second).max(axis=1) < TOLERANCE])
     return np.concatenate(pairs)
 
 
-def no_progress(name: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
-    return nullcontext(lambda units: None)
-
-
-def in_parts(
-    function: Callable[[Any], T], items: Sequence[Any] | np.ndarray, name: str, stage: Stage
-) -> Iterator[list[T]]:
+def in_parts(function: Callable[[Any], T], items: Sequence[Any] | np.ndarray) -> Iterator[list[T]]:
     """`function` of each item, in order, `PART_SIZE` at a time. Only a few parts are ever held."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, MAX_THREADS)
+    threads = min(cpu_count(), MAX_THREADS)
     pending: deque[Future[list[T]]] = deque()
-    with stage(name, len(items)) as advance, ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(items), PART_SIZE):
             pending.append(pool.submit(list, map(function, items[start : start + PART_SIZE])))
             while len(pending) > (threads if start + PART_SIZE < len(items) else 0):
-                yield (done := pending.popleft().result())
-                advance(len(done))
+                yield pending.popleft().result()

@@ -12,11 +12,11 @@ from fairray.experiments.checking import check_dataset, seed_warnings
 from fairray.experiments.folds import Fold, final_fold, folds_of
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.listener import Listener
-from fairray.experiments.run import Runner
 from fairray.experiments.search.ranking import Ranking, trial_rows
 from fairray.experiments.search.space import value_at
 from fairray.experiments.search.trials import Search, Trial
 from fairray.experiments.study import Study
+from fairray.experiments.workspace import Workspace
 from fairray.report.spreadsheet import to_csv
 from fairray.results import Audit, Comparison, TrialRow
 from fairray.storage.files import write_json, write_text
@@ -37,25 +37,27 @@ class SearchResult:
     comparison: Comparison | None
 
 
-def run_search(search: Search, runner: Runner, run_trials: Callable[[Search], None]) -> SearchResult:
+def run_search(search: Search, workspace: Workspace, run_trials: Callable[[Search], None]) -> SearchResult:
     """`run_trials` runs those that the search still lacks. The same call resumes an interrupted search."""
     job, folder = search.job, search.folder
-    dataset = runner.dataset(job, folder)
+    dataset = workspace.dataset(job, rehearsed=not folder.finished)
     warnings, folds = check_dataset(job, dataset), folds_of(job, dataset)
     search = replace(search, fold=final_fold(job) if folds else None)
     if not is_done(folder, job, dataset, "search"):
         for fold in folds:
-            check_dataset(in_fold := override_job(job, fold.settings), runner.dataset(in_fold, folder))
-        runner.warn(seed_warnings(job))
+            check_dataset(in_fold := override_job(job, fold.settings), workspace.dataset(in_fold))
+        workspace.warn(seed_warnings(job))
+        from fairray.experiments.stages import prepare
+
         # The cache fills once for all trials.
-        runner.prepare(job, dataset, folder)
-        with claimed(folder, job, dataset, "search", warnings=warnings), closing(runner.launcher):
+        prepare(job, dataset, workspace)
+        with claimed(folder, job, dataset, "search", warnings=warnings), closing(workspace.executor):
             if folder.summary().selection is None:
-                _run_trials(search, runner.listener, run_trials)
+                _run_trials(search, workspace.listener, run_trials)
                 select(search)
             for fold in folds if folder.summary().winner else []:
-                _search_in(replace(search, fold=fold), fold.name, runner.listener, run_trials)
-            _conclude(search, _study_of(search, folds), runner)
+                _search_in(replace(search, fold=fold), fold.name, workspace.listener, run_trials)
+            _conclude(search, _study_of(search, folds), workspace)
     summary, comparison = folder.summary(), None
     if summary.winner:
         comparison = _study_of(search, folds).with_places(folder.comparison(), folder.comparison_report_file)
@@ -111,15 +113,15 @@ def _study_of(search: Search, folds: list[Fold]) -> Study:
     return Study(search.folder, search.job_of(trials[0]), search.job_of(winner), searched)
 
 
-def _conclude(search: Search, study: Study, runner: Runner) -> None:
+def _conclude(search: Search, study: Study, workspace: Workspace) -> None:
     from fairray.report.pages import write_search_report
 
     folder, summary = search.folder, search.folder.summary()
     rows, best = trial_rows(search, summary.winner), study.candidate
     write_text(folder.trials_file, to_csv(rows))
     write_text(folder.best_job_file, dump_job(override_job(best, {"name": f"{best.name[:95]}-best"})))
-    runner.listener.say(description := str(summary.selection))
-    comparison = study.train_and_compare(runner, folder.comparison_report_file) if summary.winner else None
+    workspace.listener.say(description := str(summary.selection))
+    comparison = study.train_and_compare(workspace, folder.comparison_report_file) if summary.winner else None
     if comparison:
         description += f" Verdict: {comparison.verdict}. {comparison.reason}"
     write_search_report(folder, rows, comparison)

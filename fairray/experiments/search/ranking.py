@@ -1,9 +1,7 @@
 """Ranks trials by their validation metrics, each against the control's: at the end, and to stop early."""
 
 import math
-import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fairray.config import Job
@@ -11,14 +9,10 @@ from fairray.evaluation.metrics import GAP_PARTS
 from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import name_of, points
 from fairray.experiments.search.space import value_at
+from fairray.experiments.search.stopping import EarlyStopping
 from fairray.experiments.search.trials import Search, Trial
 from fairray.results import Audit, HistoryEntry, TrialRow
-from fairray.storage.files import write_text
-from fairray.storage.folder import RunFolder
 
-# Progress counts in percent of a trial's epochs, which may themselves be searched.
-RUNGS = (33, 66)
-POLL_SECONDS = 0.02
 # When trials are ranked, a point lost beyond the margin outweighs this many points of the metric.
 SHORTFALL_WEIGHT = 5
 WORST_FITNESS = -SHORTFALL_WEIGHT - 1.0
@@ -124,32 +118,6 @@ def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
         converged = trial.converged() if audit else None
         rows.append(TrialRow(row, converged=converged, seconds=summary.seconds))
     return rows
-
-
-@dataclass(frozen=True)
-class EarlyStopping:
-    """Where a trial pauses to hear whether it goes on. It ends by itself, and so frees its workers."""
-
-    folder: RunFolder
-    epochs: int
-
-    def rung_at(self, epoch: int) -> int | None:
-        reached = [rung for rung in RUNGS if math.ceil(rung * self.epochs / 100) == epoch < self.epochs]
-        return max(reached, default=None)
-
-    def decide(self, epoch: int, *, stop: bool) -> None:
-        write_text(self._file(epoch), "stop" if stop else "continue")
-
-    def __call__(self, epoch: int) -> bool:
-        """In the first worker: wait for the decision, if one is due, and say whether it is to stop."""
-        if self.rung_at(epoch) is None:
-            return False
-        while not self._file(epoch).exists():
-            time.sleep(POLL_SECONDS)
-        return self._file(epoch).read_text() == "stop"
-
-    def _file(self, epoch: int) -> Path:
-        return self.folder.path / "decisions" / f"epoch-{epoch}"
 
 
 def rung_result(search: Search, trial: Trial, entry: HistoryEntry) -> dict[str, Any] | None:

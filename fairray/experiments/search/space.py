@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fairray.config import Job, override_job
-from fairray.config.schema import Fairness, Range, Search
+from fairray.config.schema import Fairness, Range, SearchSettings
 from fairray.errors import UserError
 from fairray.experiments.folds import hold_out_key
 
@@ -27,7 +27,7 @@ def resolve_search(job: Job) -> Job:
     """`job` with every default of its search stated. Refuses a search that cannot run."""
     # Every default is fixed now, so that no trial's settings can change what it is judged on.
     job = Job.model_validate(job.model_dump())
-    search = job.search or Search()
+    search = job.search or SearchSettings()
     space = search.space or _default_space(job.fairness, search.algorithm)
     trials = search.trials or DEFAULT_TRIALS
     if search.algorithm == "grid":

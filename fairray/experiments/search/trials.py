@@ -9,7 +9,7 @@ from fairray.config import Job, override_job, schema
 from fairray.evaluation.auditing import audit
 from fairray.evaluation.predictions import read_pooled
 from fairray.experiments.folds import FINAL, Fold
-from fairray.experiments.run import PlannedRun
+from fairray.experiments.workspace import Run
 from fairray.results import Audit, HistoryEntry
 from fairray.storage.files import read_json, write_json
 from fairray.storage.folder import RunFolder
@@ -67,7 +67,7 @@ class Search:
     fold: Fold | None = None
 
     @property
-    def settings(self) -> schema.Search:
+    def settings(self) -> schema.SearchSettings:
         assert self.job.search
         return self.job.search
 
@@ -97,22 +97,16 @@ class Search:
         """The job with a trial's settings, as `fairray train` takes it."""
         return override_job(self.job, {**trial.settings, "search": None})
 
-    def runs_of(self, trial: Trial) -> list[PlannedRun]:
+    def runs_of(self, trial: Trial) -> list[Run]:
         """One, or one for each of `search.folds`. None of them gets the test rows."""
         job = override_job(self.job_of(trial), self.fold.settings if self.fold else {})
         runs, count = [], self.settings.folds
         for number, folder in enumerate([trial.folder, *trial.others], start=1):
             rows = {"data.inner_hold_out": {"fold": number, "of": count}} if count else {}
             name = self.name_of(trial) + f", fold {number}" * (number > 1)
-            details = {"tracked": False, "name": name, "role": "trial" if trial.number else "control"}
-            runs.append(
-                PlannedRun(
-                    override_job(job, {**rows, "evaluation.test": bool(count)}),
-                    folder,
-                    brief=True,
-                    details=details,
-                )
-            )
+            details = {"name": name, "role": "trial" if trial.number else "control"}
+            in_fold = override_job(job, {**rows, "evaluation.test": bool(count)})
+            runs.append(Run(in_fold, folder, last_stage="score", tracked=False, details=details))
         return runs
 
     def pool(self, trial: Trial) -> None:

@@ -171,8 +171,8 @@ def _training(source: Source) -> Iterator[str]:
         yield "Rows were sampled to balance the groups."
     if train.group_dro:
         yield "Groups were weighted by their losses (group distributionally robust optimisation)."
-    if job.fairness.training_lambda:
-        yield f"For fairness, the loss also held {job.fairness.lambda_:g} times {_penalty(job)}."
+    if job.fairness.strength_in_training:
+        yield f"For fairness, the loss also held {job.fairness.strength_in_training:g} times {_penalty(job)}."
     elif not (job.refits or train.group_dro or train.sampling == "balanced"):
         yield "No fairness penalty was applied."
     select = str(job.evaluation.select)

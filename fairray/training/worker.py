@@ -1,17 +1,19 @@
-"""What each worker does: train, validate after each epoch, keep checkpoints, then score the splits."""
+"""What each worker does: train, validate after each epoch, and keep checkpoints."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.errors import RunError
 from fairray.evaluation.auditing import audit
-from fairray.experiments.scoring import Scorer, Scores
+from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.tasks import task_of
 from fairray.model.encoder import DualEncoder
 from fairray.objective import distributed
 from fairray.results import Audit
@@ -20,6 +22,7 @@ from fairray.storage.files import enough_space
 from fairray.storage.folder import RunFolder
 from fairray.training.batches import Batches
 from fairray.training.checkpoints import Checkpoints
+from fairray.training.embedded import EmbeddedRows, decided
 from fairray.training.embedding import Embedder
 from fairray.training.inputs import Inputs
 from fairray.training.loop import Backlog, Step, create_optimizer, training_steps
@@ -28,7 +31,7 @@ from fairray.training.objective import Objective
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingTask:
     """All that a worker needs. The first worker asks `stop_after` after each epoch whether to end there."""
 
     job: Job
@@ -40,24 +43,17 @@ class Plan:
     stop_after: Callable[[int], bool] | None = None
 
 
-@dataclass(frozen=True)
-class Outcome:
-    scores: Scores
-    progress: Progress
-    stopped: bool
-
-
-def work(plan: Plan, device: torch.device) -> Outcome:
-    worker = _Worker(plan, device)
+def train_towers(task: TrainingTask, device: str) -> bool:
+    """Train from the last checkpoint on. Returns whether the run was stopped early."""
+    worker = _Worker(task, torch.device(device))
     try:
         with enough_space("the run's folder"):
             try:
-                stopped = worker.train()
+                return worker.train()
             finally:
                 worker.checkpoints.wait()
-        return worker.score(stopped)
     except FloatingPointError as error:
-        saved = plan.checkpoints.latest().step
+        saved = task.checkpoints.latest().step
         kept = f"The checkpoint of step {saved} is kept" if saved else "No checkpoint had been written"
         raise RunError(
             f"stopped after step {worker.progress.step}: {error}. {kept}. "
@@ -66,26 +62,24 @@ def work(plan: Plan, device: torch.device) -> Outcome:
 
 
 class _Worker:
-    def __init__(self, plan: Plan, device: torch.device) -> None:
-        self.plan, self.job, self.device = plan, plan.job, device
-        self.encoder = plan.encoder.copy_to(device)
-        self.embedder = Embedder(plan.job, self.encoder, plan.inputs)
-        self.scorer = Scorer(plan.job, plan.dataset, self.embedder)
-        self.checkpoints = Checkpoints(plan.checkpoints)
+    def __init__(self, task: TrainingTask, device: torch.device) -> None:
+        self.task, self.job, self.device = task, task.job, device
+        self.encoder = task.encoder.copy_to(device)
+        self.embedder = Embedder(task.job, self.encoder, task.inputs)
+        self.checkpoints = Checkpoints(task.checkpoints)
         self.progress = Progress()
         self.writes = distributed.rank() == 0
 
     def train(self) -> bool:
-        """Train from the last checkpoint on. Returns whether the run was stopped early."""
         if (settled := settle_micro_batch_size(self.embedder, self.job.train)) and self.writes:
-            self.plan.folder.note(settled)
-        batches = Batches(self.job, self.plan.dataset, self.plan.inputs)
+            self.task.folder.note(settled)
+        batches = Batches(self.job, self.task.dataset, self.task.inputs)
         objective = Objective(self.job, self.embedder, batches.stratum_count).to(self.device)
         optimizer = create_optimizer(objective, self.job.train)
         self.progress = self.checkpoints.restore(objective, optimizer)
         if self.writes:
-            self.plan.folder.rewind_history(self.progress.step)
-            self.plan.folder.note(_start_line(self.progress.step, batches.steps))
+            self.task.folder.rewind_history(self.progress.step)
+            self.task.folder.note(_start_line(self.progress.step, batches.steps))
         every, saved_at, backlog = self.job.checkpoints, time.monotonic(), Backlog()
         for step in training_steps(objective, optimizer, batches, self.job.train, self.progress.step):
             due = time.monotonic() - saved_at >= every.seconds or (
@@ -105,18 +99,13 @@ class _Worker:
                 return True
         return False
 
-    def score(self, stopped: bool) -> Outcome:
-        self.progress = distributed.from_first_worker(self.progress)
-        self.encoder.load_trainable(self.checkpoints.load_epoch(self.progress.best_epoch))
-        selected = self.scorer.score()
-        self.encoder.load_trainable(self.plan.encoder.trainable())
-        return Outcome(replace(selected, initial=self.scorer.predictions()), self.progress, stopped)
-
     def _record(self, step: Step) -> None:
         penalty = step.penalty
         self.progress.step = step.number
-        self.progress.unconverged_steps += not penalty.converged and self.job.fairness.training_lambda > 0
-        attributes = self.plan.dataset.attributes
+        self.progress.unconverged_steps += (
+            not penalty.converged and self.job.fairness.strength_in_training > 0
+        )
+        attributes = self.task.dataset.attributes
         distances = {
             name: {attributes[name].names[code]: distance for code, distance in sorted(groups.items())}
             for name, groups in penalty.distances.items()
@@ -129,7 +118,7 @@ class _Worker:
         )
 
     def _validate(self, step: Step) -> None:
-        predictions = self.scorer.after_epoch()
+        predictions = self._predictions()
         if not self.writes:
             return
         training, validation = (audit(of, resamples=0) for of in predictions)
@@ -140,16 +129,30 @@ class _Worker:
             "epoch", step, validation=validation, training=training, best_epoch=self.progress.best_epoch
         )
 
+    def _predictions(self) -> list[Predictions]:
+        """Of some training rows, and of validation. They are as many, so chance widens both gaps alike."""
+        dataset = self.task.dataset
+        train, validation = (dataset.rows_of(split) for split in ("train", "validation"))
+        clusters = dataset.clusters[train]
+        order = np.random.default_rng(0).permutation(clusters.max() + 1)[clusters].argsort(kind="stable")
+        splits = {
+            split: EmbeddedRows.by(self.embedder, rows, rough=True).zero_shot(
+                task_of(self.job), dataset, rows
+            )
+            for split, rows in (("train", train[order[: len(validation)]]), ("validation", validation))
+        }
+        return list(decided(self.job, splits).values())
+
     def _append(self, kind: str, step: Step, **content: Any) -> None:
         if self.writes:
-            self.plan.folder.append_history(
+            self.task.folder.append_history(
                 {"kind": kind, "step": step.number, "epoch": step.epoch, **content}
             )
 
     def _told_to_stop(self, epoch: int) -> bool:
-        if self.plan.stop_after is None or epoch == self.job.train.epochs:
+        if self.task.stop_after is None or epoch == self.job.train.epochs:
             return False
-        return distributed.from_first_worker(self.writes and self.plan.stop_after(epoch))
+        return distributed.from_first_worker(self.writes and self.task.stop_after(epoch))
 
 
 def _start_line(step: int, steps: int) -> str:

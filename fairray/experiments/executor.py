@@ -1,0 +1,64 @@
+"""Where the heavy part of each stage runs. This executor is `--local`; the one on Ray is in cluster/."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from fairray.config import Job
+from fairray.data.row_cache import Filling, fill
+from fairray.errors import UserError
+from fairray.storage.folder import RunFolder
+
+Result = TypeVar("Result")
+# Given a task, and `cpu` or `cuda`. A task is a frozen dataclass that holds all that the work needs.
+Work = Callable[[Any, str], Result]
+
+
+class Executor:
+    """One worker, in this process."""
+
+    # Whether the workers may be on other machines than this one.
+    shared = False
+
+    def check(self, job: Job) -> None:
+        """Refuse a job that can never fit."""
+        if job.cluster.device == "cuda" and not _has_gpu():
+            raise UserError("cluster.device is cuda, but torch sees no GPU here; set it to cpu or auto")
+
+    def device(self, job: Job) -> str:
+        """That of the job's workers."""
+        return "cuda" if job.cluster.device != "cpu" and _has_gpu() else "cpu"
+
+    def worker_count(self, job: Job) -> int:
+        return 1
+
+    def on_workers(self, work: Work[Result], tasks: Sequence[Any], job: Job) -> list[Result]:
+        """Each task on one of the job's workers, with its device."""
+        return [work(task, self.device(job)) for task in tasks]
+
+    def on_cores(self, work: Work[Result], tasks: Sequence[Any], job: Job) -> list[Result]:
+        """For work that needs no GPU, and gains more from a process each than from many cores."""
+        return [work(task, "cpu") for task in tasks]
+
+    def on_group(self, work: Work[Result], task: Any, job: Job, folder: RunFolder) -> Result:
+        """One task on all the job's workers at once, as torch's process group. Returns the first's result."""
+        return work(task, self.device(job))
+
+    def fill(self, job: Job, filling: Filling) -> None:
+        self.on_workers(fill, filling.shared_among(self.worker_count(job)), job)
+
+    def room(self, jobs: Sequence[Job]) -> int:
+        """How many runs of these jobs go side by side."""
+        return 1
+
+    def side_by_side(self, runs: Sequence[Callable[[], None]], jobs: Sequence[Job]) -> None:
+        for run in runs:
+            run()
+
+    def close(self) -> None:
+        """End the workers."""
+
+
+def _has_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()

@@ -1,0 +1,52 @@
+"""Stage 3: the workers embed the rows that the head is fitted on and the model is judged on."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fairray.experiments.stages.preparation import Prepared
+from fairray.experiments.stages.training import Trained
+from fairray.experiments.workspace import Workspace
+from fairray.training.embedded import EmbeddedRows, EmbeddingTask, embed_rows
+
+# Two for each of the folds that are under way at once.
+REMEMBERED = 8
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """By the model at its selected epoch, and by the one that training began with."""
+
+    selected: EmbeddedRows
+    initial: EmbeddedRows
+    # Equal for runs whose `selected` embeddings are the same.
+    key: Hashable
+
+
+def embed(prepared: Prepared, trained: Trained, workspace: Workspace) -> Embedded:
+    job, dataset = prepared.job, prepared.dataset
+    held_out = dataset.rows_of("validation", "test")
+    # Towers that trained have memorised their training rows, which then serve only the linear probe.
+    rows = held_out if trained.folder and not job.evaluation.probe else np.arange(len(dataset))
+
+    def key(rows: np.ndarray, towers: Trained) -> Hashable:
+        return prepared.key, rows.tobytes(), towers.folder
+
+    def shared(rows: np.ndarray, towers: Trained) -> EmbeddedRows:
+        compute = partial(_on_workers, prepared, towers, rows, workspace)
+        return workspace.once("embedded", key(rows, towers), compute, keep=REMEMBERED)
+
+    selected = shared(rows, trained)
+    return Embedded(selected, shared(held_out, Trained()) if trained.folder else selected, key(rows, trained))
+
+
+def _on_workers(prepared: Prepared, trained: Trained, rows: np.ndarray, workspace: Workspace) -> EmbeddedRows:
+    job, encoder, executor = prepared.job, prepared.encoder, workspace.executor
+    task = partial(EmbeddingTask, job, encoder, trained.weights(), prepared.inputs)
+    if not (encoder.image.body or encoder.text.body):
+        # Only projections are left to compute.
+        return executor.on_cores(embed_rows, [task(rows)], job)[0]
+    parts = np.array_split(rows, min(executor.worker_count(job), len(rows)))
+    return EmbeddedRows.joined(executor.on_workers(embed_rows, list(map(task, parts)), job))

@@ -1,0 +1,80 @@
+"""Stage 6: write the model, check that it gives the scores that were judged, and write the report."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairray.config.schema import Model
+from fairray.data.dataset import Dataset
+from fairray.data.images.store import ImageStore
+from fairray.errors import RunError
+from fairray.evaluation.predictions import Predictions
+from fairray.experiments.origin import describe_origin
+from fairray.experiments.stages.preparation import Prepared, load_model
+from fairray.experiments.stages.scoring import Scores
+from fairray.experiments.stages.training import Trained
+from fairray.experiments.workspace import Workspace
+from fairray.model.trainable import export_model
+from fairray.model.usage import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE
+from fairray.report.pages import write_model_card, write_run_report
+from fairray.serving.classifier import Classifier
+from fairray.storage.files import atomically
+from fairray.storage.folder import RunFolder
+from fairray.tracking.models import describe_for_mlflow
+
+CHECKED_ROWS = 16
+TOLERANCE = 1e-3
+
+
+def export(
+    run: RunFolder, prepared: Prepared, trained: Trained, scores: Scores, workspace: Workspace
+) -> None:
+    with workspace.one_at_a_time:
+        _write_model(run, prepared, trained, scores)
+        write_run_report(run)
+
+
+def _write_model(run: RunFolder, prepared: Prepared, trained: Trained, scores: Scores) -> None:
+    job, dataset, judged, head = prepared.job, prepared.dataset, scores.served, scores.head
+    # Loaded again, since other runs share the prepared one, and saving merges LoRA's adapters.
+    model = load_model(job)
+    if weights := trained.weights():
+        model.encoder.load_trainable(weights)
+    usage: dict[str, Any] = {"prompts": job.data.class_prompts, "positive": job.data.positive}
+    usage |= judged.task.stored() | judged.rule.stored()
+    usage |= {"decoding": job.data.decoding.model_dump(mode="json"), "origin": describe_origin(run)}
+    usage |= head.stored() if head else {}
+    shaped_by = dataset.rows_of("train", "validation") if job.learns else np.empty(0, int)
+    seen = {
+        SEEN_IMAGES_FILE: np.concatenate([dataset.digests[shaped_by], dataset.pictures[shaped_by]]),
+        SEEN_SKETCHES_FILE: dataset.sketches[shaped_by],
+    }
+    with atomically(run.model_folder) as folder:
+        export_model(model, folder, usage, seen, job.model)
+        reloaded = Classifier(Model(name=f"local-dir:{folder}"))
+        difference = _difference(reloaded, judged, dataset.take(scores.rows))
+        if not difference <= TOLERANCE:
+            raise RunError(
+                f"the exported model's scores differ from the run's by {difference:.2g}, so it is "
+                "withheld. The checkpoints and predictions are kept; please report this with the job."
+            )
+        write_model_card(run, folder, difference, model.backend.loading_example(), head)
+        if job.data.classes:
+            describe_for_mlflow(folder, reloaded.score_columns, by_group=bool(reloaded.attribute))
+
+
+def _difference(reloaded: Classifier, judged: Predictions, rows: Dataset) -> float:
+    """The largest, between what was judged and what the reloaded model gives on the original files."""
+    checked = np.linspace(0, len(rows) - 1, min(CHECKED_ROWS, len(rows))).astype(int)
+    sample = rows.take(checked)
+    store = ImageStore(sample.store.location, reloaded.decoding)
+    images = reloaded.embed_images(list(map(store.load, sample.images, sample.digests)))
+    similarity = torch.linalg.vecdot(images, reloaded.embed_texts(list(sample.texts))).numpy()
+    assert judged.similarity is not None
+    differences = [similarity - judged.similarity[checked]]
+    if judged.scores is not None:
+        groups = sample.attributes[reloaded.attribute].values() if reloaded.attribute else None
+        scores = judged.task.from_probabilities(reloaded.probabilities(images, groups))
+        differences.append((scores - judged.scores[checked]).ravel())
+    return float(np.abs(np.concatenate(differences)).max())

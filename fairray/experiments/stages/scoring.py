@@ -1,0 +1,160 @@
+"""Stage 5: score the held-out rows, audit them, and write both into the run's folder."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fairray.config import Job
+from fairray.data.dataset import Dataset
+from fairray.evaluation.auditing import audit
+from fairray.evaluation.head import Head, head_for
+from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.probe import linear_probe
+from fairray.evaluation.tasks import task_of
+from fairray.evaluation.verdict import run_failure
+from fairray.evaluation.wording import listing
+from fairray.experiments.idle_penalty import idle_penalty_warnings
+from fairray.experiments.stages.embedding import Embedded
+from fairray.experiments.stages.preparation import Prepared
+from fairray.experiments.stages.training import Trained
+from fairray.experiments.workspace import Run
+from fairray.results import Audit
+from fairray.storage.files import atomically, write_json
+from fairray.training.embedded import EmbeddedRows, decided
+from fairray.training.refit import Refit
+
+BySplit = dict[str, Predictions]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What the model gives, with its `head` if it has one, on the `rows` of its first held-out split."""
+
+    served: Predictions
+    rows: np.ndarray
+    head: Head | None
+
+
+def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, refit: Refit | None) -> Scores:
+    job, folder, dataset, task = run.job, run.folder, prepared.dataset, task_of(run.job)
+    rows = {split: found for split in ("validation", "test") if len(found := dataset.rows_of(split))}
+    head = refit.head if refit else head_for(job)
+
+    def by_prompts(embeddings: EmbeddedRows) -> BySplit:
+        return {split: embeddings.zero_shot(task, dataset, rows[split]) for split in rows}
+
+    def by_head(splits: BySplit, head: Head | None) -> BySplit:
+        images = embedded.selected.images_of
+        return {split: _rescored(splits[split], head, images(rows[split])) for split in rows}
+
+    zero_shot = by_prompts(embedded.selected)
+    if refit:
+        served = {split: of.decided_by(refit.rule) for split, of in by_head(zero_shot, head).items()}
+        # The head has seen validation, so that is judged by the heads that were fitted without each row.
+        cross_fitted = refit.held_out[np.isin(refit.rows, rows["validation"])]
+        judged = served | {"validation": replace(served["validation"], scores=cross_fitted)}
+    else:
+        judged = served = decided(job, by_head(zero_shot, head))
+    initial = by_prompts(embedded.initial) if trained.folder else zero_shot if refit else served
+    probe = _probed(job, dataset, embedded.selected, zero_shot) if job.evaluation.probe else {}
+
+    columns = {"score": judged, "initial_score": initial, "probe_score": probe}
+    frames = [_frame(dataset.take(rows[split]), split, columns) for split in rows]
+    with atomically(folder.predictions_file) as scratch:
+        pd.concat(frames).sort_values("row").to_parquet(scratch, index=False, write_page_checksum=True)
+    # Intervals are for the reader of the report, which comes with the export.
+    resamples = job.evaluation.resamples if run.last_stage == "export" else 0
+    metrics = {split: _audit(job, judged[split], probe.get(split), resamples) for split in rows}
+    write_json(folder.metrics_file, metrics)
+
+    first, summary, progress = next(iter(rows)), folder.summary(), trained.progress
+    failure = [found] if summary.origin and (found := run_failure(folder)) else []
+    folder.update_summary(
+        selected_epoch=progress.best_epoch,
+        **judged[first].rule.stored(),
+        **(refit.stored() if refit else {}),
+        steps=progress.step,
+        unconverged_steps=progress.unconverged_steps,
+        warnings=[*failure, *summary.warnings, *_warnings(run, trained, judged, metrics, refit)],
+    )
+    return Scores(served[first], rows[first], head)
+
+
+def _rescored(zero_shot: Predictions, head: Head | None, images: np.ndarray) -> Predictions:
+    if head is None:
+        return zero_shot
+    task, groups = zero_shot.task, zero_shot.attributes.get(head.attribute or "")
+    logits = head.logits(torch.from_numpy(images).double(), groups.values() if groups else None)
+    return replace(zero_shot, scores=task.from_probabilities(task.probabilities(logits)))
+
+
+def _probed(job: Job, dataset: Dataset, embedded: EmbeddedRows, zero_shot: BySplit) -> BySplit:
+    """A linear probe for each finding, in place of the prompts."""
+    train, validation, probes = dataset.rows_of("train"), dataset.rows_of("validation"), []
+    for labels in filter(None, dataset.findings.values() or [dataset.labels]):
+        seen = embedded.images_of(train), labels.codes[train]
+        held_out = embedded.images_of(validation), labels.codes[validation]
+        probes.append(linear_probe(*seen, *held_out, len(labels.names)))
+
+    def probed(split: str, rows: Predictions) -> Predictions:
+        images = embedded.images_of(dataset.rows_of(split))
+        scores = rows.task.from_probabilities(np.hstack([probe(images) for probe in probes]))
+        return replace(rows, scores=scores, similarity=None, rank=None)
+
+    return decided(job, {split: probed(split, rows) for split, rows in zero_shot.items()})
+
+
+def _audit(job: Job, judged: Predictions, probe: Predictions | None, resamples: int) -> Audit:
+    result = audit(judged, resamples=resamples)
+    if probe:
+        result.probe = audit(probe, resamples=resamples)
+    if sites := judged.by_site(job.data.site):
+        result.sites = {site: audit(there, resamples=resamples) for site, there in sites.items()}
+    return result
+
+
+def _frame(rows: Dataset, split: str, scores: dict[str, BySplit]) -> pd.DataFrame:
+    judged = scores["score"][split]
+    columns: dict[str, Any] = {
+        "row": rows.positions,
+        "image": rows.images,
+        "subject": rows.subjects,
+        "split": rows.splits.values(),
+    }
+    labels = judged.task.label_columns(judged.labels, len(rows))
+    columns |= {name: pd.array(groups.values(), dtype="str") for name, groups in labels.items()}
+    for prefix, splits in scores.items():
+        columns |= judged.task.to_columns(splits[split].scores, prefix) if splits else {}
+    columns |= {"similarity": judged.similarity, "rank": judged.rank}
+    columns |= {name: pd.array(groups.values(), dtype="str") for name, groups in rows.attributes.items()}
+    return pd.DataFrame(columns).astype({"rank": int})
+
+
+def _warnings(
+    run: Run, trained: Trained, judged: BySplit, metrics: dict[str, Audit], refit: Refit | None
+) -> Iterator[str]:
+    """Of whatever could otherwise pass for fairness."""
+    first, progress = next(iter(judged.values())), trained.progress
+    if any(split.collapsed for split in metrics.values()):
+        yield "The model has collapsed: it does not tell rows apart, so a small gap means nothing."
+    if progress.unconverged_steps:
+        yield (
+            f"The distance did not converge in {progress.unconverged_steps:,} steps; raise fairness.epsilon, "
+            "or on a GPU set fairness.solver: host."
+        )
+    if collapsed := [
+        name
+        for name in first.task.findings
+        if any(rows.by_finding[name].collapse for rows in judged.values())
+    ]:
+        yield f"The model does not tell rows apart for {listing(collapsed)}."
+    for finding, summary in refit.summaries.items() if refit else ():
+        if objection := summary.kept.objection:
+            place = f" for {finding}" * bool(finding)
+            yield f"At the strength that the job fixes, on held-out rows{place}, {objection}."
+    if progress.step:
+        yield from idle_penalty_warnings(run.job, run.folder.history(), progress.best_epoch, first)

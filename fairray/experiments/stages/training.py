@@ -1,0 +1,79 @@
+"""Stage 2: the workers fine-tune the towers under DDP. The result is the run's checkpoints and history."""
+
+import json
+import shutil
+from dataclasses import dataclass, field
+from functools import partial
+
+from torch import Tensor
+
+from fairray.config import Job, settings_that_matter
+from fairray.experiments.listener import Listener, following
+from fairray.experiments.recovery import rewind
+from fairray.experiments.stages.preparation import Prepared
+from fairray.experiments.workspace import Run, Workspace
+from fairray.storage.checkpoints import CheckpointStore, Progress
+from fairray.storage.files import atomically
+from fairray.storage.folder import RunFolder
+from fairray.training.batches import Batches
+from fairray.training.checkpoints import Checkpoints
+from fairray.training.worker import TrainingTask, train_towers
+
+HEAD_KEYS = ("fairness.method", "fairness.lambda", "fairness.max_loss")
+# A study's runs with one seed and fold follow each other, but a search's trials are many runs apart.
+REMEMBERED = 1000
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`folder` is that of the run which did the training. It is None if the towers stay as they came."""
+
+    folder: RunFolder | None = None
+    progress: Progress = field(default_factory=Progress)
+    stopped: bool = False
+
+    def weights(self) -> dict[str, Tensor] | None:
+        """Those that trained, as they were at the selected epoch."""
+        if self.folder is None:
+            return None
+        return Checkpoints(CheckpointStore(self.folder.checkpoint_folder)).load_epoch(
+            self.progress.best_epoch
+        )
+
+
+def train(run: Run, prepared: Prepared, workspace: Workspace, listener: Listener) -> Trained:
+    """Runs that differ only in their heads train once between them."""
+    job, folder = run.job, run.folder
+    if not job.train.epochs:
+        return Trained()
+    here = partial(_train_here, run, prepared, workspace, listener)
+    if run.stop_after or any(folder.checkpoint_folder.glob("step-*")):
+        return here()
+    key = _training_settings(job), prepared.dataset.fingerprint()
+    trained = workspace.once("trained", key, here, keep=REMEMBERED)
+    if trained.folder and trained.folder != folder:
+        # The history first: a checkpoint vouches for the steps before it.
+        with atomically(folder.history_file) as scratch:
+            shutil.copyfile(trained.folder.history_file, scratch)
+        with atomically(folder.checkpoint_folder) as scratch:
+            shutil.copytree(trained.folder.checkpoint_folder, scratch)
+        folder.note(f"It shares the training of {trained.folder.summary().name}.")
+    return trained
+
+
+def _train_here(run: Run, prepared: Prepared, workspace: Workspace, listener: Listener) -> Trained:
+    job, folder = run.job, run.folder
+    checkpoints = CheckpointStore(folder.checkpoint_folder, job.checkpoints.keep)
+    batches, stopped = Batches(job, prepared.dataset, prepared.inputs), False
+    if (saved_step := rewind(folder, checkpoints, batches.steps_per_epoch)) < batches.steps:
+        task = TrainingTask(
+            job, folder, checkpoints, prepared.dataset, prepared.inputs, prepared.encoder, run.stop_after
+        )
+        with following(folder, listener, saved_step, batches.steps):
+            stopped = workspace.executor.on_group(train_towers, task, job, folder)
+    return Trained(folder, checkpoints.latest(), stopped)
+
+
+def _training_settings(job: Job) -> str:
+    settings = {key: value for key, value in settings_that_matter(job).items() if key not in HEAD_KEYS}
+    return json.dumps(settings | {"fairness.training_lambda": job.fairness.strength_in_training}, default=str)

@@ -1,0 +1,104 @@
+"""The embeddings of some of a run's rows, and what the prompts alone make of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairray.config import Job
+from fairray.data.dataset import Dataset
+from fairray.errors import RunError
+from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.tasks import Task
+from fairray.model.encoder import DualEncoder
+from fairray.training.embedding import Embedder
+from fairray.training.inputs import Inputs
+
+RANK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class EmbeddedRows:
+    """Unit vectors. `rows` and `text_ids` are sorted, and say whose `images` and `texts` are."""
+
+    rows: np.ndarray
+    images: np.ndarray
+    text_ids: np.ndarray
+    texts: np.ndarray
+    # The id of each row's text.
+    row_texts: np.ndarray
+    classes: Tensor
+    logit_scale: float
+
+    @classmethod
+    def by(cls, embedder: Embedder, rows: np.ndarray, *, rough: bool = False) -> "EmbeddedRows":
+        rows = np.sort(rows)
+        row_texts = embedder.inputs.text_ids[rows]
+        images, texts, classes = embedder.embed_rows(rows, text_ids := np.unique(row_texts), rough=rough)
+        scale = embedder.encoder.log_scale.exp().item()
+        return cls(rows, images.float().numpy(), text_ids, texts.float().numpy(), row_texts, classes, scale)
+
+    @classmethod
+    def joined(cls, parts: Sequence["EmbeddedRows"]) -> "EmbeddedRows":
+        """Of consecutive stretches of rows."""
+        names = ("rows", "images", "text_ids", "texts", "row_texts")
+        whole = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        text_ids, first = np.unique(whole["text_ids"], return_index=True)
+        return replace(parts[0], **whole | {"text_ids": text_ids, "texts": whole["texts"][first]})  # type: ignore[arg-type]
+
+    def images_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.images[np.searchsorted(self.rows, rows)]
+
+    def zero_shot(self, task: Task, dataset: Dataset, rows: np.ndarray) -> Predictions:
+        """Scores by the prompts, and how well each image finds its own text among those of `rows`."""
+        text_ids, own_text = np.unique(self.row_texts[np.searchsorted(self.rows, rows)], return_inverse=True)
+        # In float64, which keeps confident scores apart.
+        images = torch.from_numpy(self.images_of(rows)).double()
+        texts = torch.from_numpy(self.texts[np.searchsorted(self.text_ids, text_ids)]).double()
+        similarities, ranks = [], []
+        for chunk, own in zip(
+            images.split(RANK_ROWS), torch.from_numpy(own_text).split(RANK_ROWS), strict=True
+        ):
+            to_every_text = chunk @ texts.T
+            similarities.append(to_every_text.gather(1, own[:, None]))
+            # A tie counts against the model, or one that has collapsed would retrieve perfectly.
+            ranks.append((to_every_text >= similarities[-1]).sum(dim=1))
+        part = dataset.take(rows)
+        return Predictions(
+            task=task,
+            labels=part.label_codes,
+            scores=task.from_probabilities(task.probabilities(self.logit_scale * images @ self.classes.T)),
+            attributes=part.attributes,
+            subjects=part.subjects,
+            similarity=torch.cat(similarities)[:, 0].numpy(),
+            rank=torch.cat(ranks).numpy(),
+        )
+
+
+@dataclass(frozen=True)
+class EmbeddingTask:
+    """`weights` are those that trained, if any did."""
+
+    job: Job
+    encoder: DualEncoder
+    weights: Mapping[str, Tensor] | None
+    inputs: Inputs
+    rows: np.ndarray
+
+
+def embed_rows(task: EmbeddingTask, device: str) -> EmbeddedRows:
+    encoder = task.encoder.copy_to(torch.device(device))
+    if task.weights:
+        encoder.load_trainable(task.weights)
+    try:
+        return EmbeddedRows.by(Embedder(task.job, encoder, task.inputs), task.rows)
+    except FloatingPointError as error:
+        raise RunError(f"the model cannot score these images: {error}") from None
+
+
+def decided(job: Job, splits: dict[str, Predictions]) -> dict[str, Predictions]:
+    """Each split by the job's rule, which is fitted on validation."""
+    rule = next(iter(splits.values())).task.fit_rule(splits.get("validation"), job.evaluation.threshold)
+    return {split: predictions.decided_by(rule) for split, predictions in splits.items()}
