@@ -13,20 +13,20 @@ from safetensors.torch import load_file
 import fairray
 from fairray.tracking.client import import_mlflow
 from tests.formats.interface import interface, key_paths, losses, returned
-from tests.formats.write_sample import QUICK, SEARCH, SIGLIP, unpack
+from tests.formats.samples import read, unpack, work_in
 from tests.support import predictions, train_briefly
 
 HERE = Path(__file__).parent
 SNAPSHOT = json.loads((HERE / "release-1.json").read_text())
+# What the sample's study, search and SigLIP runs changed of its job.
+QUICK = {"model.train_image": "none", "train.epochs": 2}
+SEARCH = {"search": {"algorithm": "grid", "space": {"fairness.lambda": [3, 30]}}, "comparison.margin": 0.9}
+SIGLIP = {"model": {"name": "local-dir:siglip", "train_image": 2, "train_text": "projection"}}
 
 
 @pytest.fixture
 def sample(tmp_path, monkeypatch):
-    return unpack(HERE / "release-1.tar.xz", tmp_path, monkeypatch)
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
+    return work_in(unpack("release-1.tar.xz", tmp_path), monkeypatch)
 
 
 def loss_curve(folder):

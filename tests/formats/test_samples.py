@@ -12,13 +12,13 @@ from safetensors.torch import load_file, save_file
 import fairray
 from fairray.config import FORMAT_VERSION
 from fairray.tracking.client import import_mlflow
-from tests.formats.write_sample import unpack
+from tests.formats.samples import unpack, work_in
 from tests.support import predictions
 
 
 @pytest.fixture
 def sample(tmp_path, monkeypatch):
-    return unpack(Path(__file__).with_name("version-1.tar.gz"), tmp_path, monkeypatch)
+    return work_in(unpack("version-1.tar.gz", tmp_path), monkeypatch)
 
 
 def test_the_job_still_means_the_run_that_it_made(sample):

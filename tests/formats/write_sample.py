@@ -1,167 +1,119 @@
-"""Stores what this release writes and offers, as a sample and a snapshot that every later one must honour.
+"""Stores what this release writes, as a sample that every later one must open. It uses public names only.
 
 python -m tests.formats.write_sample NAME
 """
 
 import contextlib
 import csv
-import json
+import itertools
 import os
 import shutil
-import sqlite3
 import sys
-import tarfile
 import tempfile
+import uuid
 from pathlib import Path
 
 import numpy as np
-import open_clip
-import torch
+import yaml
 from PIL import Image
-from safetensors.torch import save_file
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import fairray
-from fairray.config import FORMAT_VERSION
-from fairray.experiments.run import Launcher, Runner
-from fairray.report.page import markdown
-from tests.formats.interface import interface, key_paths, returned
+from tests.formats.samples import pack
+from tests.model.zoo import write_siglip
 
-# Stands for the folder in which the sample is unpacked.
-PLACE = "/SAMPLE"
-TEXT_FILES = (".yaml", ".json", ".md", ".html", ".csv")
-JOB = """\
-format_version: {version}
-name: sample
-data:
-  manifest: manifest.csv
-  text: note
-  label: ill
-  subject: patient
-  attributes: {{site: site, age: {{column: age, bins: [50]}}}}
-  prompts: {{no: dark, yes: bright}}
-model: {{name: tiny, pretrained: start.safetensors, train_image: lora, train_text: projection, lora_rank: 1}}
-fairness: {{attributes: [site], lambda: 1, epsilon: 0.05}}
-train: {{epochs: 3, batch_size: 32, learning_rate: 1e-2, label_loss: 1}}
-evaluation: {{select: last, resamples: 100}}
-comparison: {{seeds: 2}}
-cluster: {{device: cpu}}
-"""
-QUICK = {"model.train_image": "none", "train.epochs": 2}
-SEARCH = {"search": {"algorithm": "grid", "space": {"fairness.lambda": [3, 30]}}, "comparison.margin": 0.9}
-SIGLIP = {"model": {"name": "local-dir:siglip", "train_image": 2, "train_text": "projection"}}
-SIGLIP_CONFIG = {
-    "embed_dim": 4,
-    "custom_text": True,
-    "init_logit_bias": -10,
-    "vision_cfg": {
-        "image_size": 8,
-        "timm_model_name": "test_vit",
-        "timm_model_kwargs": {"img_size": 8, "patch_size": 4, "embed_dim": 4, "depth": 3, "num_heads": 1},
-        "timm_pool": "map",
-        "timm_proj": "none",
-    },
-    "text_cfg": {"context_length": 4, "width": 4, "heads": 1, "layers": 1}
-    | {"no_causal_mask": True, "pool_type": "last", "proj_bias": True},
+ROWS = 240
+DATA = {"manifest": "manifest.csv", "subject": "patient", "attributes": ["site"]}
+FROZEN = {
+    "data": DATA | {"text": "note", "label": "ill", "prompts": {"no": "dark", "yes": "bright"}},
+    "model": {"name": "local-dir:siglip"},
+    "fairness": {"method": "refit", "lambda": 1, "epsilon": 1},
+    "train": {"epochs": 0},
+    "evaluation": {"resamples": 100},
+    "cluster": {"device": "cpu"},
 }
+RUNS = {
+    "frozen": FROZEN | {"fairness": FROZEN["fairness"] | {"max_loss": 0.01}},
+    "trained": FROZEN
+    | {
+        "model": FROZEN["model"] | {"train_image": 1, "train_text": "projection"},
+        "train": {"epochs": 2, "batch_size": 48, "learning_rate": 0.01, "label_loss": 1},
+    },
+    "thresholds": FROZEN | {"fairness": {"method": "group_thresholds"}},
+    "findings": FROZEN | {"data": DATA | {"findings": {"bright": "bright", "red": "red"}}},
+}
+ARMS = {"balanced": {"fairness.method": "balanced_rows"}}
+STUDY = FROZEN | {"comparison": {"seeds": 1, "folds": 2, "arms": ARMS}}
 
 
 def write_data():
+    """Site b has more illness, and a blue tint."""
     random = np.random.default_rng(0)
     Path("scans").mkdir()
     with Path("manifest.csv").open("w", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["image", "patient", "note", "ill", "site", "age"])
-        for row in range(120):
-            ill, name = row % 2, f"scans/{row}.png"
-            Image.fromarray((random.integers(0, 150, (4, 4)) + 25 * ill).astype("uint8")).save(name)
-            labels = ["dark", "no"] if not ill else ["bright", "yes"]
-            writer.writerow([name, row // 2, *labels, "ab"[row // 2 % 2], 20 + row // 2])
+        writer.writerow(["image", "patient", "note", "ill", "bright", "red", "site"])
+        for row in range(ROWS):
+            site, name = row // 2 % 2, f"scans/{row}.png"
+            ill, red = (int(random.random() < share) for share in (0.35 + 0.3 * site, 0.5))
+            pixels = random.integers(0, 150, (4, 4, 3)) + 20 * ill + np.array([30 * red, 0, 30 * site])
+            Image.fromarray(pixels.astype("uint8")).save(name)
+            note, label = ("bright", "yes") if ill else ("dark", "no")
+            writer.writerow([name, row // 2, note, label, ill, red, "ab"[site]])
 
 
-def write_first_weights():
-    torch.manual_seed(0)
-    open_clip.add_model_config(Path(fairray.__file__).parent / "model/tiny.json")
-    save_file(compressible(open_clip.create_model("tiny")), "start.safetensors")
-    Path("siglip").mkdir()
-    Path("siglip/open_clip_config.json").write_text(json.dumps({"model_cfg": SIGLIP_CONFIG}))
-    save_file(compressible(open_clip.create_model("local-dir:siglip")), "siglip/open_clip_model.safetensors")
+def write_model():
+    tower = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1}
+    text = tower | {"vocab_size": 48, "max_position_embeddings": 16}
+    write_siglip(
+        Path("siglip"),
+        text_config=text | {"bos_token_id": None, "eos_token_id": None},
+        vision_config=tower | {"image_size": 8, "patch_size": 4},
+    )
 
 
-def compressible(model):
-    """Unused words get zeros, and the other weights few distinct values."""
-    weights = {name: (weight * 64).round() / 64 for name, weight in model.state_dict().items()}
-    is_used = torch.isin(torch.arange(49408), open_clip.tokenize(["dark", "bright"]).unique())
-    (words,) = (name for name in weights if "token_embedding" in name)
-    return weights | {words: weights[words].where(is_used[:, None], 0)}
+@contextlib.contextmanager
+def interrupted_after(steps):
+    """As by Ctrl-C, but at a known step."""
+    begun = itertools.count()
+
+    def interrupt(*arguments):
+        if next(begun) == steps:
+            raise KeyboardInterrupt
+
+    with register_optimizer_step_pre_hook(interrupt), contextlib.suppress(KeyboardInterrupt):
+        yield
 
 
-def interrupt(epoch):
-    raise KeyboardInterrupt
-
-
-def move(folder, old, new):
-    """Jobs and records hold absolute paths."""
-    for path in folder.rglob("*"):
-        if path.suffix in TEXT_FILES:
-            path.write_text(path.read_text().replace(old, new).replace(markdown(old), new))
-    with contextlib.closing(sqlite3.connect(folder / "mlflow.db")) as records:
-        dump = "\n".join(records.iterdump()).replace(old, new)
-    (folder / "mlflow.db").unlink()
-    with contextlib.closing(sqlite3.connect(folder / "mlflow.db")) as records:
-        records.executescript(dump)
-
-
-def unpack(sample, scratch, monkeypatch):
-    """Work in a copy of the sample, with its records as the store."""
-    with tarfile.open(sample) as archive:
-        archive.extractall(scratch, filter="data")
-    folder = scratch / "sample"
-    move(folder, PLACE, str(folder))
-    monkeypatch.chdir(folder)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
-    return folder
-
-
-def anonymous(member):
-    member.uid, member.gid, member.uname, member.gname, member.mtime = 0, 0, "", "", 0
-    return None if "/." in member.name else member
-
-
-def write_runs(folder):
-    for prefix, overrides in (("", {}), ("siglip-", SIGLIP)):
-        job = fairray.load_job("job.yaml", overrides)
-        fairray.train(job, f"{prefix}finished", local=True)
-        with contextlib.suppress(KeyboardInterrupt):
-            interrupted = fairray.RunFolder(folder / f"{prefix}interrupted")
-            Runner(Launcher()).train(job, interrupted, stop_after=interrupt)
-    fairray.study(fairray.load_job("job.yaml", QUICK), "study", local=True)
-    assert fairray.tune(fairray.load_job("job.yaml", QUICK | SEARCH), "search").winner
-    fairray.register("finished", "sample")
+def write_runs():
+    for name, job in (RUNS | {"study": STUDY}).items():
+        Path(f"{name}.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+    for name in RUNS:
+        fairray.train(f"{name}.yaml", name, local=True)
+    with interrupted_after(fairray.RunFolder(Path("trained")).summary().steps // 2):
+        fairray.train("trained.yaml", "interrupted", local=True)
+    fairray.study("study.yaml", "study", local=True)
+    fairray.register("frozen", "sample")
 
 
 def shrink(folder):
-    """Pages are large, and never read back; Ray's log is about this machine."""
-    for path in (*folder.rglob("*.html"), *folder.rglob("*.png"), *folder.rglob("ray.log")):
-        if path.parent.name != "scans":
-            path.write_text("")
+    """Pages are large, and are never read back."""
+    for path in folder.rglob("*.html"):
+        path.write_text("<html></html>\n")
 
 
 def main(name):
-    stem = Path(__file__).absolute().with_name(name)
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        folder = Path.cwd()
-        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
+    archive = Path(__file__).absolute().with_name(f"{name}.tar.xz")
+    # A model card would escape the underscores that `mkdtemp` may draw.
+    (folder := Path(tempfile.gettempdir(), uuid.uuid4().hex)).mkdir()
+    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
+    with contextlib.chdir(folder):
         write_data()
-        write_first_weights()
-        Path("job.yaml").write_text(JOB.format(version=FORMAT_VERSION))
-        write_runs(folder)
-        snapshot = interface() | {"returns": {name: key_paths(value) for name, value in returned().items()}}
-        shutil.rmtree("runs")
+        write_model()
+        write_runs()
         shrink(folder)
-        move(folder, str(folder), PLACE)
-        with tarfile.open(f"{stem}.tar.xz", "x:xz", preset=9) as packed:
-            packed.add(folder, "sample", filter=anonymous)
-    Path(f"{stem}.json").write_text(json.dumps(snapshot, indent=1) + "\n")
+    pack(folder, archive)
+    shutil.rmtree(folder)
 
 
 if __name__ == "__main__":
