@@ -1,7 +1,5 @@
 """What an exported model remembers of its run, for when it is scored on other data."""
 
-from pathlib import Path
-
 from fairray.config.schema import Model
 from fairray.evaluation.tasks import task_of
 from fairray.model.usage import read_usage
@@ -30,10 +28,6 @@ def describe_origin(run: RunFolder) -> Origin:
 
 
 def origin_of(model: Model) -> Origin | None:
-    """The first release's models do not say, but their run's folder does."""
-    usage = read_usage(model)
-    if "origin" in usage:
-        return Origin(usage["origin"])
-    run = RunFolder((folder := Path(str(model.name).removeprefix("local-dir:"))).parent)
-    in_its_run = usage and folder == run.model_folder and run.metrics_file.exists()
-    return describe_origin(run) if in_its_run else None
+    """None for a model that fairray did not export."""
+    origin = read_usage(model).get("origin")
+    return Origin(origin) if origin else None

@@ -50,8 +50,6 @@ class Backend(ABC):
     embedding_size: int
     # What had to be assumed about the model.
     warnings: Sequence[str] = ()
-    # Whether it is loaded and taken apart as the first release did it: see `RunFolder.model_rules`.
-    first_rules = False
 
     @torch.no_grad()
     @full_precision()

@@ -124,14 +124,21 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """On a GPU, torch would round the inputs of convolutions to TF32's ten bits."""
-    products, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = products.allow_tf32, convolutions.allow_tf32
-    products.allow_tf32 = convolutions.allow_tf32 = False
+    """torch may round the inputs of products and convolutions, and on a GPU does so by default."""
+    # The `allow_tf32` flags would raise in a program that has set any `fp32_precision`.
+    backends: Any = torch.backends
+    operations = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
+    before = [operation.fp32_precision for operation in operations]
+    for operation in operations:
+        operation.fp32_precision = "ieee"
     try:
         yield
     finally:
-        products.allow_tf32, convolutions.allow_tf32 = before
+        for operation, precision in zip(operations, before, strict=True):
+            # An operation that followed the program's general setting goes back to following it.
+            operation.fp32_precision = "none"
+            if operation.fp32_precision != precision:
+                operation.fp32_precision = precision
 
 
 def class_embeddings(prompts: Tensor, prompt_classes: Tensor, class_count: int) -> Tensor:

@@ -10,6 +10,7 @@ never run.
 """
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -26,12 +27,12 @@ from fairray.model.backend import Backend, Unusable
 from fairray.model.usage import OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG, fetched, read_usage
 
 
-def load_backend(settings: Model, seed: int, *, first_rules: bool = False) -> Backend:
+def load_backend(settings: Model, seed: int) -> Backend:
     """Load from the local cache if possible, and ask the model hub only for what that lacks."""
     # Refuses a model from a newer fairray.
     read_usage(settings)
     with refusing(settings, "load"), _without_questions():
-        load = _loader(settings, first_rules)
+        load = _loader(settings)
         with suppress(Exception), _hub_offline():
             return _seeded(load, seed)
         return _seeded(load, seed)
@@ -54,7 +55,7 @@ def refusing(settings: Model, action: str) -> Iterator[None]:
         raise UserError(f"model: cannot {action} {named}: {reason}{advice}") from error
 
 
-def _loader(settings: Model, first_rules: bool) -> Callable[[], Backend]:
+def _loader(settings: Model) -> Callable[[], Backend]:
     """Each library takes seconds to import, so only the one that is needed is."""
     scheme, _, place = (fetched(settings).name or "").partition(":")
     if scheme in ("local-dir", "hf-hub") and not _is_open_clips(scheme, place):
@@ -63,7 +64,7 @@ def _loader(settings: Model, first_rules: bool) -> Callable[[], Backend]:
         return partial(TransformersBackend, place, settings.image_size)
     from fairray.model.open_clip_loading import load_joined, load_named
 
-    return partial(load_named if settings.name else load_joined, settings, first_rules)
+    return partial(load_named if settings.name else load_joined, settings)
 
 
 def _is_open_clips(scheme: str, place: str) -> bool:
@@ -112,6 +113,8 @@ def _hub_offline() -> Iterator[None]:
 @contextmanager
 def _without_questions() -> Iterator[None]:
     """No logs, since what they warn of is an error here, and no offer to run a model's own code."""
+    # For weights in a .bin file, transformers would ask a service on the hub to convert them.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     remote_code = transformers.dynamic_module_utils
     level, patience = logging.root.manager.disable, remote_code.TIME_OUT_REMOTE_CODE
     logging.disable(logging.ERROR)

@@ -55,11 +55,11 @@ WITH_HUB_TOWER = {
 class OpenClipBackend(Backend):
     """`module` has `visual` and `text` towers, and `config` builds it in open_clip."""
 
-    def __init__(self, module: Any, config: dict[str, Any], tokenizer: Any, first_rules: bool) -> None:
+    def __init__(self, module: Any, config: dict[str, Any], tokenizer: Any) -> None:
         if isinstance(tokenizer, HFTokenizer):
             check_vocabulary(tokenizer.tokenizer, module.text.vocab_size)
         self.module, self.config, self.tokenizer = module, config, tokenizer
-        self.embedding_size, self.first_rules = config["embed_dim"], first_rules
+        self.embedding_size = config["embed_dim"]
         settings = open_clip.get_model_preprocess_cfg(module)
         self._transform = image_transform_v2(PreprocessCfg(**settings), is_train=False)
         # The last two steps make floats.
@@ -83,7 +83,7 @@ class OpenClipBackend(Backend):
 
     def blocks(self, side: Side) -> list[list[nn.Parameter]]:
         tower = self.tower(side)
-        head = _timm_head(tower.trunk) if isinstance(tower, TimmModel) and not self.first_rules else set()
+        head = _timm_head(tower.trunk) if isinstance(tower, TimmModel) else set()
         # open_clip imports a deprecated module of timm here.
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             groups = tower.layer_groups()
@@ -98,7 +98,7 @@ class OpenClipBackend(Backend):
 
     def detach_projection(self, side: Side, *, frozen: bool) -> nn.Module | None:
         tower = self.tower(side)
-        is_timms = isinstance(tower, TimmModel) and not self.first_rules
+        is_timms = isinstance(tower, TimmModel)
         classifier = tower.trunk.get_classifier() if is_timms else None
         for path in (
             *PROJECTIONS[side],

@@ -27,7 +27,7 @@ PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
 open_clip.add_model_config(Path(__file__).with_name("tiny.json"))
 
 
-def load_named(given: Model, first_rules: bool) -> OpenClipBackend:
+def load_named(given: Model) -> OpenClipBackend:
     settings = fetched(given)
     name = str(settings.name)
     name = name if ":" in name else name.replace("/", "-")
@@ -46,7 +46,7 @@ def load_named(given: Model, first_rules: bool) -> OpenClipBackend:
         if not (trained_with := open_clip.get_pretrained_cfg(name, pretrained)):
             tags = open_clip.list_pretrained_tags_by_model(name)
             raise UserError(f"model.pretrained: {pretrained!r} is no file, nor one of {name}'s tags {tags}")
-    elif pretrained and not first_rules:
+    elif pretrained:
         trained_with, warnings = _trained_with(name, config_beside(str(given.pretrained)))
     if traits_from_config(config).image_input is InputMode.NAFLEX:
         warnings.append(f"{name} was pretrained on images of varying shapes; here they all get one size.")
@@ -75,7 +75,7 @@ def load_named(given: Model, first_rules: bool) -> OpenClipBackend:
         if hasattr(getattr(module.visual, "trunk", None), "set_input_size"):
             arguments = vision.get("timm_model_kwargs") or {}
             vision["timm_model_kwargs"] = arguments | {"img_size": settings.image_size}
-    backend = OpenClipBackend(module, config, open_clip.get_tokenizer(name), first_rules)
+    backend = OpenClipBackend(module, config, open_clip.get_tokenizer(name))
     backend.warnings = warnings
     return backend
 
@@ -105,7 +105,7 @@ def _trained_with(name: str, stated: dict[str, Any] | None) -> tuple[dict[str, A
     return usual, [doubt] * (len(ways) > 1)
 
 
-def load_joined(settings: Model, first_rules: bool) -> OpenClipBackend:
+def load_joined(settings: Model) -> OpenClipBackend:
     image_tower, text_tower = str(settings.image_tower).removeprefix("timm/"), str(settings.text_tower)
     trained_on = timm.get_pretrained_cfg(image_tower)
     if trained_on is None:
@@ -113,7 +113,7 @@ def load_joined(settings: Model, first_rules: bool) -> OpenClipBackend:
             f"model.image_tower: timm has no {image_tower!r}; timm.list_pretrained() lists the names"
         )
     size = settings.image_size or trained_on.input_size[-1]
-    text, tokenizer = _text_tower(text_tower, first_rules)
+    text, tokenizer = _text_tower(text_tower)
     config: dict[str, Any] = {
         "embed_dim": settings.embedding_size,
         "vision_cfg": {
@@ -135,7 +135,7 @@ def load_joined(settings: Model, first_rules: bool) -> OpenClipBackend:
     # open_clip would normalise with OpenAI's mean and deviation, not with the tower's own.
     preprocessing = {"size": size, "mean": trained_on.mean, "std": trained_on.std}
     open_clip.set_model_preprocess_cfg(module, preprocessing)
-    return OpenClipBackend(module, config, tokenizer, first_rules)
+    return OpenClipBackend(module, config, tokenizer)
 
 
 def _timm_projection(name: str) -> dict[str, Any]:
@@ -146,7 +146,7 @@ def _timm_projection(name: str) -> dict[str, Any]:
     return {"timm_pool": "avg", "timm_proj": None} if widens else {"timm_pool": "", "timm_proj": "linear"}
 
 
-def _text_tower(name: str, first_rules: bool) -> tuple[dict[str, Any], HFTokenizer]:
+def _text_tower(name: str) -> tuple[dict[str, Any], HFTokenizer]:
     if name.startswith((".", "/", "~")) and not Path(name).is_dir():
         raise UserError(
             f"model.text_tower: there is no folder {name}; a path is taken from the job file's place"
@@ -169,6 +169,6 @@ def _text_tower(name: str, first_rules: bool) -> tuple[dict[str, Any], HFTokeniz
         "context_length": tokenizer.context_length,
     }
     # open_clip masks the id that the tower's config names, and some configs name another than is used.
-    if tokenizer.pad_token_id != tower.pad_token_id and not first_rules:
+    if tokenizer.pad_token_id != tower.pad_token_id:
         config["hf_model_config"] = {"pad_token_id": tokenizer.pad_token_id}
     return config, tokenizer

@@ -1,6 +1,7 @@
 """A model taken apart into bodies and projections, with all that the job does not train frozen."""
 
 import math
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from fairray.config.schema import Contrastive, Model, TrainedPart
 from fairray.errors import UserError
 from fairray.model.backend import Backend, Side
 from fairray.model.encoder import Body, DualEncoder, Tower
-from fairray.model.usage import seen_by, write_usage
+from fairray.model.usage import USAGE_FILE, seen_by, write_usage
 from fairray.storage.files import atomically
 
 # They differ in shape and length, as a user's will.
@@ -44,7 +45,7 @@ class TrainableModel:
         if settings.temperature:
             module.logit_scale.data.fill_(-math.log(settings.temperature))
         bias = getattr(module, "logit_bias", None)
-        self.contrastive = contrastive or ("softmax" if bias is None or backend.first_rules else "sigmoid")
+        self.contrastive = contrastive or ("softmax" if bias is None else "sigmoid")
         if self.contrastive == "softmax" and bias is not None:
             self.warnings.append(STALE_BIAS)
             bias = None
@@ -162,3 +163,6 @@ def export_model(
                 scratch / name, np.unique(own if earlier is None else np.concatenate([own, earlier]), axis=0)
             )
         write_usage(scratch, usage)
+        # safetensors lets only the owner read its files, but a model is often served by another account.
+        for file in scratch.glob("*.safetensors"):
+            shutil.copymode(scratch / USAGE_FILE, file)

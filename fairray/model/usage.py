@@ -26,6 +26,7 @@ from fairray.storage.checksums import checksum
 from fairray.storage.files import RESTORE, REWRITE, damaged, read_json, warn_once, write_json
 from fairray.storage.folder import RunFolder
 from fairray.storage.locations import is_uri, local_path
+from fairray.storage.migrations import current_usage, refuse_newer
 from fairray.storage.working_copy import for_reading
 
 USAGE_FILE = "fairray.json"
@@ -88,7 +89,7 @@ def config_beside(weights: str) -> dict[str, Any] | None:
 
 
 def write_usage(folder: Path, usage: dict[str, Any]) -> None:
-    """Last, since it vouches for the files that are there."""
+    """Call it last: it records the checksums of the files that are in the folder."""
     checksums = {file.name: checksum(file) for file in sorted(folder.iterdir()) if file.is_file()}
     write_json(folder / USAGE_FILE, {"format_version": FORMAT_VERSION, **usage, "checksums": checksums})
 
@@ -100,11 +101,11 @@ def read_usage(settings: Model) -> dict[str, Any]:
 
 
 def checked_usage(folder: Path) -> dict[str, Any]:
-    """Tells of files that have changed since the export. The first releases wrote no checksums."""
+    """Tells of files that have changed since the export."""
     usage = read_json(path := folder / USAGE_FILE, REWRITE)
-    if usage.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a newer fairray; upgrade to read it")
-    checksums = usage.pop("checksums", {})
+    refuse_newer(usage.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
+    usage = current_usage(usage, folder)
+    checksums = usage.pop("checksums")
     for file in folder.iterdir():
         if file.name in checksums and checksum(file) != checksums[file.name]:
             _check_changed(file)
@@ -125,7 +126,7 @@ def _check_changed(file: Path) -> None:
 
 
 def has_classes_of(usage: dict[str, Any], data: Data) -> bool:
-    """Only then do a model's threshold and head apply."""
+    """Whether the data has the model's prompts, without which its threshold and head do not apply."""
     return (usage.get("prompts"), usage.get("positive")) == (data.class_prompts, data.positive)
 
 

@@ -12,9 +12,10 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from fairray.config import FORMAT_VERSION
-from fairray.errors import RunError, UserError
+from fairray.errors import RunError
 from fairray.storage.checksums import BLANK_SEAL, matches_seal, seal
 from fairray.storage.files import atomically
+from fairray.storage.migrations import refuse_newer
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +86,6 @@ class CheckpointStore:
         def details(path: Path) -> dict[str, Any] | None:
             with suppress(SafetensorError, OSError):
                 found = _read_details(path)
-                # The first releases wrote no checksum.
                 if not by_content or matches_seal(path) is not False:
                     return found
             logger.warning("Passing over the damaged checkpoint %s", path)
@@ -99,6 +99,5 @@ class CheckpointStore:
 def _read_details(path: Path) -> dict[str, Any]:
     with safe_open(path, "numpy") as file:
         metadata = file.metadata()
-    if int(metadata["format_version"]) > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a newer fairray; upgrade to read it")
+    refuse_newer(int(metadata["format_version"]), FORMAT_VERSION, path)
     return json.loads(metadata["details"])

@@ -8,7 +8,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,11 +29,16 @@ NO_SPACE = {
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or a folder, which takes the place of `path` once it is on disk."""
+def atomically(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yield a scratch path for a file or a folder, which takes the place of `path` once it is on disk.
+
+    A `private` file can be read by its owner alone.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
+        if private:
+            scratch.touch(mode=0o600)
         yield scratch
         for file in scratch.rglob("*") if scratch.is_dir() else [scratch]:
             if file.is_file():
@@ -45,6 +50,15 @@ def atomically(path: Path) -> Iterator[Path]:
             scratch.replace(path)
     finally:
         remove(scratch)
+
+
+def private_folder(path: Path) -> Path:
+    """Make it if need be, and close it to other accounts."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Some network shares have no permissions to set.
+    with suppress(OSError):
+        path.chmod(path.stat().st_mode & ~0o077)
+    return path
 
 
 def remove(path: Path) -> None:
@@ -123,9 +137,8 @@ def cache_folder() -> Path:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """In the cache, under a name that `fairray cache clear` knows, in case a kill leaves it behind."""
-    folder = cache_folder() / "features" / uuid.uuid4().hex
+    folder = private_folder(cache_folder() / "features") / uuid.uuid4().hex
     try:
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -30,7 +30,7 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
-from fairray.config import FORMAT_VERSION, Job, dump_job, load_job
+from fairray.config import Job, dump_job, load_job
 from fairray.config.arms import plain_name
 from fairray.errors import UserError
 from fairray.results import Audit, Comparison, HistoryEntry, RunSummary, Status
@@ -38,6 +38,7 @@ from fairray.storage.files import (
     PARTIAL,
     REWRITE,
     damaged,
+    private_folder,
     read_json,
     remove,
     warn_once,
@@ -45,6 +46,7 @@ from fairray.storage.files import (
     write_text,
 )
 from fairray.storage.history import entries_in, unbroken_until
+from fairray.storage.migrations import SUMMARY_FORMAT, current_summary, refuse_newer
 
 SUMMARY_NAME = "run.json"
 # The folders in which a search or a study keeps its runs, as patterns.
@@ -52,8 +54,7 @@ RUN_SUBFOLDERS = ("candidate", "control", "arm-*", "final", "trials")
 # What was withheld from the logs of Ray jobs, even of those that were refused before their run began.
 PRIVATE_FOLDER = "private"
 ARMS = ("control", "candidate")
-MODEL_RULES = 2
-# Most cuts leave valid YAML, whose lost keys would take their defaults. Older folders have neither line.
+# A job file that is cut short is mostly still valid YAML, so one with the first line must have the last.
 JOB_START, JOB_END = "# The resolved job, down to the line that says so.\n", "# End of the job.\n"
 
 
@@ -156,7 +157,7 @@ class RunFolder:
         return Comparison(read_json(self.comparison_file, REWRITE))
 
     def seed(self) -> int:
-        """That which the model was trained with, also where it is only evaluated here."""
+        """The seed that the model was trained with, even if this folder only evaluates it."""
         return origin.seed if (origin := self.summary().origin) else self.job().train.seed
 
     def summary(self) -> RunSummary:
@@ -165,31 +166,18 @@ class RunFolder:
             return RunSummary()
         try:
             summary = read_json(self.summary_file)
-            newer = summary["format_version"] > FORMAT_VERSION
+            stored_format = int(summary["format_version"])
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{self} is not a fairray folder, or its {SUMMARY_NAME} is damaged") from None
-        if newer:
-            raise UserError(f"{self} was written by a newer fairray; upgrade to read it")
-        return RunSummary(summary)
-
-    def model_rules(self) -> int:
-        """A run, study or search goes on by the rules that it began with, so that all its parts agree.
-
-        By rules 1, every model trains with the softmax loss, a timm tower's head counts as a block, SigLIP's
-        image tower has no projection, a weights file gets OpenAI's preprocessing, and a joined text tower
-        masks its config's padding id.
-        """
-        summary = self.summary()
-        if not summary and _holds_runs(self.path.parent.name):
-            summary = RunFolder(self.path.parents[1]).summary()
-        return summary.get("model_rules", 1) if summary else MODEL_RULES
+        refuse_newer(stored_format, SUMMARY_FORMAT, self)
+        return RunSummary(current_summary(summary))
 
     def update_summary(self, **changes: Any) -> None:
-        summary = {"format_version": FORMAT_VERSION, **self.summary(), **changes, "updated": time.time()}
+        summary = {"format_version": SUMMARY_FORMAT, **self.summary(), **changes, "updated": time.time()}
         write_json(self.summary_file, summary)
 
     def close_abandoned(self, status: Status = "interrupted") -> None:
-        """For the holder of the lock: whatever still says `running` here is not."""
+        """Give `status` to runs that still say `running`. Only the holder of the lock knows they are dead."""
         for folder in (*self.children(), self):
             if folder.summary().status == "running":
                 folder.update_summary(status=status)
@@ -259,7 +247,12 @@ class RunFolder:
                 yield from filter(Path.is_file, entry.rglob("[!.]*") if entry.is_dir() else [entry])
 
     def lock(self) -> BaseFileLock:
-        """Held by the command that writes here; the system frees it when that process dies."""
+        """Held by the command that writes here; the system frees it when that process dies.
+
+        Taking it for a new run closes the folder to other accounts, since it will hold patients' rows.
+        """
+        if not self.summary_file.exists():
+            private_folder(self.path)
         return FileLock(self.path / ".lock", timeout=0)
 
 

@@ -16,7 +16,7 @@ from filelock import FileLock
 from fairray.config.environment import ray_job_id
 from fairray.errors import RunError, UserError, quoted
 from fairray.storage.checksums import matches_record, record_checksum
-from fairray.storage.files import atomically, cache_folder
+from fairray.storage.files import atomically, cache_folder, private_folder
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo
@@ -110,23 +110,15 @@ def local_path(location: str | Path, wanted: Callable[[str], bool] = lambda name
             raise UserError(f"{location}: there is no such file or folder; check the bucket and the path")
         versions = sorted((name, info.size, info.mtime_ns) for name, info in files.items())
         key = hashlib.sha256(repr((remote.uri, versions)).encode()).hexdigest()[:32]
-        path = cache_folder() / "fetched" / key / PurePosixPath(remote.root).name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = private_folder(cache_folder() / "fetched") / key / PurePosixPath(remote.root).name
+        path.parent.mkdir(exist_ok=True)
         names, record = sorted(files), path.parent / ".checksum"
-        copies = [path / name for name in names]
         with FileLock(path.parent.with_suffix(".lock")):
-            # An older copy has no checksum, and may be too large to fetch again for that alone.
-            if not record.exists() and all(_size(path / name) == files[name].size for name in names):
-                record_checksum(copies, record)
-            elif not matches_record(copies, record):
+            if not matches_record((path / name for name in names), record):
                 with atomically(path) as scratch, reaching(str(location), names_files=True):
                     remote.download(names, scratch)
                     record_checksum((scratch / name for name in names), record)
         return path
-
-
-def _size(path: Path) -> int | None:
-    return path.stat().st_size if path.is_file() else None
 
 
 @contextmanager

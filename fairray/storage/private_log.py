@@ -126,7 +126,7 @@ def _moved(log: Path, folder: RunFolder | None) -> str | None:
                 with log.open("rb") as file:
                     Remote.at(folder.uri).write(f"{PRIVATE_FOLDER}/{log.name}", file)
             else:
-                with atomically(target) as scratch:
+                with atomically(target, private=True) as scratch:
                     shutil.copyfile(log, scratch)
             log.unlink()
             return folder.location_of(target)

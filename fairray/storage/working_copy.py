@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from fairray.config.environment import local_runs_folder
 from fairray.errors import RunError, UserError
-from fairray.storage.files import cache_folder, write_text
+from fairray.storage.files import cache_folder, private_folder, write_text
 from fairray.storage.folder import SUMMARY_NAME, RunFolder, run_of
 from fairray.storage.lease import LEASE_FILE, Lease
 from fairray.storage.locations import Remote, is_uri, local_path, reaching, reason
@@ -122,7 +122,7 @@ class Uploader:
 
 
 def _claim(folder: RunFolder, remote: Remote, held: ExitStack) -> Uploader:
-    folder.path.parent.mkdir(parents=True, exist_ok=True)
+    private_folder(folder.path.parent)
     try:
         held.enter_context(FileLock(folder.path.with_suffix(".lock"), timeout=0))
     except Timeout:

@@ -10,7 +10,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import fairray
-from fairray.config import FORMAT_VERSION
 from fairray.tracking.client import import_mlflow
 from tests.formats.samples import unpack, work_in
 from tests.support import predictions
@@ -32,7 +31,7 @@ def test_the_checkpoint_resumes_to_the_stored_result_and_the_runs_compare(sample
     assert resumed.events()[-1].startswith("Resuming at step")
     np.testing.assert_allclose(predictions(resumed).score, predictions("finished").score, atol=1e-3)
     stored = json.loads(Path("finished/metrics.json").read_text())["test"]["auc"]
-    assert fairray.compare("finished", "interrupted")["control"]["auc"] == pytest.approx(stored)
+    assert fairray.compare("finished", "interrupted").control.auc == pytest.approx(stored)
 
 
 def test_the_model_gives_its_stored_scores(sample):
@@ -51,7 +50,7 @@ def test_the_records_are_read(sample):
 
 @pytest.mark.parametrize("file", ["job.yaml", "interrupted/run.json", "interrupted/checkpoints"])
 def test_a_newer_format_is_refused(sample, file):
-    newer = str(FORMAT_VERSION + 1)
+    newer = "99"
     for path in Path(file).glob("step-*"):
         with safe_open(path, "pt") as opened:
             metadata = opened.metadata() | {"format_version": newer}

@@ -82,9 +82,9 @@ def test_it_trains_a_step_and_its_own_library_gives_the_scores(
     judged = predictions(run)
     pictures = [Image.open(manifest.parent / image).convert("RGB") for image in judged.image]
     np.testing.assert_allclose(plain_scores(run.model_folder, pictures), judged.score, atol=1e-4)
-    assert run.summary()["steps"] == 1 and not np.array_equal(judged.score, judged.initial_score)
+    assert run.summary().steps == 1 and not np.array_equal(judged.score, judged.initial_score)
     assert (run.model_folder / "open_clip_config.json").exists() == (name not in TRANSFORMERS)
-    assert run.summary()["contrastive"] == ("sigmoid" if "sig" in name else "softmax")
+    assert run.summary().contrastive == ("sigmoid" if "sig" in name else "softmax")
     weights = load_file(run.checkpoint_folder / "epoch-0001.safetensors")
     assert any(key.startswith("image.") for key in weights) == (trained != "none")
 
@@ -122,7 +122,7 @@ def test_timms_other_ways_to_name_blocks_and_heads(trunk, last, projected):
     config = open_clip.get_model_config("tiny-timm")
     config["vision_cfg"] |= {"timm_model_name": trunk, "timm_proj": None}
     module = open_clip.create_model("tiny-timm", force_custom_text=True, vision_cfg=config["vision_cfg"])
-    backend = OpenClipBackend(module, config, None, first_rules=False)
+    backend = OpenClipBackend(module, config, None)
     names = {weight: name for name, weight in backend.tower("image").named_parameters()}
     assert any(last in names[weight] for weight in backend.blocks("image")[-1])
     assert backend.detach_projection("image", frozen=True).in_features == projected

@@ -112,10 +112,6 @@ def test_a_weights_file_gets_the_preprocessing_beside_it_or_else_that_of_its_nam
     siglips, openais = {"mean": (0.5,) * 3, "resize_mode": "squash"}, {"url": "unused"}
     assert loaded(alone, siglips, siglips) == ([0.5] * 3, "squash", [])
     assert loaded(weights, siglips) == (list(open_clip.OPENAI_DATASET_MEAN), "shortest", [])
-    settings = Model(name="tiny", pretrained=str(alone))
-    assert load_backend(settings, 0, first_rules=True).preprocessing.mean == list(
-        open_clip.OPENAI_DATASET_MEAN
-    )
     mean, _, (warning,) = loaded(alone, openais, siglips, siglips)
     assert mean == [0.5] * 3 and "differ in their preprocessing" in warning
 

@@ -2,6 +2,8 @@
 
 import json
 import math
+import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,11 +14,12 @@ from safetensors.torch import load_file
 
 import fairray
 from fairray.config.schema import Model
-from fairray.experiments.run import Launcher, Runner
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
 from fairray.tracking.client import import_mlflow
 from fairray.training.embedding import Embedder
+from tests.formats.write_sample import interrupted_after
+from tests.model.zoo import in_hub_cache
 from tests.support import edited_manifest, predictions, train_briefly
 from tests.training.preparation import prepared, started
 
@@ -50,6 +53,19 @@ def test_before_a_step_embeddings_and_logits_are_those_of_transformers(
     torch.testing.assert_close((images, texts, logits), expected, atol=1e-4, rtol=0, check_dtype=False)
 
 
+def test_no_service_is_asked_to_convert_pickled_weights(zoo, hub, monkeypatch):
+    shutil.copytree(zoo / "plip", in_hub_cache(hub, "someone/pickled"))
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    # transformers believes that it is online, while the hub's client stays offline.
+    monkeypatch.setattr("transformers.modeling_utils.is_offline_mode", lambda: False)
+    monkeypatch.setattr("transformers.modeling_utils.has_file", lambda *arguments, **options: False)
+    monkeypatch.setattr("transformers.modeling_utils.Thread", conversion := Mock())
+    transformers.AutoModel.from_pretrained("someone/pickled")
+    assert conversion.call_count == 1
+    load_backend(Model(name="someone/pickled"), 0)
+    assert conversion.call_count == 1
+
+
 def test_siglip_2_reads_lower_case_and_so_does_its_exported_tokenizer(zoo, tmp_path):
     settings = Model(name=f"local-dir:{zoo / 'siglip2'}")
     model = TrainableModel(load_backend(settings, 0), settings)
@@ -74,7 +90,7 @@ def test_only_the_softmax_loss_limits_the_temperature(make_job, zoo, contrastive
 
 def test_open_clips_siglip_is_exported_with_the_bias_that_it_learnt(make_job, tmp_path):
     job = make_job("model.name=tiny-sigmoid", "model.train_image=projection", "train.epochs=1")
-    run = Runner(Launcher()).train(job, fairray.RunFolder(tmp_path), tracked=False)
+    run = fairray.train(job, tmp_path, local=True)
     learnt = load_file(run.checkpoint_folder / "epoch-0001.safetensors")["bias"]
     assert load_file(run.model_folder / "open_clip_model.safetensors")["logit_bias"] == learnt != -10
 
@@ -84,19 +100,16 @@ def test_a_comparison_says_when_its_runs_had_different_losses(make_job, zoo, tmp
     for loss in ("softmax", "null"):
         train_briefly(make_job(model, "train.epochs=1", f"train.contrastive={loss}"), tmp_path / loss)
     compared = fairray.compare(tmp_path / "softmax", tmp_path / "null", out=tmp_path / "compared")
-    assert any("some with the sigmoid loss" in caveat for caveat in compared["caveats"])
+    assert any("some with the sigmoid loss" in caveat for caveat in compared.caveats)
 
 
 def test_a_run_resumes_and_its_model_is_evaluated_served_and_loaded_by_the_pipeline(
     make_job, manifest, zoo, tmp_path, command
 ):
-    def interrupt(epoch):
-        raise KeyboardInterrupt
-
     job = make_job(f"model={{name: {zoo / 'siglip'}, train_image: 1, train_text: lora}}", "train.epochs=2")
     judged = predictions(train_briefly(job, tmp_path / "whole"))
-    with pytest.raises(KeyboardInterrupt):
-        train_briefly(job, tmp_path / "run", stop_after=interrupt)
+    with interrupted_after(4):
+        train_briefly(job, tmp_path / "run")
     run = fairray.train(job, tmp_path / "run", local=True)
     assert run.events()[-1].startswith("Resuming at step 4 ")
     np.testing.assert_array_equal(predictions(run).score, judged.score)

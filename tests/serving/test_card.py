@@ -38,9 +38,9 @@ def offline(program, files, home):
 
 def test_the_card_gives_each_groups_result(run):
     card = (run.model_folder / "README.md").read_text()
-    for name, group in run.metrics()["test"]["attributes"]["clinic"]["groups"].items():
-        assert f"| {name} | {group['count']} | {100 * group['auc']:.1f} (" in card
-    assert f"exceeds {run.summary()['threshold']}." in card and "## Limits" in card
+    for name, group in run.metrics()["test"].attributes["clinic"].groups.items():
+        assert f"| {name} | {group.count} | {100 * group.auc:.1f} (" in card
+    assert f"exceeds {run.summary().threshold}." in card and "## Limits" in card
     assert MarkdownIt().enable("table").render(card).count("<table>") == 3
 
 

@@ -19,7 +19,7 @@ def test_predict_gives_the_scores_and_decisions_that_were_judged(run, manifest):
     judged = predictions(run)
     found = fairray.predict(run.path, [manifest.parent / name for name in judged.image])
     np.testing.assert_allclose(found.score, judged.score, atol=1e-5)
-    assert list(found.prediction == "yes") == list(judged.score > run.summary()["threshold"])
+    assert list(found.prediction == "yes") == list(judged.score > run.summary().threshold)
     assert found.problem.isna().all() and 0 < (found.prediction == "yes").mean() < 1
 
 
@@ -110,3 +110,20 @@ def test_a_model_from_a_newer_fairray_is_refused(run, tmp_path):
     (folder / "fairray.json").write_text('{"format_version": 2}')
     with pytest.raises(UserError, match="newer fairray"):
         fairray.load_model(folder)
+
+
+def test_scores_are_the_same_whatever_precision_the_program_has_set(run, manifest):
+    image = manifest.parent / "scans/0-left.png"
+    expected = fairray.predict(run.path, image).score[0]
+    products = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    try:
+        products[0].fp32_precision, products[1].fp32_precision = "tf32", "bf16"
+        assert fairray.predict(run.path, image).score[0] == expected
+        assert [of.fp32_precision for of in products] == ["tf32", "bf16"]
+    finally:
+        products[0].fp32_precision = products[1].fp32_precision = "none"
+
+
+def test_a_run_is_private_and_its_weights_are_as_readable_as_the_rest_of_its_model(run):
+    assert [path.stat().st_mode & 0o777 for path in (run.path, run.predictions_file)] == [0o700, 0o600]
+    assert len({file.stat().st_mode for file in run.model_folder.iterdir()}) == 1

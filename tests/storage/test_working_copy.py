@@ -141,6 +141,16 @@ def test_an_input_is_fetched_once_and_again_when_it_changes(uri):
         local_path(f"{uri}/absent.csv")
 
 
+def test_copies_from_a_bucket_are_closed_to_other_accounts(uri, on_node, tmp_path):
+    on_node("node")
+    (tmp_path / "node/fetched").mkdir(mode=0o755, parents=True)
+    Remote.at(f"{uri}-images").write("scan.png", io.BytesIO(b"a patient"))
+    with for_writing(uri) as folder:
+        for copy in (local_path(f"{uri}-images"), folder.path):
+            (top,) = (place for place in copy.parents if place.parent.name == "node")
+            assert top.stat().st_mode & 0o777 == 0o700
+
+
 @pytest.mark.parametrize("damage", [cut, zeroed, Path.unlink])
 def test_a_damaged_copy_of_an_input_is_fetched_again(uri, damage):
     Remote.at(uri).write("rows.csv", io.BytesIO(content := b"a row\n" * 100))
