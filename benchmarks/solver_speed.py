@@ -140,10 +140,14 @@ def against_pot() -> bool:
 def findings_against_one() -> bool:
     penalty, (scores, cases) = FairnessPenalty(), findings(14, 256)
     each = [
-        partial(penalty.solve, scores[[k]], Cases(cases.groups[[k]], cases.labels[[k]], cases.masses[[k]]))
+        partial(
+            penalty.solve_cases, scores[[k]], Cases(cases.groups[[k]], cases.labels[[k]], cases.masses[[k]])
+        )
         for k in range(len(scores))
     ]
-    together, apart = milliseconds(partial(penalty.solve, scores, cases), lambda: [one() for one in each])
+    together, apart = milliseconds(
+        partial(penalty.solve_cases, scores, cases), lambda: [one() for one in each]
+    )
     one = apart / len(each)
     text = f"14 findings by 7 groups, 256: {together:.1f} ms, one {one:.1f} ms, {together / one:.1f} times"
     return report(f"{text}; target 4", together < 4 * one)

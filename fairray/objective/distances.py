@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fairray.objective import absolute, kernels, pot, squared, wasserstein
-from fairray.objective.problem import Floats, Problem, Samples, Solution
+from fairray.objective import kernels, pot, wasserstein
+from fairray.objective.problem import EmpiricalMeasures, Measures, Problem, Solution
+from fairray.objective.solver import host
 from fairray.objective.tensors import Pair, Values, check_choice, check_positive, with_gradient
 
 DISTANCES = ("sinkhorn", "wasserstein", "kl", "mmd_gaussian", "mmd_laplacian")
@@ -48,8 +49,7 @@ class Settings:
         values = np.zeros(len(problem.pairs))
         if not any(needed):
             return Solution(values, np.zeros_like(problem.measures.points))
-        pairs = [pair for pair, is_needed in zip(problem.pairs, needed, strict=True) if is_needed]
-        solution = self._dispatch(Problem(problem.measures, pairs))
+        solution = self._dispatch(Problem(problem.measures, problem.pairs[needed]))
         values[needed] = solution.values
         is_finite = bool(np.isfinite(values).all() and np.isfinite(solution.slopes).all())
         return Solution(values, solution.slopes, solution.converged and is_finite)
@@ -65,11 +65,8 @@ class Settings:
                 return kernels.solve_gaussian_mmd(problem, bandwidth)
             case "mmd_laplacian":
                 return kernels.solve_laplacian_mmd(problem, bandwidth)
-        if self.solver == "pot":
-            return pot.solve(problem, epsilon, self.cost, self.debiased)
-        if self.cost == "absolute":
-            return absolute.solve(problem, epsilon, self.debiased)
-        return squared.solve(problem, epsilon, self.debiased)
+        solver = pot if self.solver == "pot" or problem.measures.points.ndim > 1 else host
+        return solver.solve(problem, epsilon, self.cost, self.debiased)
 
 
 def sinkhorn_distance(
@@ -149,35 +146,16 @@ def kl_distance(
 
 def evaluate(pair: Pair, settings: Settings) -> tuple[torch.Tensor, bool]:
     """The distance, and whether every solve converged."""
-    if pair.points.shape[1] > 1:
-        value, gradient, converged = _evaluate_in_space(pair, settings)
+    both = np.array([[0, 1]])
+    if pair.points.shape[1] == 1:
+        on_line = EmpiricalMeasures.of_two(pair.points[:, 0], pair.weights, pair.x_size)
+        solution = settings.solve(Problem(on_line.measures, both))
+        gradient = on_line.gradient(solution.slopes, len(pair.points))
+    elif settings.distance == "sinkhorn":
+        rows, gradient = np.concatenate(pair.weighted_rows), np.zeros_like(pair.points)
+        offsets = rows.searchsorted([0, pair.x_size, len(pair.points)])
+        solution = settings.solve(Problem(Measures(pair.points[rows], pair.weights[rows], offsets), both))
+        gradient[rows] = pair.weights[rows, None] * solution.slopes
     else:
-        samples = Samples.of_two(pair.points[:, 0], pair.weights, pair.x_size)
-        solution = settings.solve(Problem(samples.measures, [(0, 1)]))
-        value, converged = solution.values[0], solution.converged
-        gradient = samples.gradient(solution.slopes, len(pair.points))
-    return with_gradient(pair.tensor, value, gradient), converged
-
-
-def _evaluate_in_space(pair: Pair, settings: Settings) -> tuple[float, Floats, bool]:
-    if settings.distance != "sinkhorn":
         raise ValueError(f"{settings.distance} takes points on the line; sinkhorn takes several dimensions")
-    x_rows, y_rows = pair.weighted_rows
-    terms = [(x_rows, y_rows, 1.0)]
-    if settings.debiased:
-        terms += [(x_rows, x_rows, -0.5), (y_rows, y_rows, -0.5)]
-    points, weights = pair.points, pair.weights
-    value, slopes, converged = 0.0, np.zeros_like(points), True
-    for first, second, factor in terms:
-        term = pot.solve_term(
-            points[first],
-            weights[first],
-            points[second],
-            weights[second],
-            float(settings.epsilon),
-            settings.cost,
-        )
-        value, converged = value + factor * term.value, converged and term.converged
-        slopes[first] += factor * term.x_slopes
-        slopes[second] += factor * term.y_slopes
-    return value, weights[:, None] * slopes, converged
+    return with_gradient(pair.tensor, solution.values[0], gradient), solution.converged

@@ -8,8 +8,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from fairray.objective.arrays import standardized
 from fairray.objective.distances import NOT_CONVERGED, ConvergenceWarning, Settings
-from fairray.objective.problem import Flags, Floats, Integers, Problem, Samples, changes
+from fairray.objective.problem import (
+    EmpiricalMeasures,
+    Flags,
+    Floats,
+    Integers,
+    Problem,
+    SolvedPenalties,
+    changes,
+)
 from fairray.objective.tensors import Values, as_codes, as_tensor, as_weights, to_host, with_gradient
 
 
@@ -18,16 +27,6 @@ class PenaltyResult:
     """`total` is differentiable, and is the sum of `by_group`, which lists the groups that are present."""
 
     total: torch.Tensor
-    by_group: dict[int | str, float]
-    converged: bool
-
-
-@dataclass(frozen=True)
-class SolvedPenalty:
-    """The penalty and its gradient in the scores, on the host and outside any graph."""
-
-    value: float
-    gradient: Floats
     by_group: dict[int | str, float]
     converged: bool
 
@@ -42,15 +41,6 @@ class Cases:
     groups: Integers
     labels: Integers
     masses: Floats
-
-
-@dataclass(frozen=True)
-class SolvedPenalties:
-    """For each case, each group's share of the penalty (NaN if absent), and the gradient of their sum."""
-
-    shares: Floats
-    gradients: Floats
-    converged: bool
 
 
 class FairnessPenalty(nn.Module):
@@ -110,14 +100,7 @@ class FairnessPenalty(nn.Module):
         tensor = as_tensor(scores, "scores")
         if tensor.ndim == 0 or tensor.shape[1:] not in ((), (1,)):
             raise ValueError(f"scores must have shape (rows,), not {tuple(tensor.shape)}")
-        solved = self.solve(to_host(tensor, "scores").ravel(), groups, labels, weights)
-        total = with_gradient(tensor, solved.value, solved.gradient)
-        return PenaltyResult(total, solved.by_group, solved.converged)
-
-    def solve(
-        self, points: Floats, groups: Values, labels: Values | None = None, weights: Values | None = None
-    ) -> SolvedPenalty:
-        """The host's part of `measure`, for finite float64 scores."""
+        points = to_host(tensor, "scores").ravel()
         count = len(points)
         group_codes, names = as_codes(groups, count, "groups")
         label_codes = np.zeros(count, np.intp) if labels is None else as_codes(labels, count, "labels")[0]
@@ -126,45 +109,28 @@ class FairnessPenalty(nn.Module):
         solved = self.solve_cases(points[None], case)
         shares = zip(names, solved.shares[0].tolist(), strict=True)
         by_group = {name: share for name, share in shares if not math.isnan(share)}
-        return SolvedPenalty(math.fsum(by_group.values()), solved.gradients[0], by_group, solved.converged)
+        total = with_gradient(tensor, math.fsum(by_group.values()), solved.gradients[0])
+        return PenaltyResult(total, by_group, solved.converged)
 
     def solve_cases(self, points: Floats, cases: Cases) -> SolvedPenalties:
-        """Like `solve`, with a row of scores for each case."""
+        """On the host and outside any graph, for a row of finite float64 scores for each case."""
         masses, shares = cases.masses, np.full((len(points), cases.groups.max() + 1), np.nan)
         counted = (cases.labels >= 0) & (masses > 0)
         if not (counted & (cases.groups >= 0)).any():
             return SolvedPenalties(shares, np.zeros_like(points), converged=True)
 
-        if self.standardize:
-            points, spreads = _standardized(points, masses)
-        samples, pairs, (case_of_pair, group_of_pair), label_counts = _split(points, cases, counted)
-        solution = self.settings.solve(Problem(samples.measures, pairs))
-        gradients = samples.gradient(solution.slopes, points.size).reshape(points.shape) / label_counts
-        if self.standardize:  # The chain rule through the mean and the spread.
-            through = _sums(gradients) + points * _sums(gradients * points)
-            gradients = (gradients - masses * through) / spreads
-
+        scores, to_given_scores = standardized(points, masses, scale=self.standardize)
+        rows, pairs, (case_of_pair, group_of_pair), label_counts = _split(scores, cases, counted)
+        solution = self.settings.solve(Problem(rows.measures, pairs))
+        slopes = rows.gradient(solution.slopes, points.size).reshape(points.shape) / label_counts
         shares[case_of_pair, group_of_pair] = 0.0
         np.add.at(shares, (case_of_pair, group_of_pair), solution.values)
-        return SolvedPenalties(shares / label_counts, gradients, solution.converged)
-
-
-def _sums(values: Floats) -> Floats:
-    return values.sum(axis=1, keepdims=True)
-
-
-def _standardized(scores: Floats, masses: Floats) -> tuple[Floats, Floats]:
-    # Measuring from one of the scores makes equal scores exactly zero, where a rounded mean would not.
-    centred = scores - scores[np.arange(len(scores)), masses.argmax(axis=1), None]
-    centred -= _sums(masses * centred)
-    spreads = np.sqrt(_sums(masses * centred * centred))
-    spreads[spreads == 0] = 1.0
-    return centred / spreads, spreads
+        return SolvedPenalties(shares / label_counts, to_given_scores(slopes), solution.converged)
 
 
 def _split(
     scores: Floats, cases: Cases, counted: Flags
-) -> tuple[Samples, list[tuple[int, int]], tuple[Integers, Integers], Integers]:
+) -> tuple[EmpiricalMeasures, Integers, tuple[Integers, Integers], Integers]:
     """A measure for each case and label, then one for each group within those, paired with it.
 
     Also each pair's case and group, and each case's number of labels.
@@ -172,20 +138,20 @@ def _split(
     case_count, size = scores.shape
     label_count, group_count = cases.labels.max() + 1, cases.groups.max() + 1
     order = (scores.argsort(axis=1) + size * np.arange(case_count)[:, None]).ravel()
-    rows = order[counted.take(order)]
-    wholes, groups = rows // size * label_count + cases.labels.take(rows), cases.groups.take(rows)
-    grouped, whole_count = groups >= 0, case_count * label_count
-    keys = np.concatenate([wholes, (whole_count + wholes * group_count + groups)[grouped]])
+    rows = order if counted.all() else order[counted.take(order)]
+    whole_count = case_count * label_count
+    wholes = cases.labels + label_count * np.arange(case_count)[:, None]
     # Narrow keys get NumPy's radix sort.
-    by_key = keys.astype(np.min_scalar_type(keys.max())).argsort(kind="stable")
-    keys, rows = keys[by_key], np.concatenate([rows, rows[grouped]])[by_key]
-    is_new = changes(keys)
-    samples = Samples.collect(scores.ravel(), cases.masses.ravel(), rows, is_new.cumsum() - 1)
+    narrow, grouped = np.min_scalar_type(whole_count * (group_count + 1)), rows[cases.groups.take(rows) >= 0]
+    parts = whole_count + wholes * group_count + cases.groups
+    keys = np.concatenate([wholes.astype(narrow).take(rows), parts.astype(narrow).take(grouped)])
+    by_key = keys.argsort(kind="stable")
+    keys, rows = keys.take(by_key), np.concatenate([rows, grouped]).take(by_key)
+    measures = EmpiricalMeasures.collect(scores.ravel(), cases.masses.ravel(), rows, keys)
 
-    present = keys[is_new]
+    present = keys[changes(keys)].astype(np.intp)
     first_group = int(present.searchsorted(whole_count))
     whole_of_pair, group_of_pair = np.divmod(present[first_group:] - whole_count, group_count)
-    batches = present.searchsorted(np.asarray(whole_of_pair)).tolist()
-    pairs = [(batch, first_group + index) for index, batch in enumerate(batches)]
+    pairs = np.column_stack([present.searchsorted(whole_of_pair), np.arange(first_group, len(present))])
     label_counts = np.maximum(np.bincount(present[:first_group] // label_count, minlength=case_count), 1)
-    return samples, pairs, (whole_of_pair // label_count, group_of_pair), label_counts[:, None]
+    return measures, pairs, (whole_of_pair // label_count, group_of_pair), label_counts[:, None]

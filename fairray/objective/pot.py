@@ -1,4 +1,4 @@
-"""Dense Sinkhorn through POT: the reference solver, and the one for points with several dimensions."""
+"""Dense Sinkhorn through POT: the reference solver, and the one for plans and for points in space."""
 
 import warnings
 from dataclasses import dataclass
@@ -28,23 +28,22 @@ class DenseTerm:
 
 
 def solve(problem: Problem, epsilon: float, cost: str, debiased: bool) -> Solution:
-    measures = problem.measures
-    values, slopes, converged = [], np.zeros_like(measures.points), True
-    own_values = np.zeros(len(measures))
-    for index, uses in enumerate(problem.uses):
-        if debiased and uses:
-            x, p = measures[index]
-            term = solve_term(x[:, None], p, x[:, None], p, epsilon, cost)
-            own_values[index], converged = term.value, converged and term.converged
-            slopes[measures.span(index)] -= uses * (term.x_slopes + term.y_slopes)[:, 0] / 2
-    for first, second in problem.pairs:
+    measures, uses = problem.measures, problem.uses
+    slopes, converged = np.zeros_like(measures.points), []
+
+    def add_term(first: int, second: int, factor: float) -> float:
         (x, p), (y, q) = measures[first], measures[second]
-        term = solve_term(x[:, None], p, y[:, None], q, epsilon, cost)
-        values.append(term.value - (own_values[first] + own_values[second]) / 2)
-        slopes[measures.span(first)] += term.x_slopes[:, 0]
-        slopes[measures.span(second)] += term.y_slopes[:, 0]
-        converged = converged and term.converged
-    return Solution(np.array(values), slopes, converged)
+        term = solve_term(x.reshape(len(x), -1), p, y.reshape(len(y), -1), q, epsilon, cost)
+        slopes[measures.span(first)] += factor * term.x_slopes.reshape(x.shape)
+        slopes[measures.span(second)] += factor * term.y_slopes.reshape(y.shape)
+        converged.append(term.converged)
+        return term.value
+
+    values = np.array([add_term(first, second, 1) for first, second in problem.pairs])
+    if debiased:
+        own = [add_term(index, index, -count / 2) if count else 0.0 for index, count in enumerate(uses)]
+        values -= np.array(own)[problem.pairs].mean(axis=1)
+    return Solution(values, slopes, all(converged))
 
 
 def cost_matrix(x: Floats, y: Floats, cost: str) -> Floats:

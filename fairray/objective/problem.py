@@ -1,9 +1,8 @@
-"""What every distance is asked, and what it answers. All arrays are float64, on the host."""
+"""What every distance is asked, and what it answers. Numbers are float64."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +20,7 @@ class Measures:
     """Probability measures on the line, end to end, so that one array operation serves them all.
 
     Measure `k` occupies `offsets[k]:offsets[k + 1]`. Its points increase and its weights are positive.
+    POT alone also takes points of several dimensions, in any order.
     """
 
     points: Floats
@@ -41,30 +41,21 @@ class Measures:
     def sizes(self) -> Integers:
         return self.offsets[1:] - self.offsets[:-1]
 
-    @cached_property
-    def levels(self) -> Floats:
-        """The cumulative weights, in which measure `k` runs from `k` to `k + 1`."""
-        return self.weights.cumsum()
-
     def are_equal(self, first: int, second: int) -> bool:
         return self.sizes[first] == self.sizes[second] and all(map(np.array_equal, self[first], self[second]))
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Measures, and the pairs of them to compare."""
+    """Measures, and a row of two numbers for each pair of them to compare."""
 
     measures: Measures
-    pairs: list[tuple[int, int]]
-
-    @cached_property
-    def pair_array(self) -> Integers:
-        return np.array(self.pairs, dtype=np.intp)
+    pairs: Integers
 
     @property
     def uses(self) -> Integers:
         """In how many pairs each measure takes part."""
-        return np.bincount(self.pair_array.ravel(), minlength=len(self.measures))
+        return np.bincount(self.pairs.ravel(), minlength=len(self.measures))
 
 
 @dataclass(frozen=True)
@@ -76,42 +67,42 @@ class Solution:
     converged: bool = True
 
 
+class SolvedPenalties(NamedTuple):
+    """For each case, each group's share of the penalty (NaN if absent), and the gradient of their sum.
+
+    They are arrays from the host's solver, and tensors from the device's.
+    """
+
+    shares: Any
+    gradients: Any
+    converged: Any
+
+
 @dataclass(frozen=True)
-class Term:
-    """One `W_eps` in full. The potentials lie on `support`: the measures, or nodes that stand for them."""
-
-    value: float
-    transport_cost: float
-    support: Measures
-    potentials: tuple[Floats, Floats]
-    converged: bool
-
-
-@dataclass(frozen=True)
-class Samples:
+class EmpiricalMeasures:
     """Measures made of the rows of a score vector, with the way back from points to rows."""
 
     measures: Measures
     rows: Integers
     weights: Floats
-    point_of_row: Integers
+    point_of_row: Integers | slice
 
     @classmethod
     def collect(cls, scores: Floats, weights: Floats, rows: Integers, owners: Integers) -> Self:
-        """Put `rows[i]` in measure `owners[i]`; both are sorted by owner (0, 1, ...), then by score.
+        """Put `rows[i]` in measure `owners[i]`; both are sorted by owner, then by score.
 
         Tied rows merge into one point, so no result depends on their order.
         """
-        masses = weights[rows]
-        kept = masses > NEGLIGIBLE_MASS * np.bincount(owners, masses)[owners]
-        if not kept.all():
-            rows, owners, masses = rows[kept], owners[kept], masses[kept]
-        masses = masses / np.bincount(owners, masses)[owners]
-        points = scores[rows]
-        is_new = changes(points) | changes(owners)
+        masses, bounds = weights.take(rows), np.append(np.flatnonzero(changes(owners)), len(rows))
+        masses /= np.add.reduceat(masses, bounds[:-1]).repeat(bounds[1:] - bounds[:-1])
+        if not (kept := masses > NEGLIGIBLE_MASS).all():
+            return cls.collect(scores, weights, rows[kept], owners[kept])
+        is_new = changes(points := scores.take(rows))
+        is_new[bounds[:-1]] = True
+        if is_new.all():
+            return cls(Measures(points, masses, bounds), rows, masses, slice(None))
         starts = np.flatnonzero(is_new)
-        offsets = np.searchsorted(owners[starts], np.arange(owners[-1] + 2))
-        measures = Measures(points[starts], np.add.reduceat(masses, starts), offsets)
+        measures = Measures(points[starts], np.add.reduceat(masses, starts), starts.searchsorted(bounds))
         return cls(measures, rows, masses, is_new.cumsum() - 1)
 
     @classmethod
@@ -121,8 +112,8 @@ class Samples:
         return cls.collect(scores, weights, rows, (rows >= first_size).astype(np.intp))
 
     def gradient(self, slopes: Floats, row_count: int) -> Floats:
-        return np.bincount(self.rows, self.weights * slopes[self.point_of_row], minlength=row_count).astype(
-            np.float64, copy=False
+        return np.bincount(self.rows, self.weights * slopes[self.point_of_row], row_count).astype(
+            float, copy=False
         )
 
 
@@ -132,39 +123,3 @@ def changes(values: NDArray) -> Flags:
     result[:1] = True
     np.not_equal(values[1:], values[:-1], out=result[1:])
     return result
-
-
-@dataclass(frozen=True)
-class Side:
-    """For each point: its potential, and the mean and variance of the move that its mass makes.
-
-    The potential's derivative is minus the move, and the move's is the variance less one.
-    """
-
-    potential: Floats
-    move: Floats
-    variance: Floats
-
-
-@dataclass(frozen=True)
-class Sides:
-    """The moves and variances of many a `Side`, end to end, and the points that they belong to."""
-
-    nodes: Integers
-    move: Floats
-    variance: Floats
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        return cls(
-            *map(np.concatenate, zip(*((of.nodes, of.move, of.variance) for of in parts), strict=True))
-        )
-
-
-@dataclass(frozen=True)
-class CrossTerm:
-    value: float
-    sides: tuple[Side, Side]
-    converged: bool

@@ -33,14 +33,16 @@ class Pair:
             )
         p, q = as_weights(x_weights, len(first), "x_weights"), as_weights(y_weights, len(second), "y_weights")
         # A list or an array beside a tensor follows the tensor's precision and device.
-        leaders = [new for new, old in ((first, x), (second, y)) if isinstance(old, torch.Tensor)] or [
-            first,
-            second,
-        ]
+        given = [new for new, old in ((first, x), (second, y)) if isinstance(old, torch.Tensor)]
+        leaders = given or [first, second]
         dtype = torch.promote_types(torch.promote_types(leaders[0].dtype, leaders[-1].dtype), torch.float32)
         device = leaders[-1].device if leaders[0].is_cpu else leaders[0].device
         tensor = torch.cat([first.to(device, dtype), second.to(device, dtype)])
         return cls(tensor, np.concatenate(points), np.concatenate([p / p.sum(), q / q.sum()]), len(first))
+
+    @property
+    def spans(self) -> tuple[slice, slice]:
+        return slice(self.x_size), slice(self.x_size, None)
 
     @property
     def weighted_rows(self) -> tuple[Integers, Integers]:

@@ -1,12 +1,12 @@
-"""Exact W1 on the line, where the best plan matches equal quantiles."""
+"""Exact transport on the line, where the best plan matches equal quantiles."""
 
 import numpy as np
 
 from fairray.objective.problem import Problem, Solution
 
 
-def solve(problem: Problem) -> Solution:
-    """`W1 = integral over t of |quantile_x(t) - quantile_y(t)|`."""
+def solve(problem: Problem, power: int = 1) -> Solution:
+    """The integral over t of `|quantile_x(t) - quantile_y(t)|^power / power`; by default W1."""
     measures = problem.measures
     values, gradient = [], np.zeros_like(measures.points)
     for first, second in problem.pairs:
@@ -19,8 +19,8 @@ def solve(problem: Problem) -> Solution:
             y_levels.searchsorted(levels[:-1], "right"),
         )
         moves = x[rows] - y[columns]
-        values.append((masses * np.abs(moves)).sum())
-        pulls = masses * np.sign(moves)
+        values.append(masses @ np.abs(moves) ** power / power)
+        pulls = masses * np.sign(moves) * np.abs(moves) ** (power - 1)
         gradient[measures.span(first)] += np.bincount(rows, pulls, len(x))
         gradient[measures.span(second)] -= np.bincount(columns, pulls, len(y))
     return Solution(np.array(values), gradient / measures.weights)

@@ -59,11 +59,38 @@ JOB_START, JOB_END = "# The resolved job, down to the line that says so.\n", "# 
 
 
 @dataclass(frozen=True)
+class _Entry:
+    """An attribute of a `RunFolder` that is the path of this name in it."""
+
+    name: str
+
+    def __get__(self, folder: "RunFolder | None", owner: type) -> Path:
+        return folder.path / self.name if folder else Path(self.name)
+
+
+@dataclass(frozen=True)
 class RunFolder:
     """With a `uri`, the run is kept there, and `path` is this machine's copy."""
 
     path: Path
     uri: str | None = field(default=None, compare=False)
+
+    job_file = _Entry("job.yaml")
+    summary_file = _Entry(SUMMARY_NAME)
+    history_file = _Entry("history.jsonl")
+    events_file = _Entry("events.log")
+    predictions_file = _Entry("predictions.parquet")
+    metrics_file = _Entry("metrics.json")
+    report_file = _Entry("report.html")
+    comparison_file = _Entry("comparison.json")
+    # The candidate's report, where the folder's own is about trials or several arms.
+    comparison_report_file = _Entry("comparison.html")
+    best_job_file = _Entry("best.yaml")
+    trials_file = _Entry("trials.csv")
+    ray_log = _Entry("ray.log")
+    tracking_file = _Entry("tracking.json")
+    model_folder = _Entry("model")
+    checkpoint_folder = _Entry("checkpoints")
 
     def __str__(self) -> str:
         return self.uri or str(self.path)
@@ -75,69 +102,8 @@ class RunFolder:
     def child(self, name: str | Path) -> "RunFolder":
         return RunFolder(self.path / name, self.uri and self.location_of(self.path / name))
 
-    @property
-    def job_file(self) -> Path:
-        return self.path / "job.yaml"
-
-    @property
-    def summary_file(self) -> Path:
-        return self.path / SUMMARY_NAME
-
-    @property
-    def history_file(self) -> Path:
-        return self.path / "history.jsonl"
-
-    @property
-    def events_file(self) -> Path:
-        return self.path / "events.log"
-
-    @property
-    def predictions_file(self) -> Path:
-        return self.path / "predictions.parquet"
-
-    @property
-    def metrics_file(self) -> Path:
-        return self.path / "metrics.json"
-
-    @property
-    def report_file(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def comparison_file(self) -> Path:
-        return self.path / "comparison.json"
-
-    @property
-    def comparison_report_file(self) -> Path:
-        """The candidate's, where the folder's own report is about trials or several arms."""
-        return self.path / "comparison.html"
-
     def arm_report_file(self, arm: str) -> Path:
         return self.path / f"comparison-{plain_name(arm)}.html"
-
-    @property
-    def best_job_file(self) -> Path:
-        return self.path / "best.yaml"
-
-    @property
-    def trials_file(self) -> Path:
-        return self.path / "trials.csv"
-
-    @property
-    def ray_log(self) -> Path:
-        return self.path / "ray.log"
-
-    @property
-    def tracking_file(self) -> Path:
-        return self.path / "tracking.json"
-
-    @property
-    def model_folder(self) -> Path:
-        return self.path / "model"
-
-    @property
-    def checkpoint_folder(self) -> Path:
-        return self.path / "checkpoints"
 
     def job(self) -> Job:
         text = self.job_file.read_text(encoding="utf-8", errors="replace") if self.job_file.is_file() else ""

@@ -71,7 +71,7 @@ class Uploader:
             self._sent = {path: _version(path.stat()) for path in self._sent}
 
     def send(self) -> None:
-        # A search's own files are read before its trials' and sent after them, so it never claims too much.
+        # A search's files are opened first and sent last, so they never name a trial that the bucket lacks.
         with self._sending(self._folder):
             for child in self._folder.children():
                 with self._sending(child):
@@ -91,7 +91,7 @@ class Uploader:
         self._prune(run)
 
     def _changed(self, run: RunFolder) -> Iterator[tuple[Path, BinaryIO]]:
-        """Each before what it vouches for: the summary, steps, their best epochs, then the rest."""
+        """The summary, steps, their best epochs, then the rest: each before the files that it refers to."""
         if not run.summary_file.exists():
             return
         listings = (

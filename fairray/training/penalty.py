@@ -1,20 +1,17 @@
 """The penalty as a job sets it up: on which attributes, given what, over which rows, and solved where."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fairray.config import Job
 from fairray.objective import FairnessPenalty, distributed
 from fairray.objective.penalty import Cases
-from fairray.objective.squared import on_device
+from fairray.objective.solver import device as device_solver
 from fairray.objective.tensors import send
 from fairray.training.device import HostCopy, Replayed, Stopwatch
 
@@ -33,6 +30,23 @@ class BatchPenalty:
     converged: bool
 
 
+@dataclass(frozen=True)
+class PendingPenalty:
+    """A batch's penalty, whose gradient is needed sooner than its value."""
+
+    scores: Tensor
+    gradient: Tensor
+    _read: Callable[[], BatchPenalty]
+
+    def gradient_only(self) -> Tensor:
+        """A zero that has the penalty's gradient."""
+        return ((self.scores - self.scores.detach()) * self.gradient.to(self.scores.dtype)).sum()
+
+    def finish(self) -> Callable[[], BatchPenalty]:
+        """What reads the value, and may wait for the device. Unlike this object, it holds no graph."""
+        return self._read
+
+
 class JobPenalty:
     """Summed over groups and weighted attributes; averaged over the columns of scores, and any shards.
 
@@ -46,7 +60,9 @@ class JobPenalty:
         solver = "pot" if settings.solver == "pot" else "fast"
         self._on_host = FairnessPenalty(**settings.model_dump(include=keys), solver=solver)
         self._on_device = Replayed(
-            partial(on_device.solve, **settings.model_dump(include={"epsilon", "standardize", "debiased"}))
+            partial(
+                device_solver.solve, **settings.model_dump(include={"epsilon", "standardize", "debiased"})
+            )
         )
         self._weights = np.tile(list(settings.attributes.values()), self._shards) / self._shards
 
@@ -71,15 +87,23 @@ class JobPenalty:
         gradient = self._weights @ solved.gradients.reshape(scores.shape[1], -1, len(scores))
         return self._summary(solved.shares, solved.converged), gradient.T / scores.shape[1]
 
-    def start(self, cases: Cases, scores: Tensor, stopwatch: Stopwatch) -> "PendingPenalty":
+    def start(self, cases: Cases, scores: Tensor, stopwatch: Stopwatch) -> PendingPenalty:
+        """On the scores' device if its solver applies, and else on the host."""
         kind = (self._settings.distance, self._settings.cost, self._settings.solver)
-        if (
-            scores.device.type not in SOLVING_DEVICES
-            or kind != ("sinkhorn", "squared", "fast")
-            or cases.masses.size * len(scores) > MAX_DEVICE_ENTRIES
-        ):
-            return _OnHost(scores, partial(self.solve, cases), stopwatch)
         stopwatch.lap("loss")
+        if (
+            scores.device.type in SOLVING_DEVICES
+            and kind == ("sinkhorn", "squared", "fast")
+            and cases.masses.size * len(scores) <= MAX_DEVICE_ENTRIES
+        ):
+            pending = self._start_on_device(cases, scores)
+        else:
+            penalty, gradient = self.solve(cases, HostCopy(scores).wait())
+            pending = PendingPenalty(scores, send(gradient, scores.device), lambda: penalty)
+        stopwatch.lap("penalty")
+        return pending
+
+    def _start_on_device(self, cases: Cases, scores: Tensor) -> PendingPenalty:
         rows, columns = scores.shape
         solved = self._on_device(
             scores.detach().double().T[:, None].expand(-1, len(self._weights), -1).reshape(-1, rows),
@@ -89,8 +113,10 @@ class JobPenalty:
             label_count=max(int(cases.labels.max()) + 1, 1 + self._settings.given_label),
         )
         gradient = send(self._weights / columns, scores.device) @ solved.gradients.view(columns, -1, rows)
-        stopwatch.lap("penalty")
-        return _OnDevice(scores, gradient.T, solved, self._summary)
+        shares, converged = HostCopy(solved.shares), HostCopy(solved.converged)
+        return PendingPenalty(
+            scores, gradient.T, lambda: self._summary(shares.wait(), bool(converged.wait()))
+        )
 
     def _summary(self, shares: np.ndarray, converged: bool) -> BatchPenalty:
         attributes = self._settings.attributes
@@ -102,71 +128,3 @@ class JobPenalty:
             if has.any()
         }
         return BatchPenalty(float(means.sum(axis=1) @ list(attributes.values())), distances, converged)
-
-
-class PendingPenalty(ABC):
-    """A batch's penalty, whose gradient is needed sooner than its value."""
-
-    @abstractmethod
-    def gradient_only(self) -> Tensor:
-        """A zero that has the penalty's gradient."""
-
-    @abstractmethod
-    def finish(self) -> Callable[[], BatchPenalty]:
-        """Does the rest of the step's work on it. The function that it returns may wait for the device."""
-
-
-@dataclass(frozen=True)
-class _OnDevice(PendingPenalty):
-    scores: Tensor
-    gradient: Tensor
-    solved: on_device.Solved
-    summary: Callable[[np.ndarray, bool], BatchPenalty]
-
-    def gradient_only(self) -> Tensor:
-        return ((self.scores - self.scores.detach()) * self.gradient.to(self.scores.dtype)).sum()
-
-    def finish(self) -> Callable[[], BatchPenalty]:
-        shares, converged, summary = (
-            HostCopy(self.solved.shares),
-            HostCopy(self.solved.converged),
-            self.summary,
-        )
-        return lambda: summary(shares.wait(), bool(converged.wait()))
-
-
-class _OnHost(PendingPenalty):
-    """Solved when first needed, by which time a GPU has been given all it can do without it."""
-
-    def __init__(
-        self, scores: Tensor, solve: Callable[[np.ndarray], tuple[BatchPenalty, np.ndarray]], watch: Stopwatch
-    ) -> None:
-        self._scores, self._on_host = scores, HostCopy(scores)
-        self._solve, self._stopwatch = solve, watch
-        self._solved: tuple[BatchPenalty, np.ndarray] | None = None
-
-    def solved(self) -> tuple[BatchPenalty, np.ndarray]:
-        if self._solved is None:
-            self._stopwatch.lap("loss")
-            self._solved = self._solve(self._on_host.wait())
-            self._stopwatch.lap("penalty")
-        return self._solved
-
-    def gradient_only(self) -> Tensor:
-        return _LateGradient.apply(self._scores, self)
-
-    def finish(self) -> Callable[[], BatchPenalty]:
-        penalty = self.solved()[0]
-        return lambda: penalty
-
-
-class _LateGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, scores: Tensor, penalty: _OnHost) -> Tensor:
-        context.penalty = penalty
-        return scores.new_zeros(())
-
-    @staticmethod
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        gradient = torch.from_numpy(context.penalty.solved()[1]).to(upstream.dtype)
-        return upstream * send(gradient, upstream.device), None

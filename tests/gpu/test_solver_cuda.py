@@ -6,7 +6,7 @@ import torch
 
 from fairray.objective import FairnessPenalty, sinkhorn, sinkhorn_distance
 from fairray.objective.distances import DISTANCES
-from fairray.objective.squared import on_device as device_solver
+from fairray.objective.solver import device as device_solver
 from fairray.training.device import Replayed
 from tests.objective import reference
 from tests.objective.scores import assert_close, differentiate, draw, findings

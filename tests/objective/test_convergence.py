@@ -2,27 +2,18 @@
 
 import pytest
 
-from fairray.objective import (
-    ConvergenceWarning,
-    FairnessPenalty,
-    absolute,
-    fixed_point,
-    pot,
-    sinkhorn,
-    sinkhorn_distance,
-)
-from fairray.objective.squared import cross, stacks
+from fairray.objective import ConvergenceWarning, FairnessPenalty, pot, sinkhorn, sinkhorn_distance
+from fairray.objective.solver import host, iteration
 from tests.objective.scores import draw
 
 
 @pytest.fixture(
     params=[
-        (cross, "MAX_STEPS", 1, {}),
-        (cross, "MAX_HESSIAN_ENTRIES", 0, {}),
-        (cross, "DEPTHS", (2.0,), {}),
-        (fixed_point, "MAX_STEPS", 1, {}),
-        (fixed_point, "MAX_STEPS", 1, {"cost": "absolute"}),
-        (absolute, "MAX_STEPS", 2, {"cost": "absolute"}),
+        (iteration, "CROSS_STEPS", 0, {}),
+        (iteration, "CROSS_STEPS", 0, {"cost": "absolute"}),
+        (host, "MAX_SELF_STEPS", 1, {}),
+        (host, "MAX_SELF_STEPS", 1, {"cost": "absolute"}),
+        (host, "MAX_NODES", 100, {}),
         (pot, "MAX_ROUNDS", 0, {"solver": "pot"}),
     ],
     ids=lambda case: f"{case[0].__name__}.{case[1]}",
@@ -31,7 +22,6 @@ def starved(request, monkeypatch):
     """The options of a solver whose budget has been cut."""
     module, name, value, options = request.param
     monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(stacks, "MAX_STEPS", 1)  # It then hands every pair on.
     return options
 
 
@@ -39,8 +29,8 @@ def test_the_distance_warns_and_is_not_zero(starved):
     scores, groups = draw("normal", 256)
     x, y = scores, scores[groups == 2]
     with pytest.warns(ConvergenceWarning):
-        assert sinkhorn_distance(x, y, epsilon=1e-6, **starved) != 0
-    assert not sinkhorn(x, y, epsilon=1e-6, **starved).converged
+        assert sinkhorn_distance(x, y, epsilon=1e-5, **starved) != 0
+    assert not sinkhorn(x, y, epsilon=1e-5, **starved).converged
 
 
 @pytest.mark.filterwarnings("error")
@@ -51,3 +41,10 @@ def test_the_penalty_warns_when_called_and_only_reports_when_measured(starved):
     result = penalty.measure(*batch)
     assert not result.converged
     assert result.total > 0
+
+
+def test_a_plan_that_stops_short_warns_when_it_is_read(monkeypatch):
+    monkeypatch.setattr(pot, "MAX_ROUNDS", 0)
+    result = sinkhorn([0, 1, 2], [0.5, 3], epsilon=1, x_weights=[1, 2, 4])
+    with pytest.warns(ConvergenceWarning):
+        assert result.plan.shape == (3, 2)

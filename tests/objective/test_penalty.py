@@ -197,18 +197,10 @@ def test_the_documented_loop_closes_the_gap():
     assert torch.corrcoef(torch.stack([scores, names["targets"]]))[0, 1] > 0.8
 
 
+@pytest.mark.slow  # A new process imports torch.
 def test_the_fast_solver_does_not_import_pot():
     program = (
         "import sys; from fairray.objective import FairnessPenalty;"
         "FairnessPenalty()([0, 1, 3], [0, 0, 1]); assert 'ot' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[2])
-
-
-def test_solve_gives_the_value_and_gradient_of_measure_as_arrays():
-    scores = torch.linspace(-1, 2, 12, dtype=torch.float64).square().requires_grad_()
-    groups = ["a", "b", "b"] * 4
-    measured = FairnessPenalty().measure(scores, groups)
-    solved = FairnessPenalty().solve(scores.detach().numpy(), groups)
-    assert solved.value == measured.total.item() > 0 and solved.by_group == measured.by_group
-    assert solved.gradient.tolist() == torch.autograd.grad(measured.total, scores)[0].tolist()

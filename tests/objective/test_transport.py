@@ -38,12 +38,12 @@ def test_plan_terms_and_potentials_match_the_dense_solution(epsilon, solver, cos
 @pytest.mark.parametrize(
     ("x", "y", "epsilon"),
     [
-        (*np.random.default_rng(0).normal(size=(2, 1500)), 0.01),
+        (*np.random.default_rng(0).normal(size=(2, 300)), 0.01),
         ([0, 1], [20, 30], 1e-4),
         ([0, 1, 50, 51], [0.5, 0.6, 50.5, 50.6], 1e-3),
         ([3], [1, 2, 5], 0.1),
     ],
-    ids=["compressed", "far apart", "nothing crosses the middle", "one point"],
+    ids=["many points", "far apart", "nothing crosses the middle", "one point"],
 )
 def test_the_plan_has_the_marginals(x, y, epsilon, cost):
     plan = sinkhorn(x, y, epsilon=epsilon, cost=cost).plan

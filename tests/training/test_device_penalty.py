@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from fairray import RunError, override_job
-from fairray.objective.squared import on_device
+from fairray.objective.solver import device, iteration
 from fairray.training import penalty
 from fairray.training.device import HostCopy
 from tests.support import FROZEN, train_briefly
@@ -106,7 +106,7 @@ def test_the_host_solves_what_the_device_cannot_or_is_not_to(tiny, setting):
 
 def test_a_batch_too_large_for_the_device_goes_to_the_host(tiny, monkeypatch):
     monkeypatch.setattr(penalty, "MAX_DEVICE_ENTRIES", tiny[0].train.batch_size ** 2 - 1)
-    monkeypatch.setattr(on_device, "_cross_terms", None)
+    monkeypatch.setattr(device, "solve_cross", None)
     assert next(started(*tiny)[1]).penalty.value > 0
 
 
@@ -136,7 +136,7 @@ def slow_device(monkeypatch):
 def test_steps_read_late_are_all_recorded_and_an_unconverged_one_counted(
     make_job, tmp_path, slow_device, monkeypatch
 ):
-    monkeypatch.setattr(on_device, "CROSS_STEPS", 0)
+    monkeypatch.setattr(iteration, "CROSS_STEPS", 0)
     run = train_briefly(make_job("train.epochs=2", "checkpoints.steps=3"), tmp_path)
     assert [entry.step for entry in run.history()] == [1, 2, 3, 4, 4, 5, 6, 7, 8, 8]
     assert run.summary().unconverged_steps == 8
@@ -146,9 +146,9 @@ def test_steps_read_late_are_all_recorded_and_an_unconverged_one_counted(
     ("every", "kept"), [(2, "of step 2 is kept"), (3, "No checkpoint"), (9, "No checkpoint")]
 )
 def test_a_step_that_is_not_finite_is_never_saved(make_job, tmp_path, slow_device, monkeypatch, every, kept):
-    factors, solve = iter([1, 1, torch.nan, 1]), on_device.solve
+    factors, solve = iter([1, 1, torch.nan, 1]), device.solve
     monkeypatch.setattr(
-        on_device, "solve", lambda scores, *of, **rest: solve(scores * next(factors), *of, **rest)
+        device, "solve", lambda scores, *of, **rest: solve(scores * next(factors), *of, **rest)
     )
     with pytest.raises(RunError, match=f"after step 2: .* not finite.*{kept}"):
         train_briefly(make_job(f"checkpoints.steps={every}"), tmp_path)

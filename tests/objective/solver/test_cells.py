@@ -3,7 +3,7 @@ import pytest
 
 from fairray.objective import sinkhorn_distance
 from fairray.objective.problem import Measures, changes
-from fairray.objective.squared import cells
+from fairray.objective.solver import cells
 from tests.objective import reference
 from tests.objective.scores import assert_close, differentiate
 
@@ -30,9 +30,6 @@ def test_interpolation_is_exact_for_a_cubic(compressed):
     np.testing.assert_allclose(found, cubic(compressed.measures.points), atol=1e-10)
 
 
-@pytest.mark.parametrize("is_planned", [True, False])
-def test_cells_are_refined_where_mass_parts_across_a_gap(is_planned, monkeypatch):
-    if not is_planned:  # Then only the check after the solve can find the parting.
-        monkeypatch.setattr(cells, "PLANNED_SHARPNESS", np.inf)
+def test_cells_are_refined_where_mass_parts_across_a_gap():
     x, y = np.random.default_rng(0).normal(size=800), [-40.0, 1.0, 35.0]
     assert_close(differentiate(sinkhorn_distance, x, y, epsilon=1), reference.distance(x, y, 1))

@@ -4,13 +4,13 @@ import torch
 
 from fairray.objective import FairnessPenalty
 from fairray.objective.penalty import Cases
-from fairray.objective.squared import on_device
+from fairray.objective.solver import device, iteration
 from tests.objective import reference
 from tests.objective.scores import SHAPES, assert_close, draw, findings
 
 
 def solve(scores, cases, epsilon, standardize=True, debiased=True):
-    solved = on_device.solve(
+    solved = device.solve(
         *(torch.tensor(of) for of in (scores, cases.groups, cases.labels, cases.masses)),
         group_count=int(cases.groups.max()) + 1,
         label_count=2,
@@ -18,7 +18,7 @@ def solve(scores, cases, epsilon, standardize=True, debiased=True):
         standardize=standardize,
         debiased=debiased,
     )
-    return on_device.Solved(*(of.numpy() for of in solved))
+    return solved._make(of.numpy() for of in solved)
 
 
 def one_case(groups):
@@ -54,9 +54,12 @@ def test_equal_scores_give_zero_and_no_nan():
     assert solved.converged and np.abs(solved.shares).max() < 1e-12 and not solved.gradients.any()
 
 
-@pytest.mark.parametrize(("name", "value"), [("CROSS_STEPS", 1), ("SELF_STEPS", 1), ("MAX_CORRECTION", 1e-3)])
-def test_a_solve_that_stops_short_says_so(name, value, monkeypatch):
-    monkeypatch.setattr(on_device, name, value)
+@pytest.mark.parametrize(
+    ("module", "name", "value"),
+    [(iteration, "CROSS_STEPS", 1), (device, "SELF_STEPS", 1), (iteration, "MAX_CORRECTION", 1e-3)],
+)
+def test_a_solve_that_stops_short_says_so(module, name, value, monkeypatch):
+    monkeypatch.setattr(module, name, value)
     scores, groups = draw("normal", 96)
     assert not solve(scores[None], one_case(groups), 0.01).converged
 

@@ -5,14 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from fairray.objective.problem import Flags, Floats, Integers, Measures, Problem, Sides, changes
+from fairray.objective.problem import Flags, Floats, Integers, Measures, changes
 
 # Where the other measure has a gap D, the plan switches sides over a length of 1 / D.
-# A cell may be this many such lengths wide: as first cut, and before a solve sends it back.
-PLANNED_SHARPNESS, MAX_SHARPNESS = 1.1, 1.5
-# Cuts around such a switch, in steps of each halving of the cell width.
-LADDER = np.arange(-3.0, 5.0)
-MAX_HALVINGS = 40
+# A cell may be this many such lengths wide.
+MAX_SHARPNESS = 1.0
 # Nodes for each point, above which compressing saves less than cutting and solving again would cost.
 MOST_NODES = 0.7
 
@@ -80,13 +77,15 @@ class Cells:
             result += coefficient.repeat(self.sizes)
         return result
 
-    def further_cuts(self, sides: Sides) -> Integers:
-        """Points at which to cut the cells that proved too wide for the plans solved on them."""
+    def further_cuts(self, solved: Integers, slopes: Floats, variances: Floats) -> Integers:
+        """Points at which to cut the cells that proved too wide for the plans at these `solved` nodes."""
+        if self.nodes is self.measures:
+            return np.empty(0, dtype=np.intp)
         nodes, points = self.nodes.points, self.measures.points
         deviations, rises = np.zeros(len(nodes)), np.zeros(len(nodes) + 1)
-        images = nodes[sides.nodes] + sides.move
-        np.maximum.at(deviations, sides.nodes, sides.variance)
-        np.maximum.at(rises, sides.nodes[1:], images[1:] - images[:-1])
+        images = nodes[solved] - slopes
+        np.maximum.at(deviations, solved, variances)
+        np.maximum.at(rises, solved[1:], images[1:] - images[:-1])
         rises[self.nodes.offsets] = 0.0
         first, last = self.first_node, self.last_node
         low, high = points[self.starts], points[self.starts + self.sizes - 1]
@@ -109,41 +108,11 @@ class Cells:
         return np.flatnonzero(changes(np.floor((points - low.repeat(self.sizes)) * scales)))
 
 
-def plan_cuts(problem: Problem, width: float, exact_size: int) -> Flags:
-    """An even grid, made finer wherever a measure's mass must part across a gap in its partner.
-
-    Measures of at most `exact_size` points are kept as they are.
-    """
-    measures = problem.measures
-    cuts = changes(np.floor(measures.points / width)) | (measures.sizes <= exact_size).repeat(measures.sizes)
+def even_cuts(measures: Measures, width: float, exact_size: int) -> Flags:
+    """Cells of this width. A width of 0 keeps every point, as does a measure of at most `exact_size`."""
+    cuts = changes(np.floor(measures.points / width) if width else measures.points)
+    cuts |= (measures.sizes <= exact_size).repeat(measures.sizes)
     cuts[measures.offsets[:-1]] = True
     # A cell of one point has one node, and any other two.
     node_count = 2 * np.count_nonzero(cuts) - np.count_nonzero(cuts[1:] & cuts[:-1])
-    if node_count > MOST_NODES * len(cuts):
-        return np.ones_like(cuts)
-    gaps = measures.points[1:] - measures.points[:-1]
-    gaps[measures.offsets[1:-1] - 1] = 0.0
-    wide = np.flatnonzero(gaps * width > PLANNED_SHARPNESS)
-    bounds = wide.searchsorted(measures.offsets)
-    owns, others = problem.pair_array.ravel(), problem.pair_array[:, ::-1].ravel()
-    counts = (bounds[others + 1] - bounds[others]) * (measures.sizes[owns] > exact_size)
-    if not counts.any():
-        return cuts
-    # One entry for each measure and each wide gap in a partner of it.
-    ends, owns = counts.cumsum(), owns.repeat(counts)
-    partings = wide[np.arange(ends[-1]) + (bounds[others + 1] - ends).repeat(counts)]
-    shared = measures.levels.searchsorted(owns + measures.levels[partings] % 1)
-    centres = measures.points[
-        np.minimum(np.maximum(shared, measures.offsets[owns]), measures.offsets[owns + 1] - 1)
-    ]
-    needed = np.minimum(np.ceil(np.log2(gaps[partings] * width / PLANNED_SHARPNESS)), MAX_HALVINGS)
-    parting, halvings = np.nonzero(np.arange(needed.max()) < needed[:, None])
-    # On a grid of halvings, the cuts of neighbouring gaps coincide.
-    steps = (width / 2.0 ** (halvings + 1))[:, None]
-    # Complex numbers sort by their real part first, so one search serves all measures.
-    keys = np.arange(len(measures)).repeat(measures.sizes) + 1j * measures.points
-    places = keys.searchsorted(
-        owns[parting, None] + 1j * (np.floor(centres[parting, None] / steps) + LADDER) * steps
-    )
-    cuts[places[places < len(keys)]] = True
-    return cuts
+    return np.ones_like(cuts) if node_count > MOST_NODES * len(cuts) else cuts
