@@ -1,3 +1,6 @@
+from .api import Audit as Audit
+from .api import Comparison as Comparison
+from .api import RunFolder as RunFolder
 from .api.evaluation import audit as audit
 from .api.evaluation import compare as compare
 from .api.evaluation import compare_tables as compare_tables
@@ -34,14 +37,11 @@ from .objective import self_information as self_information
 from .objective import sinkhorn as sinkhorn
 from .objective import sinkhorn_distance as sinkhorn_distance
 from .objective import wasserstein_distance as wasserstein_distance
-from .results import Audit as Audit
-from .results import Comparison as Comparison
 from .results import Estimate as Estimate
 from .results import RunSummary as RunSummary
 from .serving.classifier import Classifier as Classifier
 from .serving.classifier import load_model as load_model
 from .serving.prediction import predict as predict
-from .storage.folder import RunFolder as RunFolder
 from .tracking.models import register as register
 from .tracking.queries import list_runs as list_runs
 from .tracking.queries import show_run as show_run

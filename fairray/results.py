@@ -1,4 +1,6 @@
-"""What fairray finds and records. Each type is its own JSON.
+"""What fairray finds and records, as immutable values.
+
+A result's attributes are the keys of its JSON, and `to_dict()` gives that JSON as a dictionary.
 
 Figures are fractions. Beside a metric `x` stand `x_interval`; for a gap `x_floor`; `x_left_out`, the groups
 that it does not cover in full; and `x_reason` or `x_interval_reason`, which say why it is null.
@@ -23,65 +25,51 @@ A comparison has:
 - Where the `report` and the `model` are, and the `model_rows` that made it.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from yaml.representer import Representer, SafeRepresenter
+from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_validator
 
-# Of findings, one for each.
-Threshold = float | dict[str, float] | None
+# With findings, a mapping from their names.
+Threshold = float | dict[str, float | None] | None
 Verdict = Literal["improved", "levelled down", "worse", "inconclusive"]
 Status = Literal["running", "finished", "stopped", "failed", "interrupted"]
+METRICS = (
+    *("auc", "sensitivity", "specificity", "selection_rate", "accuracy", "balanced_accuracy", "ppv", "npv"),
+    *("average_precision", "calibration_error", "brier", "score_distance", "similarity_distance"),
+    *("recall", "recall_at_1", "recall_at_5", "recall_at_10", "worst_auc", "worst_recall"),
+    *("es_auc", "es_accuracy", "gap", "eodds", "dpd", "auc_gap", "recall_gap"),
+)
+ESTIMATE_KEY = re.compile(f"({'|'.join(METRICS)})(?:_(interval|interval_reason|reason|floor|left_out))?")
 
 
-class Result(dict[str, Any]):
-    """A dictionary whose annotated keys are also typed attributes. An optional one is None while absent."""
+class Result(BaseModel):
+    """A stored key that no field declares is kept, and is written back."""
 
-    def __init__(self, keys: Mapping[str, Any] | Any = (), /, **more: Any) -> None:
-        super().__init__(keys, **more)
-        for name, hint in _hints(type(self)).items():
-            if name in self:
-                self[name] = _typed(hint, self[name])
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+    # The public API sets this, so that results need not import the reports.
+    notebook_view: ClassVar[Callable[["Result"], str | None] | None] = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON that is stored, and that `--json` prints."""
+        return self.model_dump(exclude_unset=True)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values for some fields."""
+        return self.model_copy(update=changes)
+
+    def stated(self) -> dict[str, Any]:
+        """The fields that were given, as keywords for another result."""
+        return {name: value for name, value in self if name in self.model_fields_set}
 
     def _repr_html_(self) -> str | None:
-        """A notebook asks the result itself, so this one import points upwards."""
-        from fairray.report.notebook import as_html
-
-        return as_html(self)
-
-    # Hidden from type checkers, which then report an attribute that no annotation declares.
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name in self or NoneType in get_args(_hints(type(self)).get(name)):
-                return self.get(name)
-            raise AttributeError(f"this {type(self).__name__} has no {name!r}")
-
-        __setattr__ = dict.__setitem__
-
-
-_hints = cache(get_type_hints)
-# PyYAML would refuse a subclass of dict, or tag it.
-for _writer in (SafeRepresenter, Representer):
-    _writer.add_multi_representer(Result, SafeRepresenter.represent_dict)
-
-
-def _typed(hint: Any, value: Any) -> Any:
-    kind = get_args(hint)[0] if get_origin(hint) is UnionType else hint
-    if value is not None and get_origin(kind) is dict:
-        return {name: _typed(get_args(kind)[1], each) for name, each in value.items()}
-    if value is not None and get_origin(kind) is list:
-        return [_typed(get_args(kind)[0], each) for each in value]
-    return (
-        kind(value) if type(value) is dict and isinstance(kind, type) and issubclass(kind, Result) else value
-    )
+        return Result.notebook_view(self) if Result.notebook_view else None
 
 
 class NoiseFloor(Result):
-    """Of the gap that equally served groups of these sizes would show."""
+    """The gap that equally served groups of these sizes would show: its mean and its 95th percentile."""
 
     mean: float
     p95: float
@@ -102,7 +90,7 @@ class Estimate:
     left_out: list[str] | None = None
 
     def is_below(self, bound: float) -> bool:
-        """Whether the whole interval is."""
+        """Whether the whole interval lies below `bound`."""
         return self.interval is not None and self.interval[1] < bound
 
     def is_above(self, bound: float) -> bool:
@@ -127,17 +115,64 @@ class Estimate:
 
 
 class Metrics(Result):
-    """Beside a metric `x` stand the other fields of its `Estimate`, as `x_interval`, `x_floor` and so on."""
+    """Estimates by metric. As attributes and in JSON they lie flat: `auc`, `auc_interval`, `auc_reason`."""
+
+    estimates: dict[str, Estimate] = Field(default_factory=dict, exclude=True)
+    # A mean over seeds need not be a whole number.
+    confusion: dict[str, int | float] | None = None
 
     def estimate(self, name: str) -> Estimate:
-        details = {key: self.get(f"{name}_{key}") for key in vars(Estimate(None)) if key != "value"}
-        return Estimate(self.get(name), **details)
+        """One without a value, if this metric was not measured."""
+        return self.estimates.get(name, Estimate(None))
 
-    def put(self, name: str, estimate: Estimate) -> None:
-        self[name] = estimate.value
-        for key, detail in vars(estimate).items():
-            if key != "value" and (detail or (key == "interval" and estimate.interval_reason)):
-                self[f"{name}_{key}"] = detail
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_estimates(cls, flat: Any) -> Any:
+        if not isinstance(flat, dict) or "estimates" in flat:
+            return flat
+        fields: dict[str, Any] = {"estimates": {}}
+        for key, value in flat.items():
+            if found := ESTIMATE_KEY.fullmatch(key):
+                fields["estimates"].setdefault(found[1], {"value": None})[found[2] or "value"] = value
+            else:
+                fields[key] = value
+        return fields
+
+    @model_serializer(mode="wrap")
+    def _flatten_estimates(self, serialize: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        flat: dict[str, Any] = {}
+        for name, estimate in self.estimates.items():
+            for key, part in vars(estimate).items():
+                if key == "value":
+                    flat[name] = part
+                elif part or (key == "interval" and estimate.interval_reason):
+                    flat[f"{name}_{key}"] = part.to_dict() if key == "floor" else part
+        return flat | serialize(self)
+
+    if TYPE_CHECKING:
+        # Type checkers see the usual metrics, and report a misspelt one.
+        auc: float | None = None
+        sensitivity: float | None = None
+        specificity: float | None = None
+        balanced_accuracy: float | None = None
+        recall: float | None = None
+        worst_auc: float | None = None
+        gap: float | None = None
+        eodds: float | None = None
+        dpd: float | None = None
+        auc_gap: float | None = None
+        recall_gap: float | None = None
+        gap_floor: NoiseFloor | None = None
+        eodds_floor: NoiseFloor | None = None
+        dpd_floor: NoiseFloor | None = None
+        auc_gap_floor: NoiseFloor | None = None
+        recall_gap_floor: NoiseFloor | None = None
+    else:
+
+        def __getattr__(self, key: str) -> Any:
+            if found := ESTIMATE_KEY.fullmatch(key):
+                return getattr(self.estimate(found[1]), found[2] or "value")
+            return super().__getattr__(key)
 
 
 class CalibrationBin(Result):
@@ -151,27 +186,13 @@ class CalibrationBin(Result):
 class GroupMetrics(Metrics):
     count: int
     subjects: int
-    labels: dict[str, int] | None
-    auc: float | None
-    sensitivity: float | None
-    specificity: float | None
-    balanced_accuracy: float | None
-    recall: float | None
-    confusion: dict[str, int] | None
-    calibration_curve: list[CalibrationBin] | None
-    by_class: dict[str, Metrics] | None
+    labels: dict[str, int] | None = None
+    missing_labels: int = 0
+    calibration_curve: list[CalibrationBin] | None = None
+    by_class: dict[str, Metrics] | None = None
 
 
 class AttributeMetrics(Metrics):
-    eodds: float | None
-    dpd: float | None
-    auc_gap: float | None
-    recall_gap: float | None
-    worst_auc: float | None
-    eodds_floor: NoiseFloor | None
-    dpd_floor: NoiseFloor | None
-    auc_gap_floor: NoiseFloor | None
-    recall_gap_floor: NoiseFloor | None
     missing: int
     groups: dict[str, GroupMetrics]
 
@@ -183,85 +204,109 @@ class Audit(GroupMetrics):
     """
 
     threshold: Threshold
+    threshold_reason: str | None = None
     collapsed: bool
+    collapsed_reason: str | None = None
     classes: list[str]
+    judged: list[str] | None = None
     resamples: int
     attributes: dict[str, AttributeMetrics]
-    probe: "Audit | None"
-    sites: "dict[str, Audit] | None"
-    findings: "dict[str, Audit] | None"
-    judged: list[str] | None
-    # Of a run's own predictions: the one that these figures are of, and the others.
-    split: str | None
-    splits: "dict[str, Audit] | None"
+    probe: "Audit | None" = None
+    sites: "dict[str, Audit] | None" = None
+    findings: "dict[str, Audit] | None" = None
+    # An audit of a run's own predictions names its split, and holds the audit of each split.
+    split: str | None = None
+    splits: "dict[str, Audit] | None" = None
 
     def metric(self, name: str, attribute: str) -> float | None:
         """An overall metric, or else the attribute's."""
-        return self[name] if name in self else self.attributes[attribute].get(name)
+        return (self if name in self.estimates else self.attributes[attribute]).estimate(name).value
 
 
 class MeanMetrics(Metrics):
     """Means over seeds: of one arm's runs, or of the changes from control to candidate."""
 
-    gap: float | None
     gap_by_seed: list[float | None]
-    auc: float | None
-    balanced_accuracy: float | None
     groups: dict[str, Metrics]
 
 
 class ArmMetrics(MeanMetrics):
-    gap_floor: NoiseFloor | None
     runs: int
     collapsed: int
-    thresholds: list[Threshold]
-    name: str
-    seeds: list[int]
-    unconverged_steps: int
+    collapse_cause: str | None = None
+    thresholds: list[Threshold] = []
+    name: str = ""
+    seeds: list[int] = []
+    unconverged_steps: int = 0
 
 
-class Comparison(Result):
-    """A candidate against its control. `report` and `model` say where those were written."""
+class Contrast(Result):
+    """Two arms and their change, with no verdict: overall, by an attribute, in a finding or at a site."""
 
-    verdict: Verdict
-    reason: str
-    caveats: list[str]
-    harmed: list[str]
-    harm_not_excluded: list[str]
+    attribute: str = ""
+    count: int = 0
+    counts: dict[str, int] = {}
+    missing: int = 0
+    missing_labels: int = 0
+    left_out: list[str] = []
+    unmoved: list[str] | None = None
     control: ArmMetrics
     candidate: ArmMetrics
     change: MeanMetrics
-    attribute: str
+
+
+class Evidence(Contrast):
+    """All that a verdict rests on: the figures, and the terms that they are judged by."""
+
     gap: str
     margin: float
-    group_margin: float
+    group_margin: float = 0.0
     # With one seed, it is about the two models, and not about the ways in which they were trained.
-    claim: Literal["method", "models"] | None
-    folds: int
-    unmoved: list[str] | None
-    advice: str | None
-    failure: str | None
-    sites: "dict[str, Comparison] | None"
-    # The same gap by each other attribute, and by its intersection with this one. They have no verdict.
-    other_attributes: "list[Comparison] | None"
-    findings: "dict[str, Comparison] | None"
-    judged: list[str] | None
-    harmed_findings: list[str] | None
-    finding_harm_not_excluded: list[str] | None
-    model_rows: str | None
-    # Of a study with `comparison.arms`: how many are allowed for, the others, and what each of those changes.
-    comparisons: int | None
-    arms: "dict[str, Comparison] | None"
-    settings: dict[str, Any] | None
+    claim: Literal["method", "models"] | None = None
+    # The number of candidates that stand against this control, if there are several.
+    comparisons: int | None = None
     split: str
+    folds: int = 1
     seeds: list[int]
+    resamples: int
+    subjects: int
+    simulated: bool = False
     classes: list[str]
-    counts: dict[str, int]
-    left_out: list[str]
-    missing: int
-    missing_labels: int
-    report: str | None
-    model: str | None
+    judged: list[str] | None = None
+    findings: dict[str, Contrast] | None = None
+    sites: dict[str, Contrast] | None = None
+    # The same gap by each other attribute, and by its intersection with the judged one.
+    other_attributes: list[Contrast] | None = None
+
+
+class Comparison(Evidence):
+    """A candidate against its control. `report` and `model` say where those were written."""
+
+    verdict: Verdict
+    harmed: list[str]
+    harm_not_excluded: list[str]
+    harmed_findings: list[str] | None = None
+    finding_harm_not_excluded: list[str] | None = None
+    # Sentences for a reader, made from the fields above.
+    reason: str
+    caveats: list[str]
+    advice: str | None = None
+    failure: str | None = None
+    model_rows: str | None = None
+    # A study's `comparison.arms`, each with the `settings` that it changes.
+    arms: "dict[str, Comparison] | None" = None
+    settings: dict[str, Any] | None = None
+    report: str | None = None
+    model: str | None = None
+
+    def every_arm(self, name: str) -> "dict[str, Comparison]":
+        """This comparison under `name`, and then a study's further arms."""
+        return {name: self, **(self.arms or {})}
+
+    @property
+    def allows_for_groups(self) -> bool:
+        """Whether the groups' intervals hold all at once. Those stored without a group margin do not."""
+        return "group_margin" in self.model_fields_set
 
 
 class HistoryEntry(Result):
@@ -271,11 +316,12 @@ class HistoryEntry(Result):
     step: int
     epoch: int
     time: float
-    metrics: dict[str, float]
-    distances: dict[str, dict[str, float]]
-    validation: Audit
-    # Of as many training rows as validation has, so that chance widens both gaps alike.
-    training: Audit | None
+    metrics: dict[str, int | float | None] = {}
+    distances: dict[str, dict[str, float | None]] = {}
+    validation: Audit | None = None
+    # Measured on as many training rows as validation has, so that chance widens both gaps alike.
+    training: Audit | None = None
+    best_epoch: int | None = None
 
     @property
     def position(self) -> tuple[int, bool]:
@@ -283,17 +329,12 @@ class HistoryEntry(Result):
         return self.step, self.kind == "epoch"
 
 
-class Strength(Result):
+class Strength(Metrics):
     """One point of a refit's trade-off, on held-out rows. An `objection` says why it may not be chosen."""
 
     strength: float
-    gap: float | None
-    gap_floor: NoiseFloor | None
-    auc: float | None
-    balanced_accuracy: float | None
-    worst_auc: float | None
-    converged: bool
-    objection: str | None
+    converged: bool = True
+    objection: str | None = None
 
 
 class RefitSummary(Result):
@@ -315,48 +356,62 @@ class Origin(Result):
     seed: int
     trained: bool
     fairness: dict[str, Any]
-    threshold: Threshold
+    threshold: Threshold = None
     # As its job stated it, so it may be a target.
-    fixed_threshold: float | str | dict[str, float | str] | None
+    fixed_threshold: float | str | dict[str, float | str] | None = None
     split: str
     metrics: Metrics
 
 
 class RunSummary(Result):
-    """run.json, of a run, a study, a search or a comparison. It is empty before that begins."""
+    """run.json, of a run, a study, a search or a comparison. It is empty, and false, before that begins."""
 
-    id: str | None
-    kind: Literal["run", "study", "search", "comparison"] | None
-    status: Status | None
-    name: str
-    started: float
-    updated: float
-    seconds: float | None
-    warnings: list[str]
-    versions: dict[str, str]
+    format_version: int | None = None
+    id: str | None = None
+    kind: Literal["run", "study", "search", "comparison"] | None = None
+    status: Status | None = None
+    name: str = ""
+    role: str | None = None
+    arm: str | None = None
+    ray_job: str | None = None
+    started: float = 0.0
+    claimed: float | None = None
+    updated: float = 0.0
+    seconds: float | None = None
+    warnings: list[str] = []
+    versions: dict[str, str] = {}
     # The data.
-    fingerprint: str
-    images: dict[str, str] | None
-    simulated: bool | None
-    classes: list[str]
-    attributes: dict[str, list[str]]
-    data: dict[str, Any]
+    fingerprint: str = ""
+    images: dict[str, str] | None = None
+    simulated: bool | None = None
+    classes: list[str] = []
+    findings: list[str] | None = None
+    judged: list[str] | None = None
+    attributes: dict[str, list[str]] = {}
+    data: dict[str, Any] = {}
+    long_texts: dict[str, Any] | None = None
     # A run.
-    weights: str | None
-    steps: int | None
-    unconverged_steps: int | None
-    selected_epoch: int | None
-    threshold: Threshold
-    refit: RefitSummary | None
-    refits: dict[str, RefitSummary] | None
+    weights: str | None = None
+    contrastive: str = "softmax"
+    steps: int | None = None
+    unconverged_steps: int | None = None
+    selected_epoch: int | None = None
+    threshold: Threshold = None
+    refit: RefitSummary | None = None
+    refits: dict[str, RefitSummary] | None = None
     # An evaluation of a model that fairray trained.
-    origin: Origin | None
-    # A study: the verdict on each of `comparison.arms`.
-    arms: dict[str, Verdict] | None
+    origin: Origin | None = None
+    # A study, with the verdict on each of `comparison.arms`.
+    verdict: Verdict | None = None
+    description: str | None = None
+    arms: dict[str, Verdict] | None = None
     # A search.
-    winner: int | None
-    selection: str | None
-    fold_winners: dict[str, int | None] | None
+    winner: int | None = None
+    selection: str | None = None
+    fold_winners: dict[str, int | None] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.model_fields_set)
 
     @property
     def each_refit(self) -> dict[str, RefitSummary]:
@@ -374,6 +429,16 @@ class TrialRow(Metrics):
     trial: int
     status: str
     epochs: int
-    gap: float | None
-    outcome: str | None
-    converged: bool | None
+    selected_epoch: int | None = None
+    outcome: str | None = None
+    converged: bool | None = None
+    seconds: float | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The searched keys of the job."""
+        return self.model_extra or {}
+
+    def to_dict(self) -> dict[str, Any]:
+        first = "trial", "status", *self.settings, "epochs", "selected_epoch"
+        return dict.fromkeys(first) | super().to_dict()

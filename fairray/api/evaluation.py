@@ -11,6 +11,7 @@ from fairray.config.fields import has_target, tidy_attribute
 from fairray.data.tables.frames import AnyTable, source_of
 from fairray.errors import UserError
 from fairray.evaluation import auditing, comparison
+from fairray.evaluation.explanation import ArmSource, Circumstances
 from fairray.evaluation.reading import Reading, by_split
 from fairray.evaluation.rules import Thresholds
 from fairray.evaluation.tables import paired, read_scored_table
@@ -119,7 +120,7 @@ def audit(
     *_, (split, last) = audits.items()
     if split is None:
         return last
-    return Audit(last, split=split, **({"splits": audits} if len(audits) > 1 else {}))
+    return last.replace(split=split, **({"splits": audits} if len(audits) > 1 else {}))
 
 
 def compare_tables(
@@ -181,7 +182,15 @@ def compare_tables(
         if scored.predictions.decisions is None:
             raise UserError(f"{scored.table.path}: some scores lie outside 0 to 1; give --threshold")
     before, after = paired(first, second, key, subject)
-    result = comparison.compare(
+    circumstances = Circumstances(
+        split=[*found[1][1]][-1] or "test",
+        control=ArmSource(tables[0].name),
+        candidate=ArmSource(tables[1].name),
+        caveats=[
+            "The verdict holds only if neither model, nor its threshold, was fitted or chosen on these rows."
+        ],
+    )
+    return comparison.compare(
         [before],
         [after],
         attribute=tidy_attribute(attribute),
@@ -190,10 +199,5 @@ def compare_tables(
         group_margin=group_margin,
         every_attribute=True,
         resamples=resamples,
+        circumstances=circumstances,
     )
-    result.caveats.append(
-        "The verdict holds only if neither model, nor its threshold, was fitted or chosen on these rows."
-    )
-    for arm, table in zip((result.control, result.candidate), tables, strict=True):
-        arm.update(name=table.name, seeds=[], unconverged_steps=0)
-    return Comparison(result, split=[*found[1][1]][-1] or "test", seeds=[], simulated=False)

@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 import fairray
 from fairray.cli import display
 from fairray.cli.options import AsJson, JobFile, Out, Settings, examples
-from fairray.cli.tables import console, printable, table
+from fairray.cli.tables import print_rows, printable
 
 if TYPE_CHECKING:
     from fairray.cluster.ray_jobs import JobsClient
@@ -57,9 +57,7 @@ def list_jobs(address: Address = None, as_json: AsJson = False) -> None:
         display.json(found)
     else:
         columns = ("id", "status", "started", "command")
-        console().print(
-            table(columns, [[job[key] or "" for key in columns] for job in found], text_columns=4)
-        )
+        print_rows(columns, [[job[key] for key in columns] for job in found])
 
 
 @jobs.command()

@@ -30,7 +30,9 @@ Maps = Annotated[
     list[str] | None,
     Option("--map", metavar="COLUMN:GROUP=VALUES", help="As in 'race:Asian=Chinese,Korean'."),
 ]
-Missing = Annotated[list[str] | None, Option(metavar="VALUE", help="A further cell that means missing.")]
+Missing = Annotated[
+    list[str] | None, Option("--missing", metavar="VALUE", help="A further cell that means missing.")
+]
 Uncertain = Annotated[str | None, Option(metavar="AS", help="A label of -1: negative, positive or left_out.")]
 Unmentioned = Annotated[str | None, Option(metavar="AS", help="A blank label, likewise.")]
 
@@ -43,6 +45,7 @@ Unmentioned = Annotated[str | None, Option(metavar="AS", help="A blank label, li
     )
 )
 def compare(
+    context: Context,
     control: Annotated[str, Argument(metavar="CONTROL", help=RUNS_HELP)],
     fair: Annotated[str, Argument(metavar="FAIR", help="The candidate, likewise.")],
     split: Annotated[str, Option(help="test, or validation while you iterate.")] = "test",
@@ -62,7 +65,7 @@ def compare(
     sheet: Sheet = None,
     findings: Findings = None,
     maps: Maps = None,
-    missing: Missing = None,
+    missing_values: Missing = None,
     uncertain: Uncertain = None,
     unmentioned: Unmentioned = None,
     gap: Annotated[str | None, Option(help="eodds (the default), dpd or auc_gap.")] = None,
@@ -79,26 +82,14 @@ def compare(
         )
     if len(attribute or []) > 1:
         raise UserError("a verdict is about one --attribute; compare once for each, or give 'age & sex'")
-    thresholds = tuple(_thresholds(findings, threshold[end] if threshold else None) for end in (0, -1))
-    for_tables: dict[str, Any] = {
-        **{
-            "key": key,
-            "label": label,
-            "score": score,
-            "attribute": attribute and attribute[0],
-            "subject": subject,
-        },
-        **{"threshold": thresholds if threshold or findings else None, "positive": positive},
-        **{
-            "findings": _names(findings) or None,
-            "maps": _maps(maps) or None,
-            "missing_values": missing or None,
-        },
-        **{"uncertain": uncertain, "unmentioned": unmentioned},
-        **{"bins": _edges(bins) or None, "where": _pairs(where) or None, "sheet": sheet},
-        **{"gap": gap, "margin": margin, "group_margin": group_margin},
-    }
-    if not (given := {name: value for name, value in for_tables.items() if value is not None}):
+    given = _reading(context) | _given(context, "key", "gap", "margin", "group_margin")
+    if attribute:
+        given["attribute"] = attribute[0]
+    if threshold or findings:
+        given["threshold"] = tuple(
+            _thresholds(findings, threshold[end] if threshold else None) for end in (0, -1)
+        )
+    if not given:
         arms = ([arm] if Path(arm).exists() else arm.split(",") for arm in (control, fair))
         result = fairray.compare(*arms, split=split, out=out)
     elif not (key and label and score and attribute) or out or split != "test":
@@ -143,7 +134,7 @@ def audit(
     sheet: Sheet = None,
     findings: Findings = None,
     maps: Maps = None,
-    missing: Missing = None,
+    missing_values: Missing = None,
     uncertain: Uncertain = None,
     unmentioned: Unmentioned = None,
     resamples: Annotated[int, Option(min=0, max=100_000, help="For intervals and noise floors.")] = 1000,
@@ -153,23 +144,9 @@ def audit(
 
     A run's folder is read with that run's threshold, positive class, subjects and order of groups.
     """
+    attributes, thresholds = [*attribute, *context.args], _thresholds(findings, threshold)
     result = fairray.audit(
-        table,
-        label=label,
-        score=score,
-        attributes=[*attribute, *context.args],
-        subject=subject,
-        threshold=_thresholds(findings, threshold),
-        positive=positive,
-        bins=_edges(bins),
-        where=_pairs(where),
-        sheet=sheet,
-        findings=_names(findings),
-        maps=_maps(maps),
-        missing_values=missing or (),
-        uncertain=uncertain,
-        unmentioned=unmentioned,
-        resamples=resamples,
+        table, attributes=attributes, threshold=thresholds, resamples=resamples, **_reading(context)
     )
     (display.json if as_json else display.audit)(result)
 
@@ -210,6 +187,25 @@ def report(
     out = fairray.export_report(folder, export)
     print(f"Wrote {out}: report.docx, report.tex, methods.txt, tables/ and plots/.")
     print("The last table, tables/checklist.csv, says what you must still supply.")
+
+
+def _given(context: Context, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := context.params[name]) not in (None, (), [])}
+
+
+def _reading(context: Context) -> dict[str, Any]:
+    """The options on how to read a table, which `audit` and `compare` share, as Python takes them."""
+    parsers: dict[str, Any] = {
+        "bins": _edges,
+        "where": _pairs,
+        "findings": _names,
+        "maps": _maps,
+        "missing_values": list,
+    }
+    parsed = {name: parsers[name](value) for name, value in _given(context, *parsers).items()}
+    return parsed | _given(
+        context, "label", "score", "subject", "positive", "sheet", "uncertain", "unmentioned"
+    )
 
 
 def _edges(bins: list[str] | None) -> dict[str, list[float]]:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fairray.cli.tables import console, printable, short, table
-from fairray.evaluation.wording import in_points, points, short_name
+from fairray.cli.tables import print_lines, print_rows
+from fairray.evaluation.wording import points, short_name
+from fairray.report.tables.table import Cell, Change
 from fairray.results import Estimate
 from fairray.tracking.layouts import brief, is_set
 
@@ -26,14 +27,14 @@ def print_list(rows: list[Row], sort: str | None, hidden: int) -> None:
             else run["name"],
             *(run["started"][:16].replace("T", " "), _outcome(run), run["judged_on"] or ""),
             *[measure] * several,
-            *(short(run["lambda"]), _figure(run, "gap"), _figure(run, "metric")),
-            *(short(row.get(column)) for column in extra),
+            *(_short(run["lambda"]), _figure(run, "gap"), _figure(run, "metric")),
+            *(_short(row.get(column)) for column in extra),
         ]
         for row, run, measure in zip(rows, runs, measures, strict=True)
     ]
     words = ["id", "name", "started (UTC)", "outcome", "on", *["measures"] * several]
     figures = next((_titles(run) for run in runs if run["judged_on"] and not several), ("gap", "overall"))
-    console().print(table([*words, "lambda", *figures, *extra], cells, text_columns=len(words)))
+    print_rows([*words, "lambda", *figures, *extra], cells)
     notes = ["Figures are in points; a pair goes from the control to the candidate."] * bool(runs)
     notes += [f"--all adds the {hidden:,} runs inside studies and searches."] * bool(hidden)
     print(*notes)
@@ -41,26 +42,27 @@ def print_list(rows: list[Row], sort: str | None, hidden: int) -> None:
 
 def print_record(row: Row) -> None:
     run = brief(row)
-    print(printable(f"{run['name']}: {run['kind'] or 'run'}, {_outcome(run)}"), end="\n\n")
+    print_lines(f"{run['name']}: {run['kind'] or 'run'}, {_outcome(run)}", "")
     if run["judged_on"]:
         header = ["control", "candidate", "change"] if _is_compared(run) else ["value"]
         figures = [
             [title, *_cells(run, figure)]
             for title, figure in zip(_titles(run), ("gap", "metric"), strict=True)
         ]
-        figures.insert(1, ["  its noise floor", *[""] * _is_compared(run), points(run["gap_floor"])])
-        console().print(table([f"{run['judged_on']}, in points", *header], figures))
+        floor = Estimate(run["gap_floor"])
+        figures.insert(1, ["  its noise floor", *([None, floor, None] if _is_compared(run) else [floor])])
+        print_rows([f"{run['judged_on']}, in points", *header], figures)
         print("Intervals are 95%.", end="\n\n")
     # A run's has its warnings. That of an unfinished study may be of an earlier verdict.
     if row["description"] and (run["judged_on"] or run["kind"] == "run"):
-        print(*map(printable, row["description"].split("\n\n")), "", sep="\n")
-    for key, value in _facts(row):
-        print(printable(f"{key + ':':13}{value}"))
-    print(f"\n--all shows all {len(row):,} keys.")
+        print_lines(*row["description"].split("\n\n"), "")
+    print_lines(
+        *(f"{key + ':':13}{value}" for key, value in _facts(row)), "", f"--all shows all {len(row):,} keys."
+    )
 
 
 def print_all(row: Row) -> None:
-    console().print(table(["key", "value"], row.items(), text_columns=2))
+    print_rows(["key", "value"], [[key, str(value)] for key, value in row.items()])
 
 
 def _facts(row: Row) -> Iterator[tuple[str, Any]]:
@@ -77,7 +79,7 @@ def _facts(row: Row) -> Iterator[tuple[str, Any]]:
         "Model": stated("model.name", "model.pretrained", "model.image_tower", "model.text_tower"),
         "Fairness": stated("fairness.method", "fairness.lambda", "fairness.epsilon", "fairness.max_loss"),
         "Training": stated("train.epochs", "train.batch_size", "train.learning_rate", "train.seed"),
-        "Threshold": short(row.get("validation/threshold", row.get("test/threshold"))),
+        "Threshold": _short(row.get("validation/threshold", row.get("test/threshold"))),
         "Artifacts": ", ".join(row["artifacts"]),
     }
     return ((key, value) for key, value in facts.items() if value)
@@ -108,15 +110,19 @@ def _figure(run: Row, name: str) -> str:
     return before + points(run[name]) if run["judged_on"] else ""
 
 
-def _cells(run: Row, name: str) -> list[str]:
-    def estimate(key: str) -> Estimate:
-        return Estimate(
-            run[key], None if run[f"{key}_low"] is None else [run[f"{key}_low"], run[f"{key}_high"]]
-        )
-
+def _cells(run: Row, name: str) -> list[Cell]:
+    key = f"{name}_change" if _is_compared(run) else name
+    interval = None if run[f"{key}_low"] is None else [run[f"{key}_low"], run[f"{key}_high"]]
     if not _is_compared(run):
-        return [in_points(estimate(name))]
-    return [points(run[f"{name}_control"]), points(run[name]), in_points(estimate(f"{name}_change"), True)]
+        return [Estimate(run[key], interval)]
+    return [Estimate(run[f"{name}_control"]), Estimate(run[name]), Change(run[key], interval)]
+
+
+def _short(value: Any) -> str:
+    try:
+        return f"{float(value):.4g}"
+    except (TypeError, ValueError):
+        return "" if value is None else str(value)
 
 
 def _nearby(folder: str) -> str:

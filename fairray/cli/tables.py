@@ -1,19 +1,20 @@
-"""Terminal tables in which users' text stays text."""
+"""Renders tables in the terminal, where users' text stays text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from rich import box, table
+from rich.console import Console, Group
 
 from fairray.errors import shown
-from fairray.evaluation.wording import points
+from fairray.report.tables.table import Block, Cell, Table, printed
 from fairray.results import TrialRow
 from fairray.storage.private_log import public_stderr
 
 WIDTH_IN_A_LOG = 200
+# A column of words may be wrapped to this width.
+NARROWEST_TEXT = 14
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -28,36 +29,71 @@ def printable(text: Any) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", shown(str(text)))
 
 
-def short(value: Any) -> str:
-    try:
-        return f"{float(value):.4g}"
-    except (TypeError, ValueError):
-        return "" if value is None else str(value)
+def print_lines(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Table:
-    built = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for index, title in enumerate(header):
-        built.add_column(
-            printable(title), justify="left" if index < text_columns else "right", overflow="fold"
+def print_tables(*tables: Table) -> None:
+    """A note that several tables share is printed once, after the last."""
+    for each in tables:
+        print_lines("", each.title)
+        console().print(Group(*rendered(each, console().width)))
+    print_lines("", " ".join(dict.fromkeys(note for each in tables for note in each.notes)))
+
+
+def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    console().print(_grid(next(Table("", columns, list(rows)).blocks(len(columns))), stacked=False))
+
+
+def rendered(source: Table, width: int) -> Iterator[table.Table]:
+    """Where it is too wide, intervals go under their figures, and then columns are continued below."""
+    for most in range(len(source.columns), 0, -1):
+        blocks = list(source.blocks(most))
+        if all(_width(block, stacked=True) <= width for block in blocks):
+            break
+    return (_grid(block, stacked=_width(block, stacked=False) > width) for block in blocks)
+
+
+def _text(cell: Cell, stacked: bool) -> str:
+    text, detail = printed(cell)
+    return printable(text) + (f"\n{detail}" if stacked else f" ({detail})") * bool(detail)
+
+
+def _width(block: Block, stacked: bool) -> int:
+    width = 0
+    for title, cells, numeric in zip(block.columns, block.cells, block.numeric, strict=True):
+        longest = max(len(line) for cell in cells for line in _text(cell, stacked).split("\n"))
+        width += 2 + max(longest if numeric else min(longest, NARROWEST_TEXT), *map(len, title.split(" ")))
+    return width
+
+
+def _grid(block: Block, stacked: bool) -> table.Table:
+    grid = table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for title, numeric in zip(block.columns, block.numeric, strict=True):
+        words = printable(title).replace(" ", "\n") if stacked and numeric else printable(title)
+        grid.add_column(
+            words, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric and stacked
         )
-    for row in rows:
-        built.add_row(*map(printable, row))
-    return built
+    indent = ""
+    for line in block.lines:
+        if isinstance(line, str):
+            indent = "  "
+            grid.add_row(printable(line), style="bold")
+        else:
+            first, *others = (_text(cell, stacked) for cell in line)
+            grid.add_row(indent + first, *others)
+    return grid
 
 
-def trial_table(trials: list[TrialRow]) -> Table:
-    rows = list(map(trial_cells, trials))
-    return table(list(rows[0]) if rows else [], [list(row.values()) for row in rows], text_columns=2)
+def trial_table(trials: list[TrialRow]) -> Group:
+    from fairray.report.tables.results import trials_table
+
+    return Group(*rendered(trials_table(trials), console(stderr=True).width) if trials else ())
 
 
 def trial_cells(trial: TrialRow) -> dict[str, str]:
-    cells = {"trial": str(trial.trial), "status": trial.status}
-    for key, value in trial.items():
-        if "." in key:
-            cells[key.rpartition(".")[2]] = f"{value:.3g}" if isinstance(value, float) else str(value)
-    cells["epochs"] = str(trial.epochs)
-    for key, value in trial.items():
-        if key not in (*cells, "selected_epoch", "outcome", "converged", "seconds") and "." not in key:
-            cells[key.replace("_", " ")] = points(value)
-    return cells | {"outcome": (trial.outcome or "") if trial.status in ("finished", "failed") else ""}
+    from fairray.report.tables.results import trials_table
+
+    row = trials_table([trial])
+    return {title: printed(cell)[0] for title, cell in zip(row.columns, row.rows[0], strict=True)}

@@ -1,19 +1,25 @@
-"""One arm of a comparison, measured on each seed and each resample."""
+"""The two arms of a comparison, measured on each seed and each resample."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairray.evaluation.bootstrap import OverSeeds, gap_interval
+from fairray.evaluation.auditing import left_out
+from fairray.evaluation.bootstrap import TAIL, OverSeeds, gap_interval
+from fairray.evaluation.counts import mean_confusion
+from fairray.evaluation.extremes import unmoved_pair
 from fairray.evaluation.floors import chance_gaps, floor_of
 from fairray.evaluation.metrics import MetricArrays, across_groups, gap_rates, subject_counts
-from fairray.evaluation.predictions import Predictions
-from fairray.results import ArmMetrics, MeanMetrics, Metrics, NoiseFloor
+from fairray.evaluation.predictions import Groups, Predictions
+from fairray.evaluation.tasks import LABEL
+from fairray.evaluation.wording import COLLAPSED
+from fairray.results import ArmMetrics, Contrast, Estimate, MeanMetrics, Metrics, NoiseFloor
 
-# (group or None for the whole split, metric) -> its value on each seed
-BySeed = dict[tuple[str | None, str], OverSeeds]
+# A group, or None for the whole split, and a metric.
+Place = tuple[str | None, str]
+GAP: Place = None, "gap"
 
 FEWEST_RESAMPLES = 100
 # No verdict rests on these.
@@ -31,124 +37,205 @@ GROUP_METRICS = (
 
 
 @dataclass(frozen=True)
-class Run:
+class ResampledRun:
+    """Draw 0 of each metric is the split as it is, and the resamples follow."""
+
     predictions: Predictions
-    # Draw 0 is the split as it is; the resamples follow.
     overall: MetricArrays
     by_group: MetricArrays
 
+    def by_place(self, groups: Groups, gap: str) -> dict[Place, np.ndarray]:
+        across = across_groups(self.overall, self.by_group)
+        table = {GAP: across[gap]}
+        table |= {(None, name): self.overall[name][0] for name in OVERALL_METRICS if name in self.overall}
+        table |= {(None, name): across[name] for name in ("worst_auc", "worst_recall") if name in across}
+        for name in GROUP_METRICS:
+            if name in self.by_group and not (
+                name == "selection_rate" and self.predictions.task.scores_each_class
+            ):
+                table |= {
+                    (group, name): of for group, of in zip(groups.names, self.by_group[name], strict=True)
+                }
+        return table
+
+    def gap_interval(self, gap: str, subjects: MetricArrays) -> list[float]:
+        observed = {name: draws[..., :1] for name, draws in self.by_group.items()}
+        return gap_interval(
+            gap, observed, {name: of[..., 1:] for name, of in self.by_group.items()}, subjects
+        )
+
 
 @dataclass(frozen=True)
-class Arm:
-    """By run: why it collapsed, its gaps by chance, and its gap's interval. The last two need a gap."""
+class ResampledArm:
+    """For each run: why it collapsed, its gaps by chance, and its gap's interval. The last two need a gap."""
 
-    by_seed: BySeed
-    failures: list[str | None]
-    chance: np.ndarray | None
-    intervals: np.ndarray | None
-
-    @classmethod
-    def of(cls, runs: Sequence[Run], attribute: str, gap: str, seed: int) -> "Arm":
-        groups = runs[0].predictions.attributes[attribute]
-        tables = [_metrics_of(run, groups.names, gap) for run in runs]
-        stacked = {
-            key: np.array([of[key] for of in tables]) for key in tables[0] if all(key in of for of in tables)
-        }
-        by_seed = {key: OverSeeds(values[:, 0], values[:, 1:]) for key, values in stacked.items()}
-        failures = [run.predictions.collapse or run.predictions.collapses.get(gap) for run in runs]
-        sizes = by_seed[None, "gap"]
-        sizes.values[[failure is not None for failure in failures]] = np.nan
-        if sizes.mean is None:
-            return cls(by_seed, failures, None, None)
-        draws = max(FEWEST_RESAMPLES, sizes.draws.shape[1] // len(runs))
-        chance = [chance_gaps(run.predictions, groups, [gap], draws, seed)[gap] for run in runs]
-        subjects = subject_counts(runs[0].predictions, groups)
-        intervals = [gap_interval(gap, *_apart(run.by_group), subjects) for run in runs]
-        return cls(by_seed, failures, np.array(chance), np.array(intervals))
+    by_seed: dict[Place, OverSeeds]
+    collapses: list[str | None]
+    chance: np.ndarray
+    intervals: np.ndarray
+    # The mean counts of decisions, by group.
+    confusion: Mapping[str | None, dict[str, float]]
 
     @classmethod
-    def mean_of(cls, findings: Mapping[str, "Arm"]) -> "Arm":
+    def from_runs(cls, runs: Sequence[ResampledRun], groups: Groups, gap: str, seed: int) -> "ResampledArm":
+        tables, models = [run.by_place(groups, gap) for run in runs], [run.predictions for run in runs]
+        shared = (place for place in tables[0] if all(place in table for table in tables))
+        stacked = {place: np.array([table[place] for table in tables]) for place in shared}
+        by_seed = {place: OverSeeds(values[:, 0], values[:, 1:]) for place, values in stacked.items()}
+        collapses = [model.collapse or model.collapses.get(gap) for model in models]
+        by_seed[GAP].values[[cause is not None for cause in collapses]] = np.nan
+        chance, intervals, confusion = [], [], {}
+        if by_seed[GAP].mean is not None:
+            draws = max(FEWEST_RESAMPLES, by_seed[GAP].draws.shape[1] // len(runs))
+            chance = [chance_gaps(model, groups, [gap], draws, seed)[gap] for model in models]
+            subjects = subject_counts(models[0], groups)
+            intervals = [run.gap_interval(gap, subjects) for run in runs]
+        if models[0].task.has_threshold:
+            rows = {None: np.ones(len(groups.codes), dtype=bool)}
+            members = {name: groups.codes == code for code, name in enumerate(groups.names)}
+            confusion = {group: mean_confusion(models, kept) for group, kept in (rows | members).items()}
+        return cls(by_seed, collapses, np.array(chance), np.array(intervals), confusion)
+
+    @classmethod
+    def over_findings(cls, findings: Mapping[str, "ResampledArm"]) -> "ResampledArm":
         arms = list(findings.values())
         by_seed = {
-            key: OverSeeds(
-                np.mean([arm.by_seed[key].values for arm in arms], axis=0),
-                np.mean([arm.by_seed[key].draws for arm in arms], axis=0),
+            place: OverSeeds(
+                np.mean([arm.by_seed[place].values for arm in arms], axis=0),
+                np.mean([arm.by_seed[place].draws for arm in arms], axis=0),
             )
-            for key in arms[0].by_seed
+            for place in arms[0].by_seed
         }
-        failures = [
+        collapses = [
             next((f"{cause} for {name}" for name, cause in zip(findings, causes, strict=True) if cause), None)
-            for causes in zip(*(arm.failures for arm in arms), strict=True)
+            for causes in zip(*(arm.collapses for arm in arms), strict=True)
         ]
-        if by_seed[None, "gap"].mean is None:
-            return cls(by_seed, failures, None, None)
-        chance, intervals = (np.array([vars(arm)[name] for arm in arms]) for name in ("chance", "intervals"))
-        return cls(by_seed, failures, chance.mean(axis=0), intervals.mean(axis=0))
+        if by_seed[GAP].mean is None:
+            return cls(by_seed, collapses, np.empty(0), np.empty(0), {})
+        chance = np.mean([arm.chance for arm in arms], axis=0)
+        return cls(by_seed, collapses, chance, np.mean([arm.intervals for arm in arms], axis=0), {})
 
     def metrics(self, seed: int) -> ArmMetrics:
-        failures = list(filter(None, self.failures))
-        arm = ArmMetrics(
-            runs=len(self.failures), collapsed=len(failures), **means(self.by_seed, seed, lowest=0.0)
-        )
-        if failures:
-            arm["gap_reason"] = failures[0]
-        if self.chance is not None and self.intervals is not None:
+        estimates = {place: values.estimate(seed, lowest=0.0) for place, values in self.by_seed.items()}
+        gap, causes = estimates[GAP], list(filter(None, self.collapses))
+        if causes:
+            estimates[GAP] = Estimate(None, reason=COLLAPSED.format(causes[0]))
+        elif gap.value is not None:
             floors = list(filter(None, map(floor_of, self.chance)))
-            arm.gap_floor = NoiseFloor(
-                {key: float(np.mean([of[key] for of in floors])) for key in ("mean", "p95")}
-            )
+            mean, p95 = (float(np.mean([getattr(of, part) for of in floors])) for part in ("mean", "p95"))
             # Percentiles of a resampled gap never reach zero: see gap_interval.
-            low, high = self.intervals.mean(axis=0).tolist()
-            spread = arm.estimate("gap").interval or [low, high]
-            arm["gap_interval"] = [min(low, spread[0]), max(high, spread[1])]
-            arm.pop("gap_interval_reason", None)
-        return arm
+            ends = [*self.intervals.mean(axis=0).tolist(), *(gap.interval or ())]
+            estimates[GAP] = Estimate(
+                gap.value, [min(ends[::2]), max(ends[1::2])], floor=NoiseFloor(mean=mean, p95=p95)
+            )
+        means = _nested(estimates, self.by_seed[GAP], self.confusion)
+        arm = ArmMetrics(**means.stated(), runs=len(self.collapses), collapsed=len(causes))
+        return arm.replace(collapse_cause=causes[0]) if causes else arm
 
 
-def mean_rates(runs: Sequence[Run], gap: str) -> np.ndarray:
-    return np.mean([gap_rates(gap, run.by_group) for run in runs], axis=0)
+@dataclass(frozen=True)
+class PairedArms:
+    """Both arms by one attribute. `subjects` lie behind each group's metrics; `unmoved` may be two groups."""
+
+    control: ResampledArm
+    candidate: ResampledArm
+    subjects: Mapping[Place, int]
+    left_out: list[str]
+    unmoved: list[str]
+
+    @classmethod
+    def from_runs(
+        cls, arms: Sequence[Sequence[ResampledRun]], groups: Groups, gap: str, seed: int, comparisons: int
+    ) -> "PairedArms":
+        first = arms[0][0]
+        subjects: dict[Place, int] = {
+            (group, name): count
+            for name, counts in subject_counts(first.predictions, groups).items()
+            for group, count in zip(groups.names, counts, strict=True)
+        }
+        control, candidate = (ResampledArm.from_runs(runs, groups, gap, seed) for runs in arms)
+        pair = cls(control, candidate, subjects, left_out(gap, first.by_group, groups), [])
+        if not pair.narrowed:
+            return pair
+        before, after = (np.mean([gap_rates(gap, run.by_group) for run in runs], axis=0) for runs in arms)
+        return replace(
+            pair, unmoved=[groups.names[code] for code in unmoved_pair(before, after, comparisons) or ()]
+        )
+
+    @classmethod
+    def over_findings(cls, findings: Mapping[str, "PairedArms"]) -> "PairedArms":
+        """A mean gap may only seem to fall, so in some finding the furthest groups must have moved."""
+        if LABEL in findings:
+            return findings[LABEL]
+        pairs = list(findings.values())
+        narrowed = [pair.unmoved for pair in pairs if pair.narrowed]
+        return cls(
+            ResampledArm.over_findings({name: pair.control for name, pair in findings.items()}),
+            ResampledArm.over_findings({name: pair.candidate for name, pair in findings.items()}),
+            {place: np.min([pair.subjects[place] for pair in pairs]) for place in pairs[0].subjects},
+            list(dict.fromkeys(group for pair in pairs for group in pair.left_out)),
+            narrowed[0] if narrowed and all(narrowed) else [],
+        )
+
+    @property
+    def changes(self) -> dict[Place, OverSeeds]:
+        before, after = self.control.by_seed, self.candidate.by_seed
+        return {place: after[place] - before[place] for place in before if place in after}
+
+    @property
+    def narrowed(self) -> bool:
+        return (self.changes[GAP].mean or 0) < 0
+
+    def contrast(self, seed: int, findings: int = 1, claims: Mapping[str, int] | None = None) -> Contrast:
+        """The intervals of change hold at once for so many `findings`, and a metric's for all its groups.
+
+        `claims` gives some overall metrics a number of their own to hold for.
+        """
+        control, candidate, changes = self.control.metrics(seed), self.candidate.metrics(seed), self.changes
+        groups = Counter(
+            name for (group, name), of in changes.items() if group is not None and of.mean is not None
+        )
+        claims, estimates = claims or {}, dict[Place, Estimate]()
+        for (group, name), change in changes.items():
+            if group is None:
+                estimates[group, name] = change.estimate(seed, -1.0, claims.get(name, findings))
+            else:
+                estimates[group, name] = change.estimate(
+                    seed, -1.0, groups[name] * findings, self.subjects[group, name]
+                )
+        gap = allowing_for_floors(estimates[GAP], control, candidate)
+        # Where few decisions differ, many resamples show no change, and centring would move those off zero.
+        tied = np.isclose(changes[GAP].draws.mean(axis=0), 0).mean()
+        if gap.interval and tied > TAIL / claims.get("gap", 1):
+            gap = replace(gap, interval=[min(gap.interval[0], 0.0), max(gap.interval[1], 0.0)])
+        means = _nested(estimates | {GAP: gap}, changes[GAP], {})
+        contrast = Contrast(left_out=self.left_out, control=control, candidate=candidate, change=means)
+        return contrast.replace(unmoved=self.unmoved) if gap.is_below(0) else contrast
 
 
-def means(
-    by_seed: BySeed,
-    seed: int,
-    lowest: float,
-    subjects: Mapping[tuple[str, str], int] | None = None,
-    findings: int = 1,
-    claims: Mapping[str, int] | None = None,
-) -> MeanMetrics:
-    """Given the `subjects` behind each, the groups' intervals of one metric hold all at once.
+def allowing_for_floors(change: Estimate, control: ArmMetrics, candidate: ArmMetrics) -> Estimate:
+    """A model whose rates lie nearer to 0 or 1 shows smaller gaps by chance alone.
 
-    They, and the overall ones, also hold at once for so many `findings`. `claims` gives some overall
-    metrics a number of their own.
+    The interval reaches further by the floor's change, so that a change in noise is not taken for fairness.
     """
-    found, groups = MeanMetrics(), dict[str, Metrics]()
-    estimable = Counter(
-        name for (group, name), of in by_seed.items() if group is not None and of.mean is not None
+    if change.value is None:
+        return Estimate(None, reason=candidate.estimate("gap").reason or control.estimate("gap").reason)
+    if not (change.interval and control.gap_floor and candidate.gap_floor):
+        return change
+    (low, high), shift = change.interval, control.gap_floor.mean - candidate.gap_floor.mean
+    return replace(change, interval=[max(-1.0, low + min(shift, 0)), min(1.0, high + max(shift, 0))])
+
+
+def _nested(
+    estimates: Mapping[Place, Estimate], gaps: OverSeeds, confusion: Mapping[str | None, dict[str, float]]
+) -> MeanMetrics:
+    by_group: dict[str | None, dict[str, Estimate]] = {}
+    for (group, name), estimate in estimates.items():
+        by_group.setdefault(group, {})[name] = estimate
+    metrics = {group: Metrics(estimates=found) for group, found in by_group.items()}
+    metrics |= {group: metrics[group].replace(confusion=counts) for group, counts in confusion.items()}
+    return MeanMetrics(
+        **metrics[None].stated(),
+        groups={group: found for group, found in metrics.items() if group is not None},
+        gap_by_seed=[float(size) if np.isfinite(size) else None for size in gaps.values],
     )
-    for (group, name), values in by_seed.items():
-        if group is None:
-            found.put(name, values.estimate(seed, lowest, (claims or {}).get(name, findings)))
-        else:
-            jointly = (estimable[name] * findings, subjects[group, name]) if subjects else (1, np.inf)
-            groups.setdefault(group, Metrics()).put(name, values.estimate(seed, lowest, *jointly))
-    found.groups = groups
-    found.gap_by_seed = [float(size) if np.isfinite(size) else None for size in by_seed[None, "gap"].values]
-    return found
-
-
-def _apart(metrics: MetricArrays) -> tuple[MetricArrays, MetricArrays]:
-    return {name: of[..., :1] for name, of in metrics.items()}, {
-        name: of[..., 1:] for name, of in metrics.items()
-    }
-
-
-def _metrics_of(run: Run, names: list[str], gap: str) -> dict[tuple[str | None, str], np.ndarray]:
-    across = across_groups(run.overall, run.by_group)
-    table: dict[tuple[str | None, str], np.ndarray] = {(None, "gap"): across[gap]}
-    table |= {(None, name): run.overall[name][0] for name in OVERALL_METRICS if name in run.overall}
-    table |= {(None, name): across[name] for name in ("worst_auc", "worst_recall") if name in across}
-    for name in GROUP_METRICS:
-        if name in run.by_group and not (name == "selection_rate" and run.predictions.task.scores_each_class):
-            table |= {(group, name): values for group, values in zip(names, run.by_group[name], strict=True)}
-    return table

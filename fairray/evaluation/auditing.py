@@ -1,7 +1,8 @@
 """The audit: all of one model's metrics on one split."""
 
-from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from fairray.evaluation.bootstrap import (
 )
 from fairray.evaluation.counts import calibration_curve, confusion
 from fairray.evaluation.floors import chance_gaps, floor_of
-from fairray.evaluation.means import Samples, mean_of_attribute, mean_of_group
 from fairray.evaluation.metrics import (
     CLASS_METRICS,
     GAP_PARTS,
@@ -29,12 +29,14 @@ from fairray.evaluation.metrics import (
     usable_codes,
 )
 from fairray.evaluation.predictions import MISSING, Groups, Predictions, is_flat
+from fairray.evaluation.tasks import LABEL
+from fairray.evaluation.wording import COLLAPSED
 from fairray.results import AttributeMetrics, Audit, Estimate, GroupMetrics, Metrics
 
 NO_THRESHOLD = "there is no threshold to turn scores into decisions"
 # The group metric behind each metric of an attribute that is not a gap.
 SOURCES = {"es_auc": "auc", "es_accuracy": "accuracy", "worst_auc": "auc", "worst_recall": "recall"}
-# Of the distances. Fixed, whatever the job trained with, so that runs can be compared.
+# The blur of the distances. It is fixed, whatever the job trained with, so that runs can be compared.
 EPSILON = 0.01
 
 
@@ -42,53 +44,97 @@ def audit(predictions: Predictions, *, resamples: int = 1000, seed: int = 0) -> 
     """With `resamples=0` there are no intervals, noise floors, distances or calibration curves."""
     if resamples < 0 or seed < 0:
         raise UserError("resamples and seed cannot be negative")
-    divisions, parts = [predictions.everyone, *predictions.attributes.values()], predictions.by_finding
-    cells = [(name, of, groups) for name, of in (parts or {"": predictions}).items() for groups in divisions]
-    tallies = [Tally(of, groups) for _, of, groups in cells]
-    draws = resample(tallies, resamples, seed) if resamples else [{} for _ in tallies]
-    partitions: dict[str, list[_Partition]] = defaultdict(list)
-    for (name, of, groups), tally, drawn in zip(cells, tallies, draws, strict=True):
-        partitions[name].append(_Partition(of, groups, tally.observed(), drawn))
-    audits = {name: _audit_of(own, resamples, seed) for name, own in partitions.items()}
-    if not parts:
-        return audits[""]
-    judged = {name: audits[name] for name in predictions.task.judged}
+    findings = {name: _divisions(rows, resamples, seed) for name, rows in predictions.findings.items()}
+    audits = {
+        name: _audit_of(overall.predictions, overall.groups[0], [of.attribute for of in others], resamples)
+        for name, (overall, *others) in findings.items()
+    }
+    if LABEL in audits:
+        return audits[LABEL]
+    judged = predictions.task.judged
     overall, *others = (
-        [partitions[name][place].samples for name in judged] for place in range(len(divisions))
+        dict(zip(judged, same, strict=True)) for same in zip(*map(findings.__getitem__, judged), strict=True)
     )
-    attributes = {
-        attribute: mean_of_attribute({name: of.attributes[attribute] for name, of in judged.items()}, samples)
-        for attribute, samples in zip(predictions.attributes, others, strict=True)
-    }
-    return Audit(
-        _whole(predictions, mean_of_group(judged, overall, 0), attributes, resamples), findings=audits
-    )
+    mean = _audit_of(predictions, _mean_group(overall, 0), list(map(_mean_attribute, others)), resamples)
+    return mean.replace(findings=audits, judged=list(judged))
 
 
-def _audit_of(partitions: list["_Partition"], resamples: int, seed: int) -> Audit:
-    overall, *others = partitions
-    attributes = {
-        name: partition.of_attribute(overall, resamples, seed)
-        for name, partition in zip(overall.predictions.attributes, others, strict=True)
-    }
-    return _whole(overall.predictions, overall.of_group(0), attributes, resamples)
+def _divisions(predictions: Predictions, resamples: int, seed: int) -> list["_Division"]:
+    """Everyone, then each attribute. The seed gives every finding the same resamples."""
+    partitions = [predictions.everyone, *predictions.attributes.values()]
+    tallies = [Tally(predictions, groups) for groups in partitions]
+    draws = resample(tallies, resamples, seed) if resamples else [{} for _ in tallies]
+    divisions: list[_Division] = []
+    for groups, tally, drawn in zip(partitions, tallies, draws, strict=True):
+        divisions.append(division := _Division(predictions, groups, tally.observed(), drawn))
+        if groups is not predictions.everyone:
+            division.compare_groups(divisions[0], resamples, seed)
+    return divisions
 
 
-def _whole(
-    predictions: Predictions, everyone: GroupMetrics, attributes: dict[str, AttributeMetrics], resamples: int
+def _audit_of(
+    predictions: Predictions, everyone: GroupMetrics, attributes: list[AttributeMetrics], resamples: int
 ) -> Audit:
-    task = predictions.task
-    result = Audit(everyone, **predictions.rule.stored(), collapsed=bool(predictions.collapse))
+    task, fields = predictions.task, everyone.stated() | predictions.rule.stored()
     if not task.classes:
-        result.put("auc", Estimate(None, reason="there is no label"))
+        fields["estimates"] = everyone.estimates | {"auc": Estimate(None, reason="there is no label")}
     if predictions.collapse:
-        result["collapsed_reason"] = predictions.collapse
-    if result.threshold is None:
-        result["threshold_reason"] = (
+        fields["collapsed_reason"] = COLLAPSED.format(predictions.collapse)
+    if fields["threshold"] is None:
+        fields["threshold_reason"] = (
             NO_THRESHOLD if task.has_threshold else "only a label with two classes has one"
         )
-    result.update(task.stored(), resamples=resamples, attributes=attributes)
-    return result
+    return Audit(
+        **fields,
+        collapsed=bool(predictions.collapse),
+        classes=task.classes,
+        resamples=resamples,
+        attributes=dict(zip(predictions.attributes, attributes, strict=True)),
+    )
+
+
+def _mean_group(findings: Mapping[str, "_Division"], code: int) -> GroupMetrics:
+    """Every finding had the same resamples, so the mean's interval allows for how they go together."""
+    first, *_ = divisions = list(findings.values())
+    group, estimates = first.groups[code], {}
+    for name in group.estimates:
+        estimates[name] = mean = _mean({finding: of.groups[code] for finding, of in findings.items()}, name)
+        if mean.value is not None and name in first.draws:
+            draws = np.mean([of.draws[name][code] for of in divisions], axis=0)
+            subjects = min(of.subjects[name][code] for of in divisions)
+            estimates[name] = with_interval(mean.value, metric_interval(name, mean.value, draws, subjects))
+    return GroupMetrics(count=group.count, subjects=group.subjects, estimates=estimates)
+
+
+def _mean_attribute(findings: Mapping[str, "_Division"]) -> AttributeMetrics:
+    """An interval here is the mean of the findings' own, which errs on the wide side."""
+    first, *_ = divisions = list(findings.values())
+    names, estimates = first.partition.names, {}
+    for name in first.attribute.estimates:
+        estimates[name] = mean = _mean({finding: of.attribute for finding, of in findings.items()}, name)
+        if mean.value is not None:
+            parts = [of.attribute.estimate(name) for of in divisions]
+            ends = [part.interval for part in parts if part.interval]
+            chance = [of.chance[name] for of in divisions if name in of.chance]
+            estimates[name] = Estimate(
+                mean.value,
+                np.mean(ends, axis=0).tolist() if len(ends) == len(parts) else None,
+                floor=floor_of(np.mean(chance, axis=0)) if chance else None,
+                left_out=[group for group in names if any(group in (of.left_out or ()) for of in parts)]
+                or None,
+            )
+    groups = {group: _mean_group(findings, code) for code, group in enumerate(names)}
+    return AttributeMetrics(estimates=estimates, missing=first.attribute.missing, groups=groups)
+
+
+def _mean(findings: Mapping[str, Metrics], name: str) -> Estimate:
+    """A mean that dropped the findings which cannot be estimated would differ in kind from group to group."""
+    values = []
+    for finding, metrics in findings.items():
+        if (estimate := metrics.estimate(name)).value is None:
+            return Estimate(None, reason=f"{estimate.reason} ({finding})")
+        values.append(estimate.value)
+    return Estimate(float(np.mean(values)))
 
 
 def left_out(name: str, observed: MetricArrays, groups: Groups) -> list[str]:
@@ -100,45 +146,49 @@ def left_out(name: str, observed: MetricArrays, groups: Groups) -> list[str]:
     return [group for group, lacks in zip(groups.names, lacking, strict=True) if lacks]
 
 
-class _Partition:
-    """Turns the arrays of one division into groups into estimates."""
+class _Division:
+    """One finding's rows, divided into groups: the arrays of their metrics, and the estimates from those."""
+
+    attribute: AttributeMetrics
 
     def __init__(
-        self, predictions: Predictions, groups: Groups, observed: MetricArrays, draws: MetricArrays
+        self, predictions: Predictions, partition: Groups, observed: MetricArrays, draws: MetricArrays
     ) -> None:
-        self.predictions, self.groups, self.observed, self.draws = predictions, groups, observed, draws
-        self.subjects = subject_counts(predictions, groups) if draws else {}
+        self.predictions, self.partition, self.observed, self.draws = predictions, partition, observed, draws
+        self.subjects = subject_counts(predictions, partition) if draws else {}
         self.chance: MetricArrays = {}
+        self.groups = [self._group(code) for code in range(len(partition.names))]
 
-    @property
-    def samples(self) -> Samples:
-        return Samples(self.observed, self.draws, self.subjects, self.chance)
-
-    def of_group(self, code: int) -> GroupMetrics:
+    def _group(self, code: int) -> GroupMetrics:
         predictions, classes, rows = (
             self.predictions,
             self.predictions.task.classes,
-            self.groups.codes == code,
+            self.partition.codes == code,
         )
         subjects = int(np.count_nonzero(np.bincount(predictions.subjects[rows])))
-        group = GroupMetrics(count=int(rows.sum()), subjects=subjects)
+        fields: dict[str, Any] = {"count": int(rows.sum()), "subjects": subjects}
         if predictions.labels is not None:
             missing, *counts = np.bincount(predictions.labels[rows] + 1, None, len(classes) + 1).tolist()
-            group.update(labels=dict(zip(classes, counts, strict=True)), missing_labels=missing)
-        for name in self.observed:
-            if not name.startswith("class_"):
-                group.put(name, self._estimate(name, (code,), group))
+            fields |= {"labels": dict(zip(classes, counts, strict=True)), "missing_labels": missing}
+        counted = GroupMetrics(**fields)
         if predictions.task.scores_each_class:
-            group.by_class = {name: Metrics() for name in classes}
-            for target, of_class in enumerate(group.by_class.values()):
-                for name in CLASS_METRICS:
-                    of_class.put(name, self._estimate(f"class_{name}", (code, target), group))
-                of_class["confusion"] = confusion(predictions, rows, target)
+            fields["by_class"] = {
+                name: Metrics(
+                    estimates={
+                        key: self._estimate(f"class_{key}", (code, target), counted) for key in CLASS_METRICS
+                    },
+                    confusion=confusion(predictions, rows, target),
+                )
+                for target, name in enumerate(classes)
+            }
         elif classes:
-            group.confusion = confusion(predictions, rows)
+            fields["confusion"] = confusion(predictions, rows)
         if self.draws and classes:
-            group.calibration_curve = calibration_curve([predictions], rows)
-        return group
+            fields["calibration_curve"] = calibration_curve([predictions], rows)
+        names = (name for name in self.observed if not name.startswith("class_"))
+        return GroupMetrics(
+            **fields, estimates={name: self._estimate(name, (code,), counted) for name in names}
+        )
 
     def _estimate(self, name: str, index: tuple[int, ...], counts: GroupMetrics) -> Estimate:
         if np.isnan(value := float(self.observed[name][index][0])):
@@ -151,7 +201,7 @@ class _Partition:
     def _why_unknown(self, name: str, counts: GroupMetrics) -> str:
         if counts.count < 2:
             return f"not estimable: {'one row' if counts.count else 'no rows'}"
-        if (labelled := counts.count - counts["missing_labels"]) < 2:
+        if (labelled := counts.count - counts.missing_labels) < 2:
             return f"not estimable: {labelled} of {counts.count} rows have a label"
         if name in NEEDS_DECISIONS and self.predictions.decisions is None:
             return NO_THRESHOLD
@@ -162,38 +212,44 @@ class _Partition:
         if name in ("ppv", "npv"):
             some = " for some class" * self.predictions.task.scores_each_class
             return f"not estimable: {'no' if name == 'ppv' else 'every'} row is selected{some}"
-        absent = " or ".join(repr(label) for label, count in counts["labels"].items() if count == 0)
+        absent = " or ".join(repr(label) for label, count in (counts.labels or {}).items() if count == 0)
         return f"not estimable: none of {labelled} rows is labelled {absent}"
 
-    def of_attribute(self, overall: "_Partition", resamples: int, seed: int) -> AttributeMetrics:
+    def compare_groups(self, overall: "_Division", resamples: int, seed: int) -> None:
+        """Measures what lies between the groups: their gaps, and their distances from the whole."""
+        predictions, partition, causes = self.predictions, self.partition, self.predictions.collapses
         values = {name: float(of[0]) for name, of in across_groups(overall.observed, self.observed).items()}
-        failures, attribute = self.predictions.collapses, AttributeMetrics()
-        known = [name for name, value in values.items() if np.isfinite(value) and name not in failures]
-        draws = across_groups(overall.draws, self.draws)
+        known = [name for name, value in values.items() if np.isfinite(value) and name not in causes]
+        if draws := across_groups(overall.draws, self.draws):
+            self.chance = chance_gaps(
+                predictions, partition, [*filter(GAP_PARTS.get, known)], resamples, seed
+            )
+        estimates = {}
         for name, value in values.items():
-            if name in known:
-                found = (
-                    with_interval(value, self._interval(name, value, draws[name], overall))
-                    if draws
-                    else Estimate(value)
-                )
-                attribute.put(name, replace(found, left_out=left_out(name, self.observed, self.groups)))
-            else:
-                attribute.put(name, Estimate(None, reason=failures.get(name) or self._why_no_gap(name)))
-        groups = [self.of_group(code) for code in range(len(self.groups.names))]
-        if draws:
-            gaps = [name for name in known if name in GAP_PARTS]
-            self.chance = chance_gaps(self.predictions, self.groups, gaps, resamples, seed)
-            attribute.update({f"{gap}_floor": floor_of(sizes) for gap, sizes in self.chance.items()})
+            if name not in known:
+                reason = COLLAPSED.format(causes[name]) if name in causes else self._why_no_gap(name)
+                estimates[name] = Estimate(None, reason=reason)
+                continue
+            estimates[name] = replace(
+                with_interval(value, self._interval(name, value, draws[name], overall))
+                if draws
+                else Estimate(value),
+                floor=floor_of(self.chance[name]) if name in self.chance else None,
+                left_out=left_out(name, self.observed, partition) or None,
+            )
         if resamples:
-            for group, distances in zip(groups, group_distances(self.predictions, self.groups), strict=True):
-                group.update(distances)
-        attribute.missing = int((self.groups.codes == MISSING).sum())
-        attribute.groups = dict(zip(self.groups.names, groups, strict=True))
-        return attribute
+            self.groups = [
+                group.replace(estimates=group.estimates | distances)
+                for group, distances in zip(self.groups, group_distances(predictions, partition), strict=True)
+            ]
+        self.attribute = AttributeMetrics(
+            estimates=estimates,
+            missing=int((partition.codes == MISSING).sum()),
+            groups=dict(zip(partition.names, self.groups, strict=True)),
+        )
 
     def _interval(
-        self, name: str, value: float, draws: np.ndarray, overall: "_Partition"
+        self, name: str, value: float, draws: np.ndarray, overall: "_Division"
     ) -> list[float] | None:
         if name in GAP_PARTS:
             return gap_interval(name, self.observed, self.draws, self.subjects)
@@ -213,20 +269,15 @@ class _Partition:
         )
 
 
-def group_distances(predictions: Predictions, groups: Groups) -> list[Metrics]:
+def group_distances(predictions: Predictions, groups: Groups) -> Iterator[dict[str, Estimate]]:
     """How far each group's scores and similarities lie from the whole split's."""
-    by_group = [Metrics() for _ in groups.names]
-    for name, values in (
-        ("score_distance", predictions.scores),
-        ("similarity_distance", predictions.similarity),
-    ):
-        if values is not None:
-            distances, reason = _measure(values, usable_codes(groups))
-            for code, group in enumerate(by_group):
-                group.put(
-                    name, Estimate(distances[code]) if code in distances else Estimate(None, reason=reason)
-                )
-    return by_group
+    columns = {"score_distance": predictions.scores, "similarity_distance": predictions.similarity}
+    measured = {name: _measure(of, usable_codes(groups)) for name, of in columns.items() if of is not None}
+    for code in range(len(groups.names)):
+        yield {
+            name: Estimate(distances[code]) if code in distances else Estimate(None, reason=reason)
+            for name, (distances, reason) in measured.items()
+        }
 
 
 def _measure(values: np.ndarray, codes: np.ndarray) -> tuple[dict[int, float], str]:
@@ -236,7 +287,7 @@ def _measure(values: np.ndarray, codes: np.ndarray) -> tuple[dict[int, float], s
     from fairray.objective import FairnessPenalty
 
     if is_flat(values):
-        return {}, "the model has collapsed: every row has the same value"
+        return {}, COLLAPSED.format("every row has the same value")
     penalty = FairnessPenalty(epsilon=EPSILON, standardize=True)
     distances: dict[int, float] = {}
     for column in values.reshape(len(values), -1).T:

@@ -11,7 +11,7 @@ from fairray.results import CalibrationBin
 CONFUSION = ("true_positives", "false_negatives", "false_positives", "true_negatives")
 
 
-def confusion(predictions: Predictions, rows: np.ndarray, target: int = 1) -> dict[str, int] | None:
+def confusion(predictions: Predictions, rows: np.ndarray, target: int = 1) -> dict[str, float] | None:
     """Of one class against the rest, over those of the rows that have a label. None without decisions."""
     if predictions.labels is None or predictions.decisions is None:
         return None

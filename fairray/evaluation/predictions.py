@@ -12,7 +12,7 @@ import numpy as np
 from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.evaluation.rules import DecisionRule
-from fairray.evaluation.tasks import Findings, Retrieval, Task, task_of
+from fairray.evaluation.tasks import LABEL, Findings, Retrieval, Task, task_of
 from fairray.results import RunSummary
 from fairray.storage.files import REWRITE, damaged
 
@@ -109,7 +109,7 @@ class Predictions:
                 self,
                 labels=self.labels[:, column],
                 scores=self.scores[:, column],
-                task=self.task.each,
+                task=self.task.binary,
                 rule=self.rule.of_finding(name),
                 fold_rules=[rule.of_finding(name) for rule in self.fold_rules],
                 similarity=None,
@@ -119,9 +119,14 @@ class Predictions:
         }
 
     @property
+    def findings(self) -> dict[str, Predictions]:
+        """Every finding, of which a label is one."""
+        return self.by_finding or {LABEL: self}
+
+    @property
     def judged(self) -> list[Predictions]:
-        """Those whose mean the overall figures are."""
-        return [self.by_finding[name] for name in self.task.judged] or [self]
+        """The findings whose mean the overall figures are."""
+        return [self.findings[name] for name in self.task.judged_names]
 
     def by_site(self, site: str | None) -> dict[str, Predictions]:
         """The rows of each group of the attribute `site`; nothing if they are all at one."""
@@ -167,7 +172,7 @@ class Predictions:
 
     @cached_property
     def collapses(self) -> dict[str, str]:
-        """The gaps that would be zero only because the model has failed, each with the reason."""
+        """The gaps that would be zero only because the model has failed, each with the cause."""
         if self.task.findings:
             return {
                 gap: f"{cause} for {name}"
@@ -191,7 +196,7 @@ class Predictions:
             if fold.labels is None or (np.bincount(fold.labels + 1)[1:] >= FEWEST_TO_COLLAPSE).sum() > 1
             for gap, cause in fold.collapses.items()
         }
-        return in_folds | {gap: f"the model has collapsed: {cause}" for gap, cause in found.items()}
+        return in_folds | found
 
     @property
     def collapse(self) -> str | None:
@@ -267,7 +272,7 @@ def read_predictions(folder: RunFolder, split: str, prefix: str = "score") -> Pr
 def predictions_of(rows: pd.DataFrame, summary: RunSummary, prefix: str = "score") -> Predictions:
     """A run's decision rule goes with its own scores alone."""
     read = Predictions.from_frame(rows, task_of(summary), summary.attributes, prefix)
-    return read.decided_by(read.task.read_rule(summary if prefix == "score" else {}))
+    return read.decided_by(read.task.read_rule({"threshold": summary.threshold} if prefix == "score" else {}))
 
 
 def read_pooled(folds: Sequence[RunFolder], split: str) -> Predictions:
@@ -286,7 +291,7 @@ def read_pooled(folds: Sequence[RunFolder], split: str) -> Predictions:
     return replace(
         pooled,
         folds=np.repeat(np.arange(len(frames)), list(map(len, frames))),
-        fold_rules=[pooled.task.read_rule(summary) for summary in summaries],
+        fold_rules=[pooled.task.read_rule({"threshold": summary.threshold}) for summary in summaries],
     )
 
 

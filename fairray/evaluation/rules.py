@@ -12,7 +12,7 @@ from fairray.errors import UserError
 # For probabilities that come with no threshold of their own.
 EVEN_THRESHOLD = 0.5
 # A number or a target such as `sensitivity=0.9`; or one for each of some findings.
-Thresholds = float | str | Mapping[str, float | str] | None
+Thresholds = float | str | Mapping[str, float | str | None] | None
 
 
 def threshold_of(thresholds: Thresholds, finding: str) -> float | str | None:
@@ -100,6 +100,15 @@ class Threshold(DecisionRule):
             return cls(levels[-1])
         halfway = levels[cut] / 2 + levels[cut + 1] / 2
         return cls(halfway if halfway < levels[cut + 1] else levels[cut])
+
+
+def fit_threshold(
+    stated: float | str | None, scores: np.ndarray | None = None, labels: np.ndarray | None = None
+) -> DecisionRule:
+    """A number is taken as it is. Anything else needs held-out rows, and without them nothing is decided."""
+    if not isinstance(stated, str | None):
+        return Threshold(stated)
+    return DecisionRule() if scores is None or labels is None else Threshold.fit(scores, labels, stated)
 
 
 def _cut_reaching(target: str, negatives: np.ndarray, positives: np.ndarray) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -16,25 +16,36 @@ from fairray.evaluation.rules import (
     DecisionRule,
     EachFinding,
     HighestScore,
-    Threshold,
     Thresholds,
+    fit_threshold,
     threshold_of,
 )
+from fairray.results import Audit, Evidence, RunSummary
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fairray.evaluation.predictions import Predictions
+# A label is one finding, which has no name.
+LABEL = ""
 
 
-def task_of(source: Job | Mapping[str, Any]) -> Task:
-    """Of a job, or of a run, a result or a model, each of which holds `Task.stored()`."""
+class ScoredRows(Protocol):
+    @property
+    def labels(self) -> np.ndarray | None: ...
+
+    @property
+    def scores(self) -> np.ndarray | None: ...
+
+
+def task_of(source: Job | Audit | Evidence | RunSummary | Mapping[str, Any]) -> Task:
+    """The task of a job, a result, a run, or a model's `Task.stored()`."""
     if isinstance(source, Job):
         data = source.data
         source = {"classes": data.classes, "findings": data.findings, "judged": source.comparison.findings}
-    if findings := source.get("findings"):
-        return Findings(list(findings), source.get("judged"))
-    return task_for(source["classes"])
+    stored = dict(source)
+    if findings := stored.get("findings"):
+        return Findings(list(findings), stored.get("judged"))
+    return task_for(stored["classes"])
 
 
 def task_for(classes: Sequence[str]) -> Task:
@@ -51,13 +62,10 @@ class Task:
     guarded: tuple[str, ...]
     # The first one is the headline.
     gaps: tuple[str, ...]
-    # What the terminal shows of a group, and of an attribute.
+    # What is shown of a group in short and in full, and of an attribute beside its gaps.
     group_metrics: tuple[str, ...]
-    terminal_metrics: tuple[str, ...]
-    # What a report shows of a group, of an attribute beside its gaps, and of everyone beside a group's.
     table_metrics: tuple[str, ...]
     attribute_metrics: tuple[str, ...]
-    overall_metrics: tuple[str, ...] = ()
     # Those that depend on how common the label is, and so go in a table of their own.
     predictive_metrics: tuple[str, ...] = ()
     has_threshold = False
@@ -72,6 +80,14 @@ class Task:
 
     def stored(self) -> dict[str, Any]:
         return {"classes": self.classes}
+
+    @property
+    def finding_names(self) -> Sequence[str]:
+        return self.findings or [LABEL]
+
+    @property
+    def judged_names(self) -> Sequence[str]:
+        return self.judged or [LABEL]
 
     @property
     def headline(self) -> str:
@@ -138,7 +154,7 @@ class Task:
         """Whether it needs held-out rows to decide."""
         return self.has_threshold and isinstance(fixed_threshold, str | None)
 
-    def fit_rule(self, held_out: Predictions | None, fixed_threshold: Thresholds = None) -> DecisionRule:
+    def fit_rule(self, held_out: ScoredRows | None, fixed_threshold: Thresholds = None) -> DecisionRule:
         return self.read_rule({})
 
     def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
@@ -149,7 +165,7 @@ class Retrieval(Task):
     """Without a label, an image is to find its own text."""
 
     guarded = ("recall",)
-    gaps = terminal_metrics = ("recall_gap",)
+    gaps = ("recall_gap",)
     group_metrics = ("recall", "recall_at_1")
     table_metrics = ("recall_at_1", "recall_at_5", "recall_at_10", "recall")
     attribute_metrics = ("worst_recall",)
@@ -159,10 +175,8 @@ class Classification(Task):
     guarded = ("auc", "balanced_accuracy")
     gaps = ("eodds", "dpd", "auc_gap")
     group_metrics = ("auc", "sensitivity", "specificity")
-    terminal_metrics = ("eodds", "dpd", "es_auc")
     table_metrics: tuple[str, ...] = (*group_metrics, "calibration_error")
     attribute_metrics = ("worst_auc", "es_auc", "es_accuracy")
-    overall_metrics = ("balanced_accuracy", "accuracy")
     predictive_metrics = ("ppv", "npv", "average_precision")
 
     @property
@@ -186,16 +200,12 @@ class Binary(Classification):
     def from_columns(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         return columns[0]
 
-    def fit_rule(self, held_out: Predictions | None, fixed_threshold: Thresholds = None) -> DecisionRule:
-        if not isinstance(fixed_threshold, str | None):
-            return self.read_rule({"threshold": fixed_threshold})
-        if held_out is None:
-            return DecisionRule()
-        assert held_out.scores is not None and held_out.labels is not None
-        return Threshold.fit(held_out.scores, held_out.labels, fixed_threshold)
+    def fit_rule(self, held_out: ScoredRows | None, fixed_threshold: Thresholds = None) -> DecisionRule:
+        assert not isinstance(fixed_threshold, Mapping)
+        return fit_threshold(fixed_threshold, *((held_out.scores, held_out.labels) if held_out else ()))
 
     def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
-        return DecisionRule() if stored.get("threshold") is None else Threshold(stored["threshold"])
+        return fit_threshold(stored.get("threshold"))
 
 
 class Multiclass(Classification):
@@ -211,7 +221,7 @@ class Findings(Classification):
     def __init__(self, findings: Sequence[str], judged: Sequence[str] | None = None) -> None:
         super().__init__(finding_classes(findings))
         self.findings, self.judged = list(findings), list(dict.fromkeys(judged or findings))
-        self.each = Binary(SIDES)
+        self.binary = Binary(SIDES)
 
     def stored(self) -> dict[str, Any]:
         return {"classes": self.classes, "findings": self.findings, "judged": self.judged}
@@ -222,7 +232,7 @@ class Findings(Classification):
 
     @property
     def chance(self) -> dict[str, float]:
-        return self.each.chance
+        return self.binary.chance
 
     def score_columns(self, prefix: str = "score") -> list[str]:
         return [f"{prefix}_{name}" for name in self.findings]
@@ -252,16 +262,16 @@ class Findings(Classification):
         return list(labels.T)
 
     def fits_rule(self, fixed_threshold: Thresholds) -> bool:
-        return any(self.each.fits_rule(threshold_of(fixed_threshold, name)) for name in self.findings)
+        return any(self.binary.fits_rule(threshold_of(fixed_threshold, name)) for name in self.findings)
 
-    def fit_rule(self, held_out: Predictions | None, fixed_threshold: Thresholds = None) -> DecisionRule:
-        rows = held_out.by_finding if held_out else {}
-        return EachFinding(
-            {
-                name: self.each.fit_rule(rows.get(name), threshold_of(fixed_threshold, name))
-                for name in self.findings
-            }
-        )
+    def fit_rule(self, held_out: ScoredRows | None, fixed_threshold: Thresholds = None) -> DecisionRule:
+        rules = {}
+        for column, name in enumerate(self.findings):
+            rows = (
+                (np.asarray(of)[:, column] for of in (held_out.scores, held_out.labels)) if held_out else ()
+            )
+            rules[name] = fit_threshold(threshold_of(fixed_threshold, name), *rows)
+        return EachFinding(rules)
 
     def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
         return self.fit_rule(None, stored.get("threshold"))

@@ -17,12 +17,17 @@ NAMES = {
     "worst_auc": "worst group's AUC",
     "worst_recall": "worst group's recall",
 }
+COLLAPSED = "the model has collapsed: {}"
 # Where room is short, as in a terminal.
 ABBREVIATIONS = {"eodds": "EOdds", "dpd": "DPD", "es_auc": "ES-AUC", "ppv": "PPV", "npv": "NPV"}
 
 
 def name_of(metric: str) -> str:
     return NAMES.get(metric, metric.replace("_", " "))
+
+
+def title_of(metric: str) -> str:
+    return sentence(name_of(metric))
 
 
 def short_name(metric: str) -> str:

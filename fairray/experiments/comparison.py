@@ -12,6 +12,7 @@ from typing import Any
 from fairray.config import Job, dump_job, job_differences
 from fairray.errors import UserError
 from fairray.evaluation.comparison import compare, difference
+from fairray.evaluation.explanation import ArmSource, Circumstances
 from fairray.evaluation.predictions import read_pooled, read_rows
 from fairray.evaluation.rules import Thresholds
 from fairray.evaluation.verdict import run_failure
@@ -26,11 +27,10 @@ SAME_DATA = "train both with the same data section, data.split_seed included"
 
 
 @dataclass(frozen=True)
-class _Run:
+class _FinishedRun:
     folder: RunFolder
     job: Job
     summary: RunSummary
-
     seed: int
 
     def __str__(self) -> str:
@@ -73,7 +73,19 @@ def compare_runs(
                 f"{runs[0]} and {folds[0].path} have different {differing} in the {split} split; {SAME_DATA}"
             )
     sites = {run.job.data.site for run in runs}
-    comparison = compare(
+    caveats = _caveats(controls, candidates, split) + _fold_caveats(candidates)
+    if failure := _failures_elsewhere(controls):
+        caveats.insert(0, f"The control fails. {failure}")
+    circumstances = Circumstances(
+        split,
+        any(run.summary.simulated for run in runs),
+        ArmSource(controls[0].job.name, _seeds(controls), _unconverged(controls)),
+        ArmSource(candidates[0].job.name, _seeds(candidates), _unconverged(candidates)),
+        caveats,
+        _failures_elsewhere(candidates),
+        could_use_folds=candidates[0].job.learns,
+    )
+    return compare(
         predictions[: len(_seeds(controls))],
         predictions[len(_seeds(controls)) :],
         attribute=terms.attribute,
@@ -84,22 +96,8 @@ def compare_runs(
         every_attribute=True,
         resamples=max(run.job.evaluation.resamples for run in runs),
         comparisons=comparisons,
+        circumstances=circumstances,
     )
-    for metrics, arm in (comparison.control, controls), (comparison.candidate, candidates):
-        metrics.update(name=arm[0].job.name, seeds=_seeds(arm), unconverged_steps=_unconverged(arm))
-    if split != "test":
-        comparison.reason = f"On the {split} split, {comparison.reason[0].lower()}{comparison.reason[1:]}"
-    caveats = _caveats(controls, candidates, split) + _fold_caveats(candidates)
-    if failure := _failures_elsewhere(candidates):
-        comparison.failure, comparison.reason = failure, f"{failure} {comparison.reason}"
-    if failure := _failures_elsewhere(controls):
-        caveats.insert(0, f"The control fails. {failure}")
-    comparison.caveats = caveats + comparison.caveats
-    if comparison.advice and comparison.folds == 1 and candidates[0].job.learns:
-        comparison.advice += " A study with --folds 5 lets every row judge."
-    headline = {"verdict": comparison.verdict, "reason": comparison.reason, "split": split}
-    simulated = any(run.summary.simulated for run in runs)
-    return Comparison(headline | {"seeds": _seeds(candidates), "simulated": simulated} | comparison)
 
 
 def write_comparison(
@@ -122,7 +120,7 @@ def record_comparison(
     comparison = compare_runs(control, candidate, split)
     ids = [run.summary().id for run in control + candidate]
     identity = hashlib.sha256(f"{split} {ids}".encode()).hexdigest()[:32]
-    job, described = candidate[0].job(), candidate[0].summary()
+    job, described = candidate[0].job(), candidate[0].summary().to_dict()
     with output_folder(out, f"comparison-{identity[:8]}") as folder:
         if folder.summary().id != identity and not folder.is_empty():
             raise UserError(f"{folder} holds something else; choose another folder with --out")
@@ -131,7 +129,7 @@ def record_comparison(
             id=identity,
             kind="comparison",
             status="running",
-            started=folder.summary().get("started", time.time()),
+            started=folder.summary().started or time.time(),
             name=f"{job.name} against {control[0].job().name}",
         )
         write_text(folder.job_file, dump_job(job))
@@ -140,10 +138,10 @@ def record_comparison(
             folder.update_summary(
                 status="finished", verdict=comparison.verdict, description=comparison.reason
             )
-    return Comparison(comparison, report=folder.location_of(folder.report_file))
+    return comparison.replace(report=folder.location_of(folder.report_file))
 
 
-def _open_arm(name: str, folders: Sequence[RunFolder]) -> list[_Run]:
+def _open_arm(name: str, folders: Sequence[RunFolder]) -> list[_FinishedRun]:
     if not folders:
         raise UserError(f"there is no {name} run; give the folder of at least one")
     for folder in folders:
@@ -154,7 +152,9 @@ def _open_arm(name: str, folders: Sequence[RunFolder]) -> list[_Run]:
             raise UserError(
                 f"{folder.path} is not finished (status: {status}); resume it with `fairray train`"
             )
-    runs = [_Run(f, f.job(), f.summary(), seed) for seed, folds in by_seed(folders).items() for f in folds]
+    runs = [
+        _FinishedRun(f, f.job(), f.summary(), seed) for seed, folds in by_seed(folders).items() for f in folds
+    ]
     for run, other in combinations(runs, 2):
         if run.job.data.held_out != other.job.data.held_out:
             continue
@@ -171,17 +171,17 @@ def _open_arm(name: str, folders: Sequence[RunFolder]) -> list[_Run]:
     return runs
 
 
-def _seeds(runs: list[_Run]) -> list[int]:
+def _seeds(runs: list[_FinishedRun]) -> list[int]:
     return sorted({run.seed for run in runs})
 
 
-def _unconverged(runs: list[_Run]) -> int:
+def _unconverged(runs: list[_FinishedRun]) -> int:
     return sum(run.summary.unconverged_steps or 0 for run in runs)
 
 
-def _failures_elsewhere(arm: list[_Run]) -> str:
+def _failures_elsewhere(arm: list[_FinishedRun]) -> str:
     """On data of another source, or at each site that was left out: of the first seed that fails there."""
-    places: dict[str | None, list[_Run]] = {}
+    places: dict[str | None, list[_FinishedRun]] = {}
     for run in arm:
         site = held_out.site if (held_out := run.job.data.held_out) else None
         if site or run.summary.origin:
@@ -195,7 +195,7 @@ def _failures_elsewhere(arm: list[_Run]) -> str:
     return " ".join(found)
 
 
-def _check_seeds(controls: list[_Run], candidates: list[_Run]) -> None:
+def _check_seeds(controls: list[_FinishedRun], candidates: list[_FinishedRun]) -> None:
     # One trained control against several seeds would hide the luck of that control's own seed.
     single = len(_seeds(controls)) == 1 and (len(_seeds(candidates)) == 1 or not controls[0].trained)
     if not single and _seeds(controls) != _seeds(candidates):
@@ -205,7 +205,7 @@ def _check_seeds(controls: list[_Run], candidates: list[_Run]) -> None:
         )
 
 
-def _check_agree(runs: list[_Run], key: str, setting: Callable[[_Run], Any]) -> None:
+def _check_agree(runs: list[_FinishedRun], key: str, setting: Callable[[_FinishedRun], Any]) -> None:
     for run in runs:
         ours, theirs = ("null" if value is None else value for value in map(setting, (runs[0], run)))
         if ours != theirs:
@@ -235,7 +235,7 @@ def _check_same_rows(seeds: list[list[RunFolder]], split: str) -> None:
             raise UserError(f"{both} have different images under the same names; {SAME_DATA}")
 
 
-def _fold_caveats(candidates: list[_Run]) -> list[str]:
+def _fold_caveats(candidates: list[_FinishedRun]) -> list[str]:
     first, *others = (run for run in candidates if run.seed == candidates[0].seed)
     if not ((held_out := first.job.data.held_out) and others):
         return []
@@ -256,7 +256,7 @@ def _fold_caveats(candidates: list[_Run]) -> list[str]:
     return caveats
 
 
-def _caveats(controls: list[_Run], candidates: list[_Run], split: str) -> list[str]:
+def _caveats(controls: list[_FinishedRun], candidates: list[_FinishedRun], split: str) -> list[str]:
     caveats = []
     if split != "test":
         caveats.append(
@@ -288,8 +288,7 @@ def _caveats(controls: list[_Run], candidates: list[_Run], split: str) -> list[s
             "Only one arm has a refitted last layer, so fairness may not be the cause of a change."
         )
     trained = [run for run in controls + candidates if run.job.train.epochs]
-    # A run that names no loss is from when there was only one.
-    if len({run.summary.get("contrastive", "softmax") for run in trained}) > 1:
+    if len({run.summary.contrastive for run in trained}) > 1:
         caveats.append(
             "Some runs were trained with the softmax loss and some with the sigmoid loss, "
             "so the penalty may not be the cause of a change."

@@ -2,129 +2,111 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from fairray.config import Job
+from fairray.config.arms import OWN_ARM
 from fairray.evaluation.arms import GROUP_METRICS
-from fairray.evaluation.predictions import read_pooled, read_predictions
-from fairray.evaluation.tasks import Task, task_of
+from fairray.evaluation.predictions import Predictions, read_pooled, read_predictions
+from fairray.evaluation.tasks import task_of
 from fairray.evaluation.verdict import guards
-from fairray.evaluation.wording import listing, name_of, sentence
-from fairray.report.plots.drawing import AFTER, BEFORE, CANDIDATE, CONTROL, Look, Plot, svg
-from fairray.report.plots.intervals import changes, gaps_and_floors, group_intervals
-from fairray.report.plots.scores import (
-    MOST_GROUPS,
-    Arm,
-    calibration_curves,
-    roc_curves,
-    score_distributions,
-)
-from fairray.report.plots.search import draw_map, draw_trade_off, mapped_rows
-from fairray.report.plots.trade_off import trade_off_curves
-from fairray.report.plots.training import training_curves
-from fairray.results import Comparison, RefitSummary, TrialRow
+from fairray.evaluation.wording import listing, name_of
+from fairray.report.plots import fitting, intervals, scores, search
+from fairray.report.plots.drawing import AFTER, BEFORE, CANDIDATE, CONTROL, Look, Plot
+from fairray.results import Audit, Comparison, RefitSummary, TrialRow
 from fairray.storage.folder import RunFolder, by_seed
 
 # Beyond this, a plot with a row per group is longer than a page.
 MOST_ROWS = 28
-LOOKS = {"control": CONTROL, "candidate": CANDIDATE}
 WITH_FLOORS = (
     "with 95% intervals. The band reaches to the 95th percentile of the gap between equally served groups"
 )
+Plots = dict[str, Plot]
 
 
-@dataclass(frozen=True)
-class Figure:
-    """`caption` is for a paper. A page has words of its own, on how to read the plot."""
-
-    plot: Plot
-    caption: str
-
-
-Figures = dict[str, Figure]
-
-
-def plots_of_run(folder: RunFolder, split: str) -> Figures:
-    job, task, audit = folder.job(), task_of(folder.summary()), folder.metrics()[split]
-    attribute, gap = str(job.comparison.attribute), str(job.comparison.gap)
-    attributes = {attribute: audit.attributes[attribute], **audit.attributes}
-    arms = [Arm(AFTER, [read_predictions(folder, split)])]
-    if task.classes and job.learns:
-        arms.insert(0, Arm(BEFORE, [read_predictions(folder, split, "initial_score")]))
-    rows = [(name, AFTER, of, gap) for name, of in attributes.items()]
-    found = {"gaps": Figure(gaps_and_floors(rows), f"The {name_of(gap)} by each attribute, {WITH_FLOORS}.")}
+def plots_of_audit(audit: Audit, gap: str | None = None) -> Plots:
+    """The first attribute is the judged one."""
+    task, attribute = task_of(audit), next(iter(audit.attributes))
+    gap = gap or task.gaps[0]
+    rows = [(name, AFTER, metrics) for name, metrics in audit.attributes.items()]
+    caption = f"The {name_of(gap)} by each attribute, {WITH_FLOORS}."
+    plots = {"gaps": Plot(caption, intervals.gaps_and_floors, rows, gap)}
     if audit.findings and len(audit.findings) <= MOST_ROWS:
-        rows = [(name, AFTER, of.attributes[attribute], gap) for name, of in audit.findings.items()]
+        rows = [(name, AFTER, finding.attributes[attribute]) for name, finding in audit.findings.items()]
         caption = f"Each finding's {name_of(gap)} by {attribute}, {WITH_FLOORS}."
-        found["gaps of findings"] = Figure(gaps_and_floors(rows), caption)
-    for name, of in attributes.items():
-        if 0 < len(of.groups) <= MOST_ROWS:
-            plot = group_intervals([(AFTER, of.groups)], list(task.table_metrics[:3]))
-            found[f"groups by {name}"] = Figure(plot, f"Performance by {name}, with 95% intervals.")
-    found |= _from_scores(arms, list(attributes))
-    return found | dict(_of_fitting({AFTER: [folder]}, attribute, gap))
-
-
-def plots_of_comparison(comparison: Comparison, runs: Mapping[str, Sequence[RunFolder]]) -> Figures:
-    """`runs` are by arm."""
-    attribute, gap, change = comparison.attribute, comparison.gap, comparison.change
-    task = task_of(comparison)
-    overall, _ = guards(task, gap)
-    rows = [(look.name, look, comparison[name], "gap") for name, look in LOOKS.items()]
-    changed = [(f"Overall {name_of(name)}", change.estimate(name)) for name in overall] + [
-        (f"{sentence(name_of(name))}: {group}", metrics.estimate(name))
-        for name in overall
-        for group, metrics in change.groups.items()
-        if len(change.groups) <= MOST_ROWS and name in metrics
-    ]
-    found = {
-        "gaps": Figure(
-            gaps_and_floors(rows),
-            f"The {name_of(gap)} by {attribute}, {WITH_FLOORS}."
-            + " Ticks are single seeds." * (comparison.candidate.runs > 1),
-        ),
-        "changes": Figure(
-            changes(changed, comparison.margin),
-            f"Changes from the control to the candidate, overall and by {attribute}, with 95% intervals.",
-        ),
-    }
-    each = [comparison, *(comparison.other_attributes or ())]
-    for of in each:
-        if 0 < len(of.counts) <= MOST_ROWS:
-            groups = [(look, of[name].groups) for name, look in LOOKS.items()]
-            found[f"groups by {of.attribute}"] = Figure(
-                group_intervals(groups, compared_by_group(task, gap)),
-                f"Performance by {of.attribute}, with 95% intervals.",
+        plots["gaps of findings"] = Plot(caption, intervals.gaps_and_floors, rows, gap)
+    for name, metrics in audit.attributes.items():
+        if 0 < len(metrics.groups) <= MOST_ROWS:
+            caption = f"Performance by {name}, with 95% intervals."
+            plots[f"groups by {name}"] = Plot(
+                caption, intervals.by_group, {AFTER: metrics.groups}, task.table_metrics[:3]
             )
-    arms = [
-        Arm(look, [read_pooled(folds, comparison.split) for folds in by_seed(runs[name]).values()])
-        for name, look in LOOKS.items()
-    ]
-    stored = [of.attribute for of in each if of.attribute in arms[0].runs[0].attributes]
-    found |= _from_scores(arms, stored)
-    return found | dict(_of_fitting({look: runs[name] for name, look in LOOKS.items()}, attribute, gap))
+    return plots
 
 
-def compared_by_group(task: Task, gap: str) -> list[str]:
-    shown = (name for name in task.group_metrics if name in GROUP_METRICS)
-    return list(dict.fromkeys([*guards(task, gap)[1], *shown]))
-
-
-def plots_of_search(job: Job, trials: list[TrialRow]) -> Figures:
-    accuracy, gap = task_of(job).headline, str(job.comparison.gap)
-    found = {
-        "pareto": Figure(
-            svg(draw_trade_off)(trials, accuracy, gap, job.comparison.margin),
-            f"Each trial's {name_of(accuracy)} against its {name_of(gap)}, on validation.",
+def plots_of_verdict(comparison: Comparison, candidate: str = OWN_ARM) -> Plots:
+    """Those that need no predictions. `candidate` names the job's own among arms."""
+    attribute, gap, task, plots = comparison.attribute, comparison.gap, task_of(comparison), {}
+    overall, per_group = guards(task, gap)
+    if comparison.arms:
+        caption = (
+            "Each arm's change from the control. In each panel, the 95% intervals hold for all arms at once."
         )
+        plots["arms"] = Plot(caption, intervals.changes_by_arm, comparison, candidate, overall)
+    rows = [("Control", CONTROL, comparison.control), ("Candidate", CANDIDATE, comparison.candidate)]
+    caption = f"The {name_of(gap)} by {attribute}, {WITH_FLOORS}." + " Ticks are single seeds." * (
+        comparison.candidate.runs > 1
+    )
+    plots["gaps"] = Plot(caption, intervals.gaps_and_floors, rows, "gap")
+    caption = f"Changes from the control to the candidate, overall and by {attribute}, with 95% intervals."
+    plots["changes"] = Plot(
+        caption, intervals.changes, comparison, overall, len(comparison.counts) <= MOST_ROWS
+    )
+    metrics = list(
+        dict.fromkeys([*per_group, *(name for name in task.group_metrics if name in GROUP_METRICS)])
+    )
+    for contrast in (comparison, *(comparison.other_attributes or ())):
+        if 0 < len(contrast.counts) <= MOST_ROWS:
+            groups = {CONTROL: contrast.control.groups, CANDIDATE: contrast.candidate.groups}
+            caption = f"Performance by {contrast.attribute}, with 95% intervals."
+            plots[f"groups by {contrast.attribute}"] = Plot(caption, intervals.by_group, groups, metrics)
+    return plots
+
+
+def plots_of_run(folder: RunFolder, audit: Audit) -> Plots:
+    job, split = folder.job(), str(audit.split)
+    models = {AFTER: [read_predictions(folder, split)]}
+    if audit.classes and job.learns:
+        models = {BEFORE: [read_predictions(folder, split, "initial_score")], **models}
+    plots = plots_of_audit(audit, job.comparison.gap) | dict(_of_scores(models, list(audit.attributes)))
+    return plots | dict(_of_fitting({AFTER: [folder]}))
+
+
+def plots_of_comparison(
+    comparison: Comparison, control: Sequence[RunFolder], candidate: Sequence[RunFolder], name: str = OWN_ARM
+) -> Plots:
+    arms = {CONTROL: control, CANDIDATE: candidate}
+    models = {
+        look: [read_pooled(folds, comparison.split) for folds in by_seed(runs).values()]
+        for look, runs in arms.items()
     }
-    if mapped_rows(trials, accuracy):
-        found["map"] = Figure(svg(draw_map)(trials, accuracy, gap), "The trials by lambda and epsilon.")
-    return found
+    attributes = (contrast.attribute for contrast in (comparison, *(comparison.other_attributes or ())))
+    stored = [attribute for attribute in attributes if attribute in models[CONTROL][0].attributes]
+    return plots_of_verdict(comparison, name) | dict(_of_scores(models, stored)) | dict(_of_fitting(arms))
+
+
+def plots_of_search(job: Job, trials: list[TrialRow]) -> Plots:
+    accuracy, gap = task_of(job).headline, str(job.comparison.gap)
+    caption = f"Each trial's {name_of(accuracy)} against its {name_of(gap)}, on validation."
+    plots = {"pareto": Plot(caption, search.trade_off, trials, accuracy, gap, job.comparison.margin)}
+    if search.mapped_trials(trials, accuracy):
+        plots["map"] = Plot(
+            "The trials by lambda and epsilon.", search.lambda_by_epsilon, trials, accuracy, gap
+        )
+    return plots
 
 
 def searched_refits(runs: Sequence[RunFolder]) -> dict[str, list[RefitSummary]]:
-    """For the label, or each finding: those that tried any strength."""
+    """For each finding, the refits that tried any strength."""
     by_finding = defaultdict(list)
     for run in runs:
         for finding, refit in run.summary().each_refit.items():
@@ -133,49 +115,50 @@ def searched_refits(runs: Sequence[RunFolder]) -> dict[str, list[RefitSummary]]:
     return by_finding
 
 
-def _from_scores(arms: list[Arm], attributes: list[str]) -> Figures:
-    """The first attribute is the verdict's. Scores of several findings do not go on one axis."""
-    first, found = arms[0].runs[0], {}
-    several = len(first.task.judged) > 1
+def _of_scores(models: Mapping[Look, list[Predictions]], attributes: list[str]) -> Iterator[tuple[str, Plot]]:
+    """The first attribute is the judged one. Scores of several findings do not go on one axis."""
+    *_, seeds = models.values()
+    first, task, most = seeds[0], seeds[0].task, scores.MOST_GROUPS
+    several = len(task.judged) > 1
     for attribute in (name for name in attributes if first.attributes[name].names):
         groups = len(first.attributes[attribute].names)
-        by = f"by {attribute}" + f" (the {MOST_GROUPS} largest of {groups} groups)" * (groups > MOST_GROUPS)
-        if first.task.classes:
-            over = ["seeds"] * (len(arms[-1].runs) > 1) + ["folds"] * (first.fold_count > 1)
-            over += ["classes"] * first.task.scores_each_class + ["judged findings"] * several
-            mean = f", averaged over the {listing(over)}" if over else ""
-            marker = " The marker is the threshold in use." * (
+        by = f"by {attribute}" + f" (the {most} largest of {groups} groups)" * (groups > most)
+        if task.classes:
+            over = ["seeds"] * (len(seeds) > 1) + ["folds"] * (first.fold_count > 1)
+            over += ["classes"] * task.scores_each_class + ["judged findings"] * several
+            caption = f"ROC curves {by}{f', averaged over the {listing(over)}' if over else ''}."
+            caption += " The marker is the threshold in use." * (
                 first.judged[0].task.has_threshold and not several
             )
-            found[f"ROC by {attribute}"] = Figure(
-                roc_curves(arms, attribute), f"ROC curves {by}{mean}.{marker}"
-            )
-        if first.task.classes and not (several and attribute != attributes[0]):
-            for place, finding in enumerate(first.task.judged[:MOST_GROUPS] or [""]):
-                own, of = (
-                    [Arm(arm.look, [run.judged[place] for run in arm.runs]) for arm in arms],
-                    f"of {finding} " * several,
+            yield f"ROC by {attribute}", Plot(caption, scores.roc_curves, models, attribute)
+        if task.classes and (attribute == attributes[0] or not several):
+            for finding in task.judged_names[:most]:
+                alone = {look: [run.findings[finding] for run in runs] for look, runs in models.items()}
+                which = f"of {finding} " * several
+                caption = (
+                    f"Calibration {which}{by}, in ten bins of equal width. Larger markers hold more rows, "
+                    "and hollow ones fewer than ten."
                 )
-                found[f"calibration {of}by {attribute}"] = Figure(
-                    calibration_curves(own, attribute),
-                    f"Calibration {of}{by}, in ten bins of equal width. Larger markers hold more rows, and "
-                    "hollow ones fewer than ten.",
+                yield (
+                    f"calibration {which}by {attribute}",
+                    Plot(caption, scores.calibration_curves, alone, attribute),
                 )
         if attribute == attributes[0] and not several:
-            alone = [Arm(arm.look, arm.runs[0].each_fold()[0].judged) for arm in arms]
-            which = ", for each arm's first run" * (len(arms[-1].runs) * first.fold_count > 1)
-            found["scores"] = Figure(score_distributions(alone, attribute), f"Scores {by}{which}.")
-    return found
+            firsts = {look: runs[0].each_fold()[0].judged[0] for look, runs in models.items()}
+            which = ", for each arm's first run" * (len(seeds) * first.fold_count > 1)
+            yield "scores", Plot(f"Scores {by}{which}.", scores.distributions, firsts, attribute)
 
 
-def _of_fitting(
-    arms: Mapping[Look, Sequence[RunFolder]], attribute: str, gap: str
-) -> Iterator[tuple[str, Figure]]:
+def _of_fitting(arms: Mapping[Look, Sequence[RunFolder]]) -> Iterator[tuple[str, Plot]]:
     """The last arm is the one whose refits are drawn."""
     *_, runs = arms.values()
+    gap = name_of(str((job := runs[0].job()).comparison.gap))
     for finding, refits in searched_refits(runs).items():
-        of = f" of {finding}" * bool(finding)
-        caption = f"The refit{of}: each strength's {name_of(gap)} and its cost, on cross-fitted scores."
-        yield f"trade-off{of}", Figure(trade_off_curves(runs[0].job(), refits), caption)
-    if plot := training_curves(list(arms.items()), attribute, gap):
-        yield "training", Figure(plot, "The course of training, with a line for each run.")
+        which = f" of {finding}" * bool(finding)
+        caption = f"The refit{which}: each strength's {gap} and its cost, on cross-fitted scores."
+        yield f"trade-off{which}", Plot(caption, fitting.trade_off, job, refits)
+    if trained := [(look, run) for look, folders in arms.items() for run in folders if run.summary().steps]:
+        yield (
+            "training",
+            Plot("The course of training, with a line for each run.", fitting.training, job, trained),
+        )

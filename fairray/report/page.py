@@ -1,7 +1,9 @@
 """Renders a template into one file. A new kind of report extends base.html and calls `write_page`."""
 
+import json
 import re
 from functools import cache, partial
+from inspect import isfunction
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fairray import __version__
 from fairray.config import dump_job
 from fairray.evaluation import wording
+from fairray.evaluation.tasks import task_of
+from fairray.evaluation.verdict import guards
+from fairray.report.overview import remarks_on, shared_caveats
+from fairray.report.tables.data import cohort_table, flow_table
+from fairray.report.tables.results import verdict_of
+from fairray.report.tables.table import printed
 from fairray.storage.files import write_text
 
 
@@ -47,19 +55,20 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals["version"] = __version__
+    helpers: list[Any] = [
+        task_of,
+        guards,
+        remarks_on,
+        shared_caveats,
+        verdict_of,
+        cohort_table,
+        flow_table,
+        printed,
+    ]
+    helpers += [markdown, without_row_numbers, *filter(isfunction, vars(wording).values())]
+    environment.filters |= {helper.__name__: helper for helper in helpers}
     environment.filters |= {
-        "points": wording.points,
-        "in_points": wording.in_points,
-        "span": wording.span,
-        "about_findings": wording.about_findings,
-        "short_name": wording.short_name,
-        "amount": wording.amount,
-        "listing": wording.listing,
-        "name_of": wording.name_of,
-        "thousands": "{:,}".format,
-        "sentence": wording.sentence,
-        "markdown": markdown,
-        "without_row_numbers": without_row_numbers,
         "job_text": partial(dump_job, to_show=True),
+        "json": partial(json.dumps, ensure_ascii=False),
     }
     return environment

@@ -3,6 +3,7 @@
 from fairray.config import Job
 from fairray.config.fields import parse_target
 from fairray.evaluation.rules import threshold_of
+from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import listing
 from fairray.results import RunSummary
 
@@ -13,7 +14,7 @@ def how_chosen(job: Job, summary: RunSummary) -> str:
     if summary.origin and stated is not None and stated == summary.origin.threshold:
         return "came with the model, and was not fitted again"
     ways: dict[str, list[str]] = {}
-    for finding in job.data.findings or [""]:
+    for finding in task_of(job).finding_names:
         ways.setdefault(_way(threshold_of(stated, finding), job), []).append(finding)
     return "; ".join(way + f" ({listing(findings)})" * (len(ways) > 1) for way, findings in ways.items())
 

@@ -39,7 +39,7 @@ from typing import Any
 
 from fairray.config import Job, flatten, without_password
 from fairray.config.schema import FREE_KEYS
-from fairray.results import Comparison, HistoryEntry, RunSummary
+from fairray.results import Comparison, HistoryEntry, Result, RunSummary
 
 SPELLED_OUT = {"<": " under ", ">": " over ", "+": " plus ", "&": " and "}
 MARKUP = r"[\\`*_\[\]<>#|~$]"
@@ -60,13 +60,13 @@ def safe_name(name: str) -> str:
     return name if stem == name else f"{stem or 'group'}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def numbers_in(result: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+def numbers_in(result: Result | Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
     """Every number in an audit or a comparison. What is not estimable is left out, never logged as 0."""
-    for key, value in result.items():
+    for key, value in (result.to_dict() if isinstance(result, Result) else result).items():
         if key in CONTAINERS and isinstance(value, Mapping):
             for name, inner in value.items():
                 yield from numbers_in(inner, f"{prefix}/{safe_name(name)}")
-        elif isinstance(value, Mapping) and key != "labels":
+        elif isinstance(value, Result | Mapping) and key != "labels":
             yield from numbers_in(value, f"{prefix}/{safe_name(key)}")
         elif key.endswith("interval") and isinstance(value, list):
             stem = key.removesuffix("interval")
@@ -78,15 +78,16 @@ def numbers_in(result: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, fl
 def comparison_metrics(comparison: Comparison) -> Iterator[tuple[str, float]]:
     """Of each further arm, what the candidate's figures do not already say."""
     prefix = f"comparison/{comparison.split}"
-    yield from numbers_in({key: value for key, value in comparison.items() if key != "arms"}, prefix)
+    yield from numbers_in(comparison.replace(arms=None), prefix)
     for name, arm in (comparison.arms or {}).items():
-        own = {"candidate": arm.candidate, "change": arm.change}
-        yield from numbers_in(own, f"{prefix}/arms/{safe_name(name)}")
+        yield from numbers_in(
+            {"candidate": arm.candidate, "change": arm.change}, f"{prefix}/arms/{safe_name(name)}"
+        )
 
 
 def history_metrics(entry: HistoryEntry) -> Iterator[tuple[str, float, int]]:
     """A history's entry as names, values and MLflow steps: a step's number, or an epoch's."""
-    if entry.kind == "epoch":
+    if entry.validation:
         training = numbers_in(entry.training or {}, "epoch_train")
         for key, value in (*numbers_in(entry.validation, "epoch"), *training):
             if key.rpartition("/")[2] in EPOCH_METRICS:
@@ -109,12 +110,12 @@ def settings(job: Job) -> tuple[dict[str, str], dict[str, str]]:
 
 def summary_tags(summary: RunSummary) -> dict[str, str]:
     named = ("id", "kind", "status", "fingerprint", "role", "arm", "verdict", "winner", "ray_job")
-    tags = {f"fairray.{key}": str(summary[key]) for key in named if summary.get(key) is not None}
-    tags |= flatten(summary.get("versions", {}), "version.")
+    tags = {f"fairray.{key}": str(value) for key, value in summary if key in named and value is not None}
+    tags |= flatten(summary.versions, "version.")
     arms = (summary.arms or {}).items()
     tags |= {f"fairray.verdict.{safe_name(name)}": verdict for name, verdict in arms}
-    description = [summary.get("description"), *(f'The arm "{name}": {verdict}.' for name, verdict in arms)]
-    description += summary.get("warnings", [])
+    description = [summary.description, *(f'The arm "{name}": {verdict}.' for name, verdict in arms)]
+    description += summary.warnings
     # MLflow renders the note as Markdown, in which a group's name is to stay text.
     note = "\n\n".join(re.sub(f"({MARKUP})", r"\\\1", line) for line in description if line)
     return tags | {"mlflow.runName": summary.name, "mlflow.note.content": note[:5000]}

@@ -115,7 +115,7 @@ class _MirroredRun:
         # Read before the history, so that a run is never closed with steps unsent.
         summary = self._folder.summary()
         self._send_history()
-        version = hashlib.sha256(json.dumps(summary).encode()).hexdigest()
+        version = hashlib.sha256(json.dumps(summary.to_dict()).encode()).hexdigest()
         if version != self._state["summary"] and self._folder.job_file.exists():
             self._send_summary(summary)
             self._remember(summary=version)
@@ -178,14 +178,14 @@ class _MirroredRun:
             return
         if summary.status in ("finished", "stopped"):
             # MLflow shows the latest value, and drops one that it already has with the same time and step.
-            time = summary.get("claimed", summary.started)
+            time = summary.claimed or summary.started
             self._log((key, value, 0, time) for key, value in self._final_metrics(summary))
         for path in (path for pattern in ARTIFACTS for path in self._folder.path.glob(pattern)):
             client.log_artifact(self.run_id, str(path))
         client.set_terminated(self.run_id, STATUSES[str(summary.status)], _ms(summary.updated))
 
     def _final_metrics(self, summary: RunSummary) -> Iterable[tuple[str, float]]:
-        yield from keys.numbers_in({key: summary.get(key) for key in SUMMARY_METRICS}, "run")
+        yield from keys.numbers_in({key: getattr(summary, key) for key in SUMMARY_METRICS}, "run")
         yield from keys.numbers_in(summary.refit or summary.refits or {}, "refit")
         if self._folder.metrics_file.exists():
             for split, audit in self._folder.metrics().items():

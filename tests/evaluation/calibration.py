@@ -72,7 +72,7 @@ class Scenario:
         return [cohort.compare(self.control, self.candidate, **self.options) for cohort in cohorts]
 
     def verdicts(self, count=SIMULATIONS):
-        return Counter(comparison["verdict"] for comparison in self.run(count))
+        return Counter(comparison.verdict for comparison in self.run(count))
 
 
 UNEQUAL, ERRATIC = Method(bias=1), Method(bias=1, seed_noise=0.25)
@@ -129,7 +129,7 @@ def coverage(method, count=SIMULATIONS):
     """How many intervals hold the value of a million subjects, and how many gaps exceed their floor."""
 
     def figures(seed, subjects, resamples):
-        result = audit_at(Cohort(seed, subjects).train(method), 0.5, resamples=resamples)
+        result = audit_at(Cohort(seed, subjects).train(method), 0.5, resamples=resamples).to_dict()
         age = result["attributes"]["age"]
         smallest = {f"group_{key}": value for key, value in age["groups"]["group 3"].items()}
         return result | age | smallest
@@ -159,8 +159,11 @@ def coverage(method, count=SIMULATIONS):
 def main():
     for name in sys.argv[1:] or SCENARIOS:
         results = SCENARIOS[name].run()
-        gaps = [100 * np.mean([result[arm]["gap"] for result in results]) for arm in ("control", "candidate")]
-        verdicts = dict(Counter(result["verdict"] for result in results))
+        gaps = [
+            100 * np.mean([getattr(result, arm).gap for result in results])
+            for arm in ("control", "candidate")
+        ]
+        verdicts = dict(Counter(result.verdict for result in results))
         print(f"{name}: mean gap {gaps[0]:.0f} to {gaps[1]:.0f}; {verdicts}", flush=True)
     for name, bias in [] if sys.argv[1:] else [("equal groups", 0), ("unequal groups", 1)]:
         print(f"{name}: {dict(coverage(Method(bias=bias, seed_noise=0)))}", flush=True)

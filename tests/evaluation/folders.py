@@ -89,7 +89,8 @@ def write_run(path, predictions, overrides=(), *, initial=None, resamples=0, **s
         "warnings": [],
         "simulated": False,
         "versions": {"fairray": "0.1.0"},
-        "data": count_data(frame, predictions.attributes) | {"splits": counts},
+        "data": count_data(frame, predictions.attributes)
+        | {"splits": counts, "manifest_rows": len(frame), "skipped": {"rows": 0, "reasons": {}}},
     }
     folder.update_summary(**defaults | summary)
     return folder

@@ -77,7 +77,7 @@ def test_multiclass_is_one_against_the_rest_with_mean_auc_and_largest_gap(digits
         )
     for name, reference in ("eodds", equalized_odds_difference), ("dpd", demographic_parity_difference):
         gaps = [reference(labels == code, said == code, sensitive_features=codes) for code in range(4)]
-        assert result["attributes"]["a"][name] == exactly(max(gaps))
+        assert result.metric(name, "a") == exactly(max(gaps))
 
 
 def test_es_auc_matches_the_published_example():
@@ -113,7 +113,7 @@ def test_recall_matches_top_k_accuracy_without_a_label():
             metrics.top_k_accuracy_score(own[rows], similarity[rows], k=k, labels=range(30))
             for k in (1, 5, 10)
         ]
-        assert [record[f"recall_at_{k}"] for k in (1, 5, 10)] == exactly(recalls)
+        assert [record.estimate(f"recall_at_{k}").value for k in (1, 5, 10)] == exactly(recalls)
         means.append(np.mean(recalls))
     assert result["attributes"]["a"]["recall_gap"] == exactly(abs(means[1] - means[2]))
     assert result["auc"] is None
@@ -136,7 +136,7 @@ def test_groups_of_one_class_or_one_row_are_not_estimable_and_the_rest_survives(
 
 def test_a_gap_with_positives_in_one_group_only_is_not_zero():
     result = audit_at(table([0, 1, 0, 1, 0, 0], [0.1, 0.9, 0.2, 0.8, 0.1, 0.2], [0, 0, 0, 0, 1, 1]), 0.5)
-    assert [result["attributes"]["a"][name] for name in ("eodds", "auc_gap", "es_auc")] == [None] * 3
+    assert [result.metric(name, "a") for name in ("eodds", "auc_gap", "es_auc")] == [None] * 3
 
 
 def test_a_class_absent_from_the_split_leaves_the_mean_over_the_others():
@@ -171,7 +171,7 @@ def test_constant_scores_are_a_collapse_and_not_a_gap_of_zero(wobble):
     attribute = result["attributes"]["a"]
     assert result["collapsed"]
     for name in ("eodds", "dpd", "auc_gap"):
-        assert attribute[name] is None and "collapsed" in attribute[f"{name}_reason"]
+        assert attribute.estimate(name).value is None and "collapsed" in attribute.estimate(name).reason
     assert attribute["groups"]["g0"]["score_distance"] is None
 
 
@@ -196,6 +196,7 @@ def test_any_table_gives_strict_json_with_a_reason_beside_each_null(data, classe
     scores = column(0, 4) / 4 if classes == 2 else column(0, 4, 3 * rows).reshape(rows, 3) / 4
     predictions = table(column(-1, classes - 1), scores, column(-1, 2), column(0, 9), rank=column(1, 12))
     result = audit_at(predictions, 0.5, resamples=10)
+    result = result.to_dict()
     json.dumps(result, allow_nan=False)
     for record in records(result):
         assert all(record.get(f"{name}_reason") for name, value in record.items() if value is None), record
@@ -203,9 +204,8 @@ def test_any_table_gives_strict_json_with_a_reason_beside_each_null(data, classe
     assert attribute["missing"] + sum(group["count"] for group in attribute["groups"].values()) == rows
 
 
-def test_the_package_imports_only_numpy():
-    heavy = "{'pandas', 'scipy', 'sklearn', 'torch', 'matplotlib'}"
-    check = (
-        f"import sys, fairray.evaluation; sys.exit(str({heavy} & set(sys.modules)).strip('set()') or None)"
-    )
-    subprocess.run([sys.executable, "-c", check], check=True)
+def test_to_import_the_audit_and_the_verdict_loads_no_heavy_package():
+    program = "import sys, fairray.evaluation.auditing, fairray.evaluation.comparison; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert {"numpy", "fairray.evaluation.verdict"} <= loaded
+    assert not {"pandas", "scipy", "sklearn", "torch", "matplotlib"} & loaded

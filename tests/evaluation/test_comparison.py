@@ -38,7 +38,7 @@ def test_changes_are_means_over_seeds_of_the_reference_figures(cohort):
     assert result["change"]["gap"] == pytest.approx(gap, abs=1e-9)
     assert result["change"]["groups"]["group 2"]["auc"] == pytest.approx(area, abs=1e-9)
     assert result["verdict"] == "improved"
-    json.dumps(result, allow_nan=False)
+    json.dumps(result.to_dict(), allow_nan=False)
 
 
 def test_a_model_against_itself_changes_nothing_in_any_resample(cohort):
@@ -84,7 +84,7 @@ def test_one_collapsed_seed_is_never_improved_whatever_the_margin(cohort, shrink
     result = compare_at_half(arm(cohort, BIASED), candidate, margin=0.99)
     assert result["verdict"] == "worse" and "collapsed in 1 of 3 runs" in result["reason"]
     assert result["candidate"]["gap"] is None and result["change"]["gap"] is None
-    json.dumps(result, allow_nan=False)
+    json.dumps(result.to_dict(), allow_nan=False)
 
 
 def test_a_collapsed_control_leaves_nothing_to_compare(cohort):

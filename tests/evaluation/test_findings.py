@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -171,8 +172,8 @@ def test_audit_and_compare_take_findings_from_tables(tmp_path, command):
     )
     listed = json.loads(command("audit", first, *options, "--label", "seen", "--resamples", 0, "--json"))
     assert listed["findings"]["Mass"]["labels"]["positive"] == expected.findings["Mass"].labels["positive"]
-    assert "EOdds by age" in command("audit", first, *by_column, "--resamples", 100)
+    assert "Error-rate gap by age" in command("audit", first, *by_column, "--resamples", 100)
     shown = command("compare", first, second, "--key", "id", *by_column, "--group-margin", 0.01)
-    assert "Verdict: improved" in shown and "AUC for Mass" in shown
+    assert "Verdict: improved" in shown and re.search(r"\nMass .* No clear harm", shown)
     with pytest.raises(UserError, match="no column 'ill_Edema'"):
         fairray.audit(first, label="ill", score="p", attributes=["age"], findings=NAMES)

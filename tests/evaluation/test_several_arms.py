@@ -3,7 +3,6 @@ import pytest
 from scipy import stats
 
 from fairray.evaluation.bootstrap import OverSeeds
-from tests.evaluation.arm_calibration import any_improved
 from tests.evaluation.simulation import Cohort, Method
 
 
@@ -23,12 +22,8 @@ def test_it_widens_what_must_be_shown_and_excuses_no_harm():
         Cohort(1).compare(Method(bias=1.5), Method(harm=0.5), comparisons=count) for count in (1, 20)
     )
     for name in ("gap", "auc", "balanced_accuracy"):
-        assert np.ptp(among.change[f"{name}_interval"]) > 1.3 * np.ptp(alone.change[f"{name}_interval"])
+        assert np.ptp(among.change.estimate(name).interval) > 1.3 * np.ptp(
+            alone.change.estimate(name).interval
+        )
     assert among.change.groups == alone.change.groups and among.harmed == alone.harmed == ["group 0"]
     assert "20 arms are compared with one control" in among.caveats[0]
-
-
-@pytest.mark.slow
-def test_of_five_arms_without_a_true_change_any_is_improved_in_at_most_16_of_200_studies():
-    found = any_improved("no change, one seed", seeds=1, count=200)
-    assert found["allowed"] <= 16 < found["alone"]

@@ -16,9 +16,9 @@ from PIL import Image
 
 import fairray
 from fairray.experiments.comparison import compare_runs
-from fairray.report.export.paper import Paper
-from fairray.report.export.source import Source
-from fairray.report.export.table import Table
+from fairray.report.export.paper import paper_from
+from fairray.report.export.source import read_source
+from fairray.report.tables.table import Table, typeset
 from fairray.storage.files import write_json
 from fairray.storage.folder import RunFolder
 from tests.evaluation.folders import write_arm, write_run
@@ -56,7 +56,7 @@ def study(tmp_path_factory):
         )
     ]
     write_json(folder.comparison_file, compare_runs(*arms))
-    folder.update_summary(**arms[1][0].summary(), kind="study")
+    folder.update_summary(**arms[1][0].summary().to_dict(), kind="study")
     return folder
 
 
@@ -70,8 +70,10 @@ def rows_of(text):
 
 
 def tables_of(path):
-    paper = Paper.of(Source.of(RunFolder(Path(path))))
-    return {table.name: rows_of(table.csv()) for table in paper.tables}, " ".join(paper.sections["Methods"])
+    paper = paper_from(read_source(RunFolder(Path(path))))
+    return {name: rows_of(table.csv()) for name, table in paper.tables.items()}, " ".join(
+        paper.sections["Methods"]
+    )
 
 
 def holds(row, column, metrics, key):
@@ -79,6 +81,7 @@ def holds(row, column, metrics, key):
     cells = [
         float(row[name]) if row.get(name) else None for name in (column, f"{column} low", f"{column} high")
     ]
+    metrics = metrics if isinstance(metrics, dict) else metrics.to_dict()
     return cells == [metrics[key], *(metrics.get(f"{key}_interval") or [None, None])]
 
 
@@ -104,7 +107,7 @@ def test_each_groups_figures_are_the_jsons_in_csv_word_and_latex(study, export):
                 own = stored[arm]["groups"][group]
                 assert holds(row, arm.title(), own, key)
                 cells.append([100 * number for number in (own[key], *own[f"{key}_interval"])])
-            texts = [line[2:] for line in word if line[:2] == [group, str(stored["counts"][group])]]
+            texts = [line[2:5] for line in word if line[:2] == [group, str(stored["counts"][group])]]
             (printed,) = (
                 line
                 for line in ([cell.replace("\N{MINUS SIGN}", "-") for cell in line] for line in texts)
@@ -188,10 +191,10 @@ def test_a_runs_tables_hold_its_metrics_whatever_its_task(tmp_path, classes, lab
 def test_a_collapsed_model_is_said_to_be_before_any_table(tmp_path):
     rows = Cohort(1, 100).train(Method())
     run = counted(write_run(tmp_path, replace(rows, scores=rows.scores * 0 + 0.5), resamples=100))
-    paper = Paper.of(Source.of(run))
+    paper = paper_from(read_source(run))
     assert paper.sections["Read this first"][0].startswith("The model has collapsed")
-    (gaps,) = next(table for table in paper.tables if table.name == "gaps").blocks()
-    assert gaps.lines[1][:2] == ["Error-rate gap", "not estimable"]
+    (gaps,) = paper.tables["gaps"].blocks()
+    assert list(map(typeset, gaps.lines[1][:2])) == ["Error-rate gap", "not estimable"]
 
 
 def two_arms(path, control, candidate, control_settings=(), settings=()):
@@ -200,7 +203,7 @@ def two_arms(path, control, candidate, control_settings=(), settings=()):
         for arm, rows, own in (("control", control, control_settings), ("candidate", candidate, settings))
     ]
     write_json((folder := RunFolder(path)).comparison_file, compare_runs(*runs))
-    folder.update_summary(**runs[1][0].summary(), kind="study")
+    folder.update_summary(**runs[1][0].summary().to_dict(), kind="study")
     return folder
 
 
@@ -209,9 +212,11 @@ def test_a_perfect_rate_gets_no_interval_without_width(tmp_path):
     perfect = replace(rows, scores=np.where(rows.attributes["age"].codes == 0, rows.labels, rows.scores))
     folder = two_arms(tmp_path, perfect, perfect, {"fairness.lambda": 0})
     name, stored = next(iter(folder.comparison().control.groups.items()))
-    assert stored["sensitivity_interval"] == [1, 1]
-    table = next(table for table in Paper.of(Source.of(folder)).tables if table.name == "performance")
-    own = [line[2:] for block in table.blocks() for line in block.lines if line[0] == name]
+    assert stored.sensitivity_interval == [1, 1]
+    table = paper_from(read_source(folder)).tables["performance"]
+    own = [
+        list(map(typeset, line[2:5])) for block in table.blocks() for line in block.lines if line[0] == name
+    ]
     assert own == [["100.0", "100.0", "0.0"]] * 4 and "no interval is given" in table.note
     for row in rows_of(table.csv()):
         assert bool(row["Control low"]) == (row["Group"] != name)
@@ -237,8 +242,8 @@ def test_the_methods_say_what_differs_between_the_arms_and_that_one_seed_judges_
 
 
 def test_a_wide_table_is_continued_and_loses_no_column():
-    table = Table("wide", "Wide", ["Group", *["Site"] * 16], [["a", *range(16)]])
-    assert [cell for block in table.blocks() for cell in block.lines[0][1:]] == list(map(str, range(16)))
+    table = Table("Wide", ["Group", *["Site"] * 16], [["a", *range(16)]])
+    assert [cell for block in table.blocks() for cell in block.lines[0][1:]] == list(range(16))
     assert list(rows_of(table.csv())[0].values()) == ["a", *map(str, range(16))]
 
 
@@ -249,7 +254,8 @@ def test_the_first_releases_folders_give_the_figures_that_they_stored(tmp_path, 
     for name in ("study", "search"):
         (tables, methods), stored = tables_of(name), RunFolder(sample / name).comparison()
         assert all(
-            holds(tables["comparison"][0], arm.title(), stored[arm], "gap") for arm in ("control", "change")
+            holds(tables["comparison"][0], arm.title(), getattr(stored, arm), "gap")
+            for arm in ("control", "change")
         )
         assert "Bonferroni" not in methods and "predictive-values" not in tables
     assert [row["Outcome"] for row in tables["trials"]] == ["control", "winner", "stopped early"]

@@ -78,22 +78,22 @@ def test_an_audit_shows_its_groups_as_text_in_a_table_and_a_plot(rows, tmp_path)
     found = fairray.audit(rows, attributes=["site"], **COLUMNS)
     page, plots = shown(found, tmp_path)
     for name, group in found.attributes["site"].groups.items():
-        assert f"{name} {group['count']} {100 * group.auc:.1f} " in page.text and name in plots[1]
+        assert f"{name} {group.count} {100 * group.auc:.1f} " in page.text and name in plots[1]
     assert "script" not in page.tags and f"(missing) {rows.site.isna().sum()}" in page.text
 
 
 @pytest.mark.parametrize("options", [{}, {"labelled": False, "gap": "recall_gap"}], ids=["label", "none"])
-def test_a_comparison_shows_its_verdict_and_a_part_of_it_stays_a_dictionary(options, tmp_path):
+def test_a_comparison_shows_its_verdict_and_a_part_of_it_stays_text(options, tmp_path):
     found = Cohort(0, 200, names=AWKWARD_NAMES).compare(Method(bias=1.5), Method(), seeds=1, **options)
     page, plots = shown(found, tmp_path)
     assert page.text.startswith(f"Verdict: {found.verdict}. {found.reason} ") and "script" not in page.tags
-    assert found.caveats[0] in page.text and f"{100 * found.change.gap:+.1f}" in page.text and len(plots) == 2
+    assert found.caveats[0] in page.text and f"{100 * found.change.gap:+.1f}" in page.text and len(plots) == 3
     assert found.change._repr_html_() is None
 
 
 def test_an_audit_of_three_classes_without_intervals_is_shown(tmp_path):
     found = audit_at(random_table(0, classes=3), None, resamples=0)
-    assert f"(all rows) {found['count']} {100 * found.auc:.1f}" in shown(found, tmp_path)[0].text
+    assert f"All rows {found.count} {100 * found.auc:.1f}" in shown(found, tmp_path)[0].text
 
 
 @pytest.mark.slow

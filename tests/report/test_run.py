@@ -23,19 +23,20 @@ def written(tmp_path_factory):
 
 def test_the_page_opens_with_the_gap_against_its_floor(written):
     page, audit = written
-    age, opening = audit["attributes"]["age"], page.text[:600]
+    age, opening = audit.attributes["age"], page.text[:600]
     assert "Simulated data" in opening and "larger than chance would explain" in opening
-    assert f"gap is {100 * age['eodds']:.1f} points" in opening
-    assert f"seldom more than {100 * age['eodds_floor']['p95']:.1f}" in opening
+    assert f"gap is {100 * age.eodds:.1f} points" in opening
+    assert f"seldom more than {100 * age.eodds_floor.p95:.1f}" in opening
 
 
 def test_each_group_has_its_row_and_the_missing_are_counted(written):
     page, audit = written
-    for name, group in audit["attributes"]["age"]["groups"].items():
+    for name, group in audit.attributes["age"].groups.items():
+        assert f"{name} {group.count} {100 * group.auc:.1f}" in page.text
         assert (
-            f"{name} {group['count']} {group['labels']['yes']} positive {100 * group['auc']:.1f}" in page.text
+            f"{name} {group.labels['yes']} {group.labels['no']} {100 * group.selection_rate:.1f}" in page.text
         )
-    assert "(missing) 7 counted overall only" in page.text
+    assert "(missing) 7 " in page.text and "counts in the overall figures and in no group" in page.text
 
 
 def test_names_stay_text_in_tables_and_figures(written):
@@ -82,6 +83,6 @@ def test_a_tiny_group_does_not_hide_a_clear_difference_between_large_ones(tmp_pa
     predictions = cohort.train(Method(bias=1.4, positions=(0, 1, 0.5)))
     predictions.scores[:4] = [0.2, 0.8, 0.2, 0.8]
     page = Page(run_report(tmp_path, predictions))
-    age = RunFolder(tmp_path).metrics()["test"]["attributes"]["age"]
-    assert age["eodds"] < age["eodds_floor"]["p95"]
+    age = RunFolder(tmp_path).metrics()["test"].attributes["age"]
+    assert age.eodds < age.eodds_floor.p95
     assert "some groups do differ" in page.text[:200]

@@ -55,14 +55,14 @@ def run(make_job, manifest, tmp_path_factory):
 def test_mlflow_has_the_settings_versions_data_and_the_chosen_checkpoints_metrics(run):
     record = fairray.show_run(str(run.path))
     assert (record["name"], record["status"], record["fairness.lambda"]) == ("odd", "finished", "1.0")
-    assert record["version.torch"] == run.summary()["versions"]["torch"]
+    assert record["version.torch"] == run.summary().versions["torch"]
     assert (record["validation/auc"], record["test/auc"]) == tuple(
         run.metrics()[s]["auc"] for s in ("validation", "test")
     )
     assert set(record["artifacts"]) == {"events.log", "job.yaml", "run.json", "metrics.json", "report.html"}
     stored = open_client(recorded_at(run)["uri"]).get_run(record["id"])
     assert stored.info.status == "FINISHED"
-    assert stored.inputs.dataset_inputs[0].dataset.digest == run.summary()["fingerprint"]
+    assert stored.inputs.dataset_inputs[0].dataset.digest == run.summary().fingerprint
     assert logged(run, "train/loss") == losses(run)
     assert [epoch for epoch, _ in logged(run, "epoch/auc")] == [1, 2, 3, 4, 5, 6]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fairray.evaluation.wording import listing
 from fairray.report.export.methods import how_divided
 from fairray.report.export.source import Source
-from fairray.report.export.table import Table
+from fairray.report.tables.table import Table
 
 NOTE = (
     "Items are numbered as in TRIPOD+AI (Collins et al., 2024) and the 2024 update of CLAIM (Tejani et al., "
@@ -15,9 +15,11 @@ NOTE = (
 CLINICAL = "Dates, settings, treatments, and the clinical characteristics that are not attributes of the job."
 
 
-def checklist(source: Source, tables: Sequence[Table]) -> Table:
+def checklist(source: Source, tables: Sequence[str]) -> Table:
+    """`tables` are the names of the export's others, in their order."""
+
     def places(*names: str) -> str:
-        numbers = [number for number, table in enumerate(tables, start=1) if table.name in names]
+        numbers = [number for number, table in enumerate(tables, start=1) if table in names]
         return f"Table{'s' * (len(numbers) > 1)} {listing(numbers)}." if numbers else "Nothing."
 
     earlier = "How the model was made: export the folder that trained it. " * bool(source.summaries[0].origin)
@@ -73,9 +75,7 @@ def checklist(source: Source, tables: Sequence[Table]) -> Table:
         for item, answers in items.items()
     ]
     columns = ["Guideline", "Item", "It asks for", "Given here", "You must supply"]
-    return Table(
-        "checklist", "Reporting items, and what the authors must still supply", columns, rows, NOTE, 1
-    )
+    return Table("Reporting items, and what the authors must still supply", columns, rows, [NOTE], 1)
 
 
 def _external(source: Source, results: str) -> tuple[str, str]:

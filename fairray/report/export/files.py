@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 
 from fairray.errors import UserError
 from fairray.report.export.latex import document_text, table_text
-from fairray.report.export.paper import Paper
-from fairray.report.export.source import Source
+from fairray.report.export.paper import Paper, paper_from
+from fairray.report.export.source import read_source
 from fairray.report.export.word import write_word
 from fairray.report.fonts import unshown
 from fairray.storage.files import PARTIAL, enough_space, write_text
@@ -21,7 +21,7 @@ def write_export(folder: RunFolder, out: Path) -> None:
     if not RunFolder(out).is_empty():
         raise UserError(f"{out} is not an empty folder; choose a new one for the export")
     try:
-        paper = Paper.of(Source.of(folder))
+        paper = paper_from(read_source(folder))
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing; restore it from a copy") from None
     try:
@@ -33,7 +33,7 @@ def write_export(folder: RunFolder, out: Path) -> None:
                     entry.rename(out / entry.name)
     except OSError as error:
         raise UserError(f"cannot write to {out}: {error.strerror}; choose another folder") from None
-    if lacking := unshown("".join(table.csv() for table in paper.tables)):
+    if lacking := unshown("".join(table.csv() for table in paper.tables.values())):
         logging.getLogger("fairray").warning(
             f"No font here has {lacking[:20]!r}, so the PDF and PNG plots show boxes, and LuaLaTeX nothing. "
             "Install one, delete matplotlib's font cache, and export again."
@@ -41,12 +41,12 @@ def write_export(folder: RunFolder, out: Path) -> None:
 
 
 def _write(paper: Paper, out: Path) -> None:
-    for table in paper.tables:
+    for name, table in paper.tables.items():
         # The byte order mark makes Excel read UTF-8.
-        write_text(out / "tables" / f"{table.name}.csv", "\ufeff" + table.csv())
-        write_text(out / "tables" / f"{table.name}.tex", table_text(table))
-    for name, figure in paper.figures.items():
-        figure.plot.save(*(out / "plots" / f"{name}.{kind}" for kind in PLOT_FORMATS), dpi=DPI)
+        write_text(out / "tables" / f"{name}.csv", "\ufeff" + table.csv())
+        write_text(out / "tables" / f"{name}.tex", table_text(name, table))
+    for name, plot in paper.plots.items():
+        plot.save(*(out / "plots" / f"{name}.{kind}" for kind in PLOT_FORMATS), dpi=DPI)
     sections = ("\n\n".join([heading, *paragraphs]) for heading, paragraphs in paper.sections.items())
     write_text(out / "methods.txt", "\n\n\n".join(sections) + "\n")
     write_text(out / "report.tex", document_text(paper))

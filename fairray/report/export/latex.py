@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 
 from fairray.report.export.paper import Paper
-from fairray.report.export.table import NO_BREAK, Block, Table
 from fairray.report.fonts import fonts_for, without_controls
+from fairray.report.tables.table import NO_BREAK, Block, Table, typeset
 
 ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#{}"},
@@ -42,11 +42,11 @@ def escaped(text: str) -> str:
     return re.sub(r"([-,'])(?=\1)", r"\1\\kern0pt{}", text)
 
 
-def table_text(table: Table) -> str:
+def table_text(name: str, table: Table) -> str:
     lines = [r"% Needs \usepackage{array,booktabs,longtable}.", r"\begingroup\footnotesize"]
     lines.append(r"\setlength{\tabcolsep}{3pt}\setlength{\LTcapwidth}{\linewidth}\setlength{\LTpost}{0pt}")
     for place, block in enumerate(table.blocks()):
-        caption = rf"\caption[]{{{escaped(table.title)}}}\label{{tab:{table.name}}}"
+        caption = rf"\caption[]{{{escaped(table.title)}}}\label{{tab:{name}}}"
         if place:
             # Every longtable takes a number.
             lines.append(r"\addtocounter{table}{-1}")
@@ -69,7 +69,7 @@ def _longtable(block: Block, caption: str) -> Iterator[str]:
             across = rf"\multicolumn{{{len(block.columns)}}}{{p{{\dimexpr0.99\linewidth-2\tabcolsep}}}}"
             yield rf"{across}{{\rule{{0pt}}{{1.3em}}\bfseries {escaped(line)}}} \\*"
         else:
-            yield " & ".join(map(escaped, line)) + r" \\"
+            yield " & ".join(escaped(typeset(cell)) for cell in line) + r" \\"
     yield r"\end{longtable}"
 
 
@@ -78,15 +78,15 @@ def document_text(paper: Paper) -> str:
     lines = [r"\begin{document}", rf"{{\LARGE {escaped(paper.title)}\par}}"]
     for heading, paragraphs in paper.sections.items():
         lines += [rf"\section*{{{heading}}}", *(rf"{escaped(text)}\par" for text in paragraphs)]
-    lines += [r"\clearpage", *(rf"\input{{tables/{table.name}}}" for table in paper.tables), r"\clearpage"]
-    for name, figure in paper.figures.items():
+    lines += [r"\clearpage", *(rf"\input{{tables/{name}}}" for name in paper.tables), r"\clearpage"]
+    for name, plot in paper.plots.items():
         lines += [
             r"\begin{figure}[H]\centering",
             rf"\includegraphics[width=\linewidth,height=0.85\textheight,keepaspectratio]{{plots/{name}.pdf}}",
-            rf"\caption[]{{{escaped(figure.caption)}}}",
+            rf"\caption[]{{{escaped(plot.caption)}}}",
             r"\end{figure}",
         ]
-    text = "".join([*lines, *map(table_text, paper.tables)])
+    text = "".join([*lines, *map(table_text, paper.tables, paper.tables.values())])
     unusual = "".join(sorted(character for character in set(text) if not character.isascii()))
     return "\n".join([PREAMBLE, *_fonts(unusual), *lines, r"\end{document}", ""])
 

@@ -156,8 +156,7 @@ def _training(source: Source) -> Iterator[str]:
         parts.get(str(part), "the last block" if part == 1 else f"the last {part} blocks")
         for part in (job.model.train_image, job.model.train_text)
     )
-    # A run that names no loss is from when there was only one.
-    loss = LOSSES[source.summaries[0].get("contrastive", "softmax")]
+    loss = LOSSES[source.summaries[0].contrastive]
     labels = f", plus {train.label_loss:g} times the cross-entropy of the labels" * bool(train.label_loss)
     towers = f" ({train.tower_learning_rate:g} inside the towers)" if train.tower_learning_rate else ""
     yield (
@@ -313,9 +312,9 @@ def _analysis(source: Source) -> Iterator[str]:
         return
     job, task, gap = source.job, source.task, str(source.job.comparison.gap)
     if source.split == "test":
-        yield f"Results are on the {result['count']:,} test rows."
+        yield f"Results are on the {result.count:,} test rows."
     else:
-        yield f"Results are on the {result['count']:,} validation rows, and not on a test split."
+        yield f"Results are on the {result.count:,} validation rows, and not on a test split."
     of = (
         f", {about_findings(task.judged)}"
         if task.judged
@@ -326,7 +325,7 @@ def _analysis(source: Source) -> Iterator[str]:
     if source.folds and task.classes:
         yield "Decisions were pooled over the folds; scores were ranked within each fold only."
     yield (
-        f"95% intervals came from {result['resamples']:,} bootstrap resamples of the "
+        f"95% intervals came from {result.resamples:,} bootstrap resamples of the "
         f"{'subjects' if job.data.subject else 'images'}, with models and thresholds fixed. Each gap was set "
         "beside its noise floor, which was found by permuting the groups."
     )
@@ -355,10 +354,9 @@ def _verdict(source: Source, comparison: Comparison) -> Iterator[str]:
             f"for all {count} at once (Bonferroni). Those of the groups were not, since that would excuse "
             "harm. The arms were not tested against each other."
         )
-    # The first release did not allow for the number of groups.
-    if "group_margin" in comparison:
+    if comparison.allows_for_groups:
         yield "For each measure, the intervals of change held for all groups at once (Bonferroni)."
-    if excused := comparison.get("group_margin"):
+    if excused := comparison.group_margin:
         headline = name_of(source.task.headline)
         yield f"A fall in a group's {headline} was no harm if it was surely under {_points(excused)}."
 

@@ -5,96 +5,122 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fairray.evaluation.rules import threshold_of
 from fairray.evaluation.verdict import run_failure
 from fairray.evaluation.wording import sentence
-from fairray.report.arms import ArmTable
 from fairray.report.export.checklist import checklist
-from fairray.report.export.cohort import data_tables
 from fairray.report.export.methods import methods, references
-from fairray.report.export.performance import CANDIDATE, result_tables
-from fairray.report.export.settings import settings_table
+from fairray.report.export.settings import settings_table, shown
 from fairray.report.export.source import Source
-from fairray.report.export.table import Table
-from fairray.report.figures import Figure, Figures, plots_of_comparison, plots_of_run, plots_of_search
-from fairray.report.plots.intervals import changes_by_arm
+from fairray.report.figures import Plots, plots_of_comparison, plots_of_run, plots_of_search
+from fairray.report.overview import conclusions
+from fairray.report.tables.data import cohort_table, flow_table, labels_table
+from fairray.report.tables.results import arms_table, audit_tables, comparison_tables, trials_table
+from fairray.report.tables.table import Row, Setting, Table
+
+CANDIDATE = "Candidate"
 
 
 @dataclass(frozen=True)
 class Paper:
-    """`sections` are paragraphs by heading, and `figures` are by the names of their files."""
+    """`sections` are paragraphs by heading. `tables` and `plots` are by the names of their files."""
 
     title: str
     sections: dict[str, list[str]]
-    tables: list[Table]
-    figures: Figures
+    tables: dict[str, Table]
+    plots: Plots
 
-    @classmethod
-    def of(cls, source: Source) -> "Paper":
-        tables = [*data_tables(source), *result_tables(source), settings_table(source)]
-        tables = [table for table in tables if table.rows]
-        tables.append(checklist(source, tables))
-        text = methods(source)
-        sections = {
-            "Read this first": list(_outcome(source)),
-            "Methods": text,
-            "References": references(" ".join([*text, tables[-1].note])),
+
+def paper_from(source: Source) -> Paper:
+    tables = {name: table for name, table in _tables(source) if table.rows}
+    tables["checklist"], text = checklist(source, list(tables)), methods(source)
+    sections = {
+        "Read this first": list(_outcome(source)),
+        "Methods": text,
+        "References": references(" ".join([*text, tables["checklist"].note])),
+    }
+    plots = plots_of_run(source.folder, source.audit) if source.audit else {}
+    if source.comparison:
+        plots = plots_of_comparison(
+            source.comparison, source.runs["control"], source.runs["candidate"], CANDIDATE
+        )
+    plots |= plots_of_search(source.folder.job(), source.trials) if source.trials else {}
+    numbered = {
+        f"{number:02}-{_file_name(name)}": plot for number, (name, plot) in enumerate(plots.items(), start=1)
+    }
+    return Paper(source.folder.summary().name, sections, tables, numbered)
+
+
+def _tables(source: Source) -> Iterator[tuple[str, Table]]:
+    folds, comparison = {name: run.summary().data for name, run in source.folds.items()}, source.comparison
+    yield "flow", flow_table(folds or {"Rows": source.summaries[0].data})
+    yield (
+        "cohort",
+        cohort_table(source.folder.summary().data, folds, comparison.subjects if comparison else 0),
+    )
+    if source.task.classes and source.runs:
+        splits = {
+            sentence(split): [audit] for split, audit in [*source.runs.values()][-1][0].metrics().items()
         }
-        figures = {
-            f"{number:02}-{_plain(name)}": figure
-            for number, (name, figure) in enumerate(_figures(source).items(), start=1)
-        }
-        return cls(source.folder.summary().name, sections, tables, figures)
+        pooled = {"Test, in all folds": [run.metrics()["test"] for run in source.folds.values()]}
+        yield "labels-by-group", labels_table(pooled if folds else splits)
+    if source.audit:
+        yield from audit_tables(source.audit, source.job.comparison.gap).items()
+    if comparison and comparison.arms:
+        yield "arms", arms_table(comparison, CANDIDATE)
+    if comparison:
+        yield from comparison_tables(comparison).items()
+    if source.task.has_threshold or source.task.findings:
+        note = "A row is selected when its score exceeds the threshold."
+        yield "thresholds", Table.from_rows("Thresholds", list(_thresholds(source)), 1, note)
+    # A setting, or the error of a failed trial, may name a file.
+    trials = [
+        trial.replace(
+            **{key: shown(value) for key, value in trial.settings.items() if not isinstance(value, float)},
+            outcome="failed" if trial.status == "failed" else trial.outcome,
+        )
+        for trial in source.trials
+    ]
+    yield "trials", trials_table(trials, str(source.job.comparison.gap))
+    yield "settings", settings_table(source)
+
+
+def _thresholds(source: Source) -> Iterator[Row]:
+    for finding in source.task.finding_names:
+        for arm, runs in source.runs_by_title.items():
+            for run in runs:
+                held_out, threshold = run.job().data.held_out, threshold_of(run.summary().threshold, finding)
+                fold = held_out.site or str(held_out.fold) if held_out and source.folds else ""
+                cell = Setting(threshold) if isinstance(threshold, float) else "none"
+                yield {
+                    "Finding": finding,
+                    "Arm": arm,
+                    "Seed": str(run.seed()),
+                    "Fold": fold,
+                    "Threshold": cell,
+                }
 
 
 def _outcome(source: Source) -> Iterator[str]:
-    """The verdict, and whatever could make a table mislead."""
-    if source.comparison and source.comparison.arms:
-        table = ArmTable(source.comparison, CANDIDATE)
-        for name, arm in table.arms.items():
-            yield " ".join([f"{name}: {table.verdict_of(arm)}.", arm.reason, *table.notes_on(arm)])
-        yield from filter(None, [*table.notes, source.comparison.model_rows])
-        yield "Results by group are the control's and the candidate's. The folder has a page for each arm."
-    elif comparison := source.comparison:
-        yield f"Verdict: {comparison.verdict}. {comparison.reason}"
-        yield from filter(None, [comparison.advice, *comparison.caveats, comparison.model_rows])
+    if comparison := source.comparison:
+        yield from filter(None, [*conclusions(comparison, CANDIDATE), comparison.model_rows])
+        if comparison.arms:
+            yield "Results by group are the control's and the candidate's. The folder has each arm's page."
     elif audit := source.audit:
-        summary = source.summaries[0]
-        if summary.simulated:
+        if source.summaries[0].simulated:
             yield "The data is simulated, so the result says nothing about real people."
-        for finding, of in {"": audit, **(audit.findings or {})}.items():
-            if of.collapsed:
-                reason = (
-                    f"{finding}: {of['collapsed_reason']}" if finding else sentence(of["collapsed_reason"])
-                )
-                yield f"{reason}. A small gap then means nothing."
-        yield from filter(None, [run_failure(source.folder)])
+        yield from filter(None, [*conclusions(audit), run_failure(source.folder)])
         if source.split != "test":
             yield "These results are on the validation split, which flatters a model that was chosen on it."
-        if steps := summary.unconverged_steps:
+        if steps := source.summaries[0].unconverged_steps:
             yield f"The fairness distance did not converge in {steps:,} training steps."
         yield "One run cannot show whether a step for fairness helped: that takes a control."
     else:
         yield "No trial qualified, so there is no verdict."
     folders = [source.folder, *(run for runs in source.runs_by_title.values() for run in runs)]
-    if any(folder.summary().get("warnings") for folder in folders):
+    if any(folder.summary().warnings for folder in folders):
         yield "There were warnings. They can quote the data, so read them in the folder's own report."
 
 
-def _figures(source: Source) -> Figures:
-    found = plots_of_run(source.folder, source.split) if source.audit else {}
-    if source.comparison:
-        found = plots_of_comparison(source.comparison, source.runs)
-    if source.comparison and source.comparison.arms:
-        table = ArmTable(source.comparison, CANDIDATE)
-        plot = changes_by_arm(
-            {name: of.change for name, of in table.arms.items()}, table.study, table.guarded
-        )
-        caption = (
-            "Each arm's change from the control. In each panel, the 95% intervals hold for all arms at once."
-        )
-        found = {"arms": Figure(plot, caption), **found}
-    return found | (plots_of_search(source.folder.job(), source.trials) if source.trials else {})
-
-
-def _plain(name: str) -> str:
+def _file_name(name: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", unicodedata.normalize("NFKD", name).lower()))[:60]

@@ -6,7 +6,7 @@ from typing import Any
 from fairray.config import Job, flatten
 from fairray.evaluation.wording import sentence
 from fairray.report.export.source import Source
-from fairray.report.export.table import Cell, Table
+from fairray.report.tables.table import Table
 
 # The other keys of `data` may hold paths, or values that name a subject.
 ALWAYS = (
@@ -25,20 +25,15 @@ def shown(value: Any) -> str:
 
 
 def settings_table(source: Source) -> Table:
-    each = {sentence(arm): list(map(_settings, jobs)) for arm, jobs in source.jobs.items()}
-    each |= {arm: [_settings(run.job()) for run in runs] for arm, runs in source.further_runs.items()}
-    rows: list[list[Cell]] = [
-        [
-            key,
-            *(
-                "; ".join(dict.fromkeys(filter(None, (run.get(key) for run in runs))))
-                for runs in each.values()
-            ),
-        ]
-        for key in dict.fromkeys(key for runs in reversed(each.values()) for run in runs for key in run)
+    jobs = {sentence(arm): jobs for arm, jobs in source.jobs.items()}
+    jobs |= {arm: [run.job() for run in runs] for arm, runs in source.further_runs.items()}
+    arms = [list(map(_settings, runs)) for runs in jobs.values()]
+    rows = [
+        [key, *("; ".join(dict.fromkeys(run[key] for run in runs if run.get(key))) for runs in arms)]
+        for key in dict.fromkeys(key for runs in reversed(arms) for run in runs for key in run)
     ]
     note = "As the job's keys. Several values are those of different seeds or folds."
-    return Table("settings", "Settings", ["Key", *each], rows, note)
+    return Table("Settings", ["Key", *jobs], rows, [note])
 
 
 def _settings(job: Job) -> dict[str, str]:

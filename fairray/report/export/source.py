@@ -11,6 +11,7 @@ from fairray.config import Job
 from fairray.errors import UserError
 from fairray.evaluation.tasks import Task, task_of
 from fairray.evaluation.wording import sentence
+from fairray.report.pages import judged_audit
 from fairray.results import Audit, Comparison, RunSummary, TrialRow
 from fairray.storage.files import REWRITE, damaged
 from fairray.storage.folder import ARMS, RunFolder, arm_folder, by_seed
@@ -32,28 +33,9 @@ class Source:
     comparison: Comparison | None = None
     further_runs: dict[str, list[RunFolder]] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, folder: RunFolder) -> "Source":
-        if not (summary := folder.summary()):
-            raise UserError(f"{folder} holds no run, study or search; give a folder that fairray wrote")
-        if not folder.finished:
-            raise UserError(f"{folder} is not finished (status: {summary.status}); run its command again")
-        if summary.kind == "search" and not summary.winner:
-            return cls(folder, "validation", {})
-        if summary.kind in ("run", None):
-            split, audit = [*folder.metrics().items()][-1]
-            if not audit.resamples:
-                raise UserError(f"{folder} has no intervals of its own; export the folder that it is part of")
-            return cls(folder, split, {ALONE: [folder]}, audit=audit)
-        comparison = folder.comparison()
-        folds, arms = comparison.get("folds", 1), comparison.arms or {}
-        runs = {arm: _judged(folder, arm, comparison[arm].seeds, folds) for arm in ARMS}
-        further = {arm: _judged(folder, arm, of.candidate.seeds, folds) for arm, of in arms.items()}
-        return cls(folder, comparison.split, runs, comparison=comparison, further_runs=further)
-
     @property
     def runs_by_title(self) -> dict[str, list[RunFolder]]:
-        """Of every arm. The names that the user gave stay as they are."""
+        """The runs of every arm. The names that the user gave stay as they are."""
         return {sentence(arm): runs for arm, runs in self.runs.items()} | self.further_runs
 
     @cached_property
@@ -64,12 +46,12 @@ class Source:
 
     @cached_property
     def summaries(self) -> list[RunSummary]:
-        """Of the model's runs, or the candidate's."""
+        """Those of the model's runs, or of the candidate's."""
         return [run.summary() for run in [[self.folder], *self.runs.values()][-1]]
 
     @cached_property
     def job(self) -> Job:
-        """Of the same. A search's fold that had no winner trained as the control, and is passed over."""
+        """The model's, or the candidate's. In a search, a fold with no winner is passed over."""
         return max([*self.jobs.values()][-1], key=lambda job: job.fairness.lambda_)
 
     @property
@@ -78,7 +60,7 @@ class Source:
 
     @cached_property
     def folds(self) -> dict[str, RunFolder]:
-        """The first seed's, by their names. Empty where there is one split."""
+        """The first seed's runs, by the names of their folds. Empty where there is one split."""
         runs = next(iter(by_seed(self.runs.get("candidate", [])).values()), [])
         held_out = [(each, run) for run in runs if len(runs) > 1 and (each := run.job().data.held_out)]
         return {
@@ -94,7 +76,25 @@ class Source:
         rows = list(csv.DictReader(io.StringIO(text)))
         if not rows or any(None in row.values() or "outcome" not in row for row in rows):
             raise damaged(self.folder.trials_file, REWRITE)
-        return [TrialRow({key: _value(cell) for key, cell in row.items()}) for row in rows]
+        return [TrialRow(**{key: _value(cell) for key, cell in row.items()}) for row in rows]
+
+
+def read_source(folder: RunFolder) -> Source:
+    if not (summary := folder.summary()):
+        raise UserError(f"{folder} holds no run, study or search; give a folder that fairray wrote")
+    if not folder.finished:
+        raise UserError(f"{folder} is not finished (status: {summary.status}); run its command again")
+    if summary.kind == "search" and not summary.winner:
+        return Source(folder, "validation", {})
+    if summary.kind in ("run", None):
+        if not (audit := judged_audit(folder)).resamples:
+            raise UserError(f"{folder} has no intervals of its own; export the folder that it is part of")
+        return Source(folder, str(audit.split), {ALONE: [folder]}, audit=audit)
+    comparison = folder.comparison()
+    folds, arms = comparison.folds, comparison.arms or {}
+    runs = {arm: _judged(folder, arm, getattr(comparison, arm).seeds, folds) for arm in ARMS}
+    further = {name: _judged(folder, name, arm.candidate.seeds, folds) for name, arm in arms.items()}
+    return Source(folder, comparison.split, runs, comparison=comparison, further_runs=further)
 
 
 def _judged(folder: RunFolder, arm: str, seeds: list[int], folds: int) -> list[RunFolder]:

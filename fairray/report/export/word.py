@@ -12,8 +12,8 @@ from docx.oxml.ns import qn
 from docx.shared import Cm, Emu, Pt, RGBColor
 
 from fairray.report.export.paper import Paper
-from fairray.report.export.table import Block
 from fairray.report.fonts import without_controls
+from fairray.report.tables.table import Block, typeset
 
 WIDTH, TALLEST = Cm(17), Cm(22)
 SMALL = "Table Text"
@@ -26,21 +26,21 @@ def write_word(paper: Paper, plots: Path, path: Path) -> None:
         document.add_heading(heading)
         for text in paragraphs:
             document.add_paragraph(without_controls(text))
-    for number, table in enumerate(paper.tables, start=1):
+    for number, table in enumerate(paper.tables.values(), start=1):
         for place, block in enumerate(table.blocks()):
             title = "Continued" if place else without_controls(table.title)
             caption = document.add_paragraph(f"Table {number}. {title}", "Caption").paragraph_format
             caption.keep_with_next, caption.page_break_before = True, (number, place) == (1, 0)
             _add_table(document, block)
         document.add_paragraph(without_controls(table.note), SMALL)
-    for number, (name, figure) in enumerate(paper.figures.items(), start=1):
+    for number, (name, plot) in enumerate(paper.plots.items(), start=1):
         paragraph = document.add_paragraph()
         paragraph.paragraph_format.keep_with_next = True
         paragraph.paragraph_format.page_break_before = number == 1
         picture = paragraph.add_run().add_picture(str(plots / f"{name}.png"), width=WIDTH)
         if picture.height > TALLEST:
             picture.width, picture.height = Emu(WIDTH * TALLEST // picture.height), TALLEST
-        document.add_paragraph(f"Figure {number}. {without_controls(figure.caption)}", "Caption")
+        document.add_paragraph(f"Figure {number}. {without_controls(plot.caption)}", "Caption")
     document.save(str(path))
 
 
@@ -75,7 +75,7 @@ def _add_table(document: Any, block: Block) -> None:
             first.grid_span, first.width = len(block.columns), WIDTH
             for other in others:
                 row._tr.remove(other)
-        texts = [line] if isinstance(line, str) else line
+        texts = [line] if isinstance(line, str) else map(typeset, line)
         for cell, text, numeric in zip(row.cells, texts, block.numeric, strict=False):
             paragraph = cell.paragraphs[0]
             # By name, the style would be looked up for each cell.

@@ -1,8 +1,6 @@
 """What all plots share: colours, style, and the way from matplotlib into a page or a file."""
 
-from __future__ import annotations
-
-import functools
+import base64
 import io
 import logging
 import re
@@ -12,16 +10,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
+import matplotlib.style
 from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 from fairray.report.fonts import fonts_for, without_controls
 from fairray.storage.files import atomically
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 Arguments = ParamSpec("Arguments")
 
@@ -67,9 +66,7 @@ class Look:
     marker: str = "o"
     line: str = "-"
 
-    def handle(self, line: bool = True) -> Any:
-        from matplotlib.lines import Line2D
-
+    def handle(self, line: bool = True) -> Line2D:
         style = {"linestyle": self.line} if line else {"linestyle": "none", "marker": self.marker}
         return Line2D([], [], color=self.colour, label=self.name, **style)  # type: ignore[arg-type]
 
@@ -78,16 +75,25 @@ CONTROL, CANDIDATE = Look("Control", ORANGE, "s", "--"), Look("Candidate")
 BEFORE, AFTER = Look("Before training", ORANGE, "s", "--"), Look("This model")
 
 
-@dataclass(frozen=True)
 class Plot:
     """It is drawn when it is needed: as inline SVG where a template puts it, or into files."""
 
-    draw: Callable[[Figure], None]
+    def __init__(
+        self,
+        caption: str,
+        draw: Callable[Concatenate[Figure, Arguments], None],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> None:
+        self.caption, self._draw = caption, lambda figure: draw(figure, *arguments, **options)
+
+    def as_address(self) -> str:
+        """A notebook that is not trusted loses inline SVG, but keeps an image."""
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.__html__().encode()).decode()}"
 
     def __html__(self) -> Markup:
         text = io.StringIO()
-        with _styled_figure() as figure:
-            self.draw(figure)
+        with self._drawn() as figure:
             figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         image = text.getvalue()
         # matplotlib has escaped the text. The names of its groups would repeat from plot to plot.
@@ -95,10 +101,7 @@ class Plot:
 
     def save(self, *paths: Path, dpi: int) -> None:
         """Each in the format of its suffix."""
-        from matplotlib.text import Text
-
-        with _styled_figure() as figure:
-            self.draw(figure)
+        with self._drawn() as figure:
             texts = figure.findobj(Text)
             if others := fonts_for("".join(text.get_text() for text in texts))[1:]:
                 # It would remark on each font that has no bold.
@@ -111,26 +114,13 @@ class Plot:
                 # Laid out once, which halves the time and keeps the formats alike.
                 figure.set_layout_engine("none")
 
-
-def svg(draw: Callable[Concatenate[Figure, Arguments], None]) -> Callable[Arguments, Plot]:
-    """Turn a function that draws on a Figure, its first argument, into one that returns the plot."""
-
-    @functools.wraps(draw)
-    def plot(*arguments: Arguments.args, **options: Arguments.kwargs) -> Plot:
-        return Plot(lambda figure: draw(figure, *arguments, **options))
-
-    return plot
-
-
-@contextmanager
-def _styled_figure() -> Iterator[Figure]:
-    import matplotlib.style
-    from matplotlib.figure import Figure
-
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        # In a page, only the layout uses matplotlib's font.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield Figure(figsize=(WIDTH_INCHES, 3), layout="constrained")
+    @contextmanager
+    def _drawn(self) -> Iterator[Figure]:
+        with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+            # In a page the browser draws the text, so a glyph that matplotlib lacks does no harm.
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            self._draw(figure := Figure(figsize=(WIDTH_INCHES, 3), layout="constrained"))
+            yield figure
 
 
 def panels(figure: Figure, count: int, columns: int, height_inches: float, **options: Any) -> list[Axes]:
@@ -143,7 +133,12 @@ def panels(figure: Figure, count: int, columns: int, height_inches: float, **opt
     return axes[:count]
 
 
-def legend(figure: Figure, handles: list[Any]) -> None:
+def legend(figure: Figure, handles: list[Any] | Axes) -> None:
+    """Given axes, it names what is labelled there, each label once."""
+    if isinstance(handles, Axes):
+        handles = list(
+            {handle.get_label(): handle for handle in handles.get_legend_handles_labels()[0]}.values()
+        )
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
 
 

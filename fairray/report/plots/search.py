@@ -1,16 +1,16 @@
 """The trials of a search: accuracy against the gap, and the map of lambda by epsilon."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
 
 from fairray.evaluation.wording import name_of
 from fairray.report.plots.drawing import BLUE, GREY, INK, ORANGE, PALE, legend
 from fairray.results import TrialRow
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MOST_NUMBERED = 40
 LOOKS: dict[str, dict[str, Any]] = {
@@ -22,51 +22,41 @@ LOOKS: dict[str, dict[str, Any]] = {
 }
 
 
-def pareto_front(rows: list[TrialRow], accuracy: str) -> list[TrialRow]:
-    """The finished trials that no other beats on both the gap and accuracy, from the smallest gap up."""
-    front: list[TrialRow] = []
-    usable = (row for row in _measured(rows, accuracy) if row.status == "finished" and row.converged)
-    for row in sorted(usable, key=lambda row: (row["gap"], -row[accuracy])):
-        if not front or row[accuracy] > front[-1][accuracy]:
-            front.append(row)
-    return front
-
-
-def draw_trade_off(figure: Figure, rows: list[TrialRow], accuracy: str, gap: str, margin: float) -> None:
+def trade_off(figure: Figure, trials: list[TrialRow], accuracy: str, gap: str, margin: float) -> None:
     figure.set_figheight(4)
-    axes, front = figure.subplots(), pareto_front(rows, accuracy)
+    axes, front = figure.subplots(), list[tuple[float, float]]()
+    placed = [
+        (trial, (_points(trial, "gap"), _points(trial, accuracy))) for trial in _measured(trials, accuracy)
+    ]
+    usable = (place for trial, place in placed if trial.status == "finished" and trial.converged)
+    for place in sorted(usable, key=lambda place: (place[0], -place[1])):
+        if not front or place[1] > front[-1][1]:
+            front.append(place)
     axes.step(
-        _column(front, "gap"), _column(front, accuracy), where="post", color=INK, lw=1, label="Pareto front"
+        [x for x, _ in front], [y for _, y in front], where="post", color=INK, lw=1, label="Pareto front"
     )
-    if rows[0][accuracy] is not None:
-        axes.axhline(100 * (rows[0][accuracy] - margin), color=ORANGE, ls=":", label="Margin")
-    for name, members in _by_look(_measured(rows, accuracy)).items():
-        places = _column(members, "gap"), _column(members, accuracy)
-        axes.scatter(*places, label=name, edgecolors=INK, linewidths=0.5, zorder=3, **LOOKS[name])
-        _number(axes, members, *places, crowd=len(rows))
+    if (control := trials[0].estimate(accuracy).value) is not None:
+        axes.axhline(100 * (control - margin), color=ORANGE, ls=":", label="Margin")
+    for trial, place in placed:
+        _mark(axes, trial, place, len(trials))
     axes.set(xlabel=f"Validation {name_of(gap)} (lower is better)", ylabel=f"Validation {name_of(accuracy)}")
     axes.set_xlim(left=0)
     axes.grid()
-    legend(figure, axes.get_legend_handles_labels()[0])
+    legend(figure, axes)
 
 
-def draw_map(figure: Figure, rows: list[TrialRow], accuracy: str, gap: str) -> None:
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
-
+def lambda_by_epsilon(figure: Figure, trials: list[TrialRow], accuracy: str, gap: str) -> None:
     figure.set_figheight(3.6)
-    placed = mapped_rows(rows, accuracy)
+    placed = mapped_trials(trials, accuracy)
     for axes, key, title in zip(figure.subplots(1, 2), ("gap", accuracy), (gap, accuracy), strict=True):
-        values = _column(placed, key)
+        values = [_points(trial, key) for trial in placed]
         colours = ScalarMappable(
             Normalize(min(values), max(values)), "cividis_r" if key == "gap" else "cividis"
         )
         figure.colorbar(colours, ax=axes)
-        for name, members in _by_look(placed).items():
-            places = [row["fairness.lambda"] for row in members], [row["fairness.epsilon"] for row in members]
-            look = LOOKS[name] | {"color": colours.to_rgba(_column(members, key)), "s": 2 * LOOKS[name]["s"]}  # type: ignore[arg-type]
-            axes.scatter(*places, edgecolors=INK, linewidths=0.5, zorder=3, **look)
-            _number(axes, members, *places, crowd=len(rows))
+        for trial, value in zip(placed, values, strict=True):
+            place = trial.settings["fairness.lambda"], trial.settings["fairness.epsilon"]
+            _mark(axes, trial, place, len(trials), colours.cmap(colours.norm(np.array(value))))
         axes.set(
             xscale="log",
             yscale="log",
@@ -81,32 +71,24 @@ def draw_map(figure: Figure, rows: list[TrialRow], accuracy: str, gap: str) -> N
         axes.grid()
 
 
-def mapped_rows(rows: list[TrialRow], accuracy: str) -> list[TrialRow]:
+def mapped_trials(trials: list[TrialRow], accuracy: str) -> list[TrialRow]:
     """Those with a place on logarithmic axes; none if epsilon was not searched."""
-    return [
-        row for row in _measured(rows, accuracy) if row["fairness.lambda"] and row.get("fairness.epsilon")
-    ]
+    keys = "fairness.lambda", "fairness.epsilon"
+    return [trial for trial in _measured(trials, accuracy) if all(map(trial.settings.get, keys))]
 
 
-def _measured(rows: list[TrialRow], accuracy: str) -> list[TrialRow]:
-    return [row for row in rows if row["gap"] is not None and row[accuracy] is not None]
+def _measured(trials: list[TrialRow], accuracy: str) -> list[TrialRow]:
+    return [trial for trial in trials if trial.gap is not None and trial.estimate(accuracy).value is not None]
 
 
-def _column(rows: list[TrialRow], key: str) -> list[float]:
-    return [100 * row[key] for row in rows]
+def _points(trial: TrialRow, metric: str) -> float:
+    return 100 * (trial.estimate(metric).value or 0)
 
 
-def _by_look(rows: list[TrialRow]) -> dict[str, list[TrialRow]]:
-    names = [row["outcome"].capitalize() for row in rows]
-    names = [name if name in LOOKS else "Does not qualify" for name in names]
-    return {
-        look: [row for row, name in zip(rows, names, strict=True) if name == look]
-        for look in LOOKS
-        if look in names
-    }
-
-
-def _number(axes: Axes, rows: list[TrialRow], xs: list[float], ys: list[float], crowd: int) -> None:
-    for row, x, y in zip(rows, xs, ys, strict=True):
-        if crowd <= MOST_NUMBERED or row["outcome"] in ("control", "winner"):
-            axes.annotate(str(row.trial), (x, y), xytext=(7, 5), textcoords="offset points")
+def _mark(axes: Axes, trial: TrialRow, place: tuple[float, float], crowd: int, colour: Any = None) -> None:
+    """A mark that shows a value by its `colour` is drawn larger."""
+    name = outcome if (outcome := str(trial.outcome).capitalize()) in LOOKS else "Does not qualify"
+    look = LOOKS[name] | ({"color": colour, "s": 2 * LOOKS[name]["s"]} if colour else {})
+    axes.scatter(*place, label=name, edgecolors=INK, linewidths=0.5, zorder=3, **look)
+    if crowd <= MOST_NUMBERED or name in ("Control", "Winner"):
+        axes.annotate(str(trial.trial), place, xytext=(7, 5), textcoords="offset points")

@@ -1,9 +1,13 @@
+"""The verdict's error rates in simulated studies. They take minutes, so pytest runs them only by name.
+
+pytest tests/evaluation/calibration_checks.py
+"""
+
 import pytest
 
+from tests.evaluation.arm_calibration import any_improved
 from tests.evaluation.calibration import SCENARIOS, coverage
 from tests.evaluation.simulation import Method
-
-pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
@@ -24,6 +28,11 @@ def test_improved_in_most_with_a_large_true_change():
 
 def test_improved_in_four_of_five_studies_with_folds_when_the_gap_is_halved():
     assert SCENARIOS["folds, gap halved"].verdicts(40)["improved"] >= 32
+
+
+def test_of_five_arms_without_a_true_change_any_is_improved_in_at_most_16_of_200_studies():
+    found = any_improved("no change, one seed", seeds=1, count=200)
+    assert found["allowed"] <= 16 < found["alone"]
 
 
 def test_equal_groups_are_covered_by_the_intervals_and_seldom_exceed_the_floor():
