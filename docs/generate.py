@@ -153,7 +153,8 @@ def python() -> Iterator[str]:
     yield (
         "These are imported from `fairray`, and keep working in later releases; anything else may change. "
         "`help(fairray.NAME)` gives the arguments. A function that takes a job also takes its path. "
-        "Results are dictionaries with [the keys of their JSON](outputs.md#json), which are attributes too."
+        "Results are immutable. Their attributes are [the keys of their JSON](outputs.md#json), "
+        "which `to_dict()` gives."
     )
     summaries = {name: inspect.cleandoc(getattr(fairray, name).__doc__) for name in fairray.__all__}
     yield table(["name", "is"], [[f"`{name}`", text.split("\n\n")[0]] for name, text in summaries.items()])

@@ -15,7 +15,7 @@ from fairray.data.tables.labels import LabelRules
 from fairray.data.tables.spelling import canonical, fold
 from fairray.errors import UserError
 from fairray.evaluation.rules import Thresholds, threshold_of
-from fairray.evaluation.tasks import Task, task_of
+from fairray.evaluation.tasks import LABEL, Task, task_of
 from fairray.results import Audit, RunSummary
 from fairray.storage.folder import RunFolder
 
@@ -79,7 +79,7 @@ class Reading:
     def check(self) -> None:
         if not self.parts or not all(self.parts):
             raise UserError("name a column with --attribute")
-        for name in self.findings or [""]:
+        for name in self.findings or [LABEL]:
             _check_threshold(threshold_of(self.threshold, name))
         if isinstance(self.threshold, Mapping) and (strange := set(self.threshold) - set(self.findings)):
             raise UserError(f"there is a threshold for {min(strange)!r}, which is not among the findings")
@@ -153,7 +153,7 @@ def _on_the_runs_terms(
         fold(column): threshold_of(scorer.threshold, finding)
         for prefix, scorer in (("score", summary), ("probe_score", probe))
         if scorer
-        for column, finding in zip(task.score_columns(prefix), task.findings or [""], strict=False)
+        for column, finding in zip(task.score_columns(prefix), task.finding_names, strict=False)
     }
     if not reading.findings:
         return replace(reading, threshold=by_column.get(fold(reading.score)))

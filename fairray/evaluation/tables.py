@@ -22,7 +22,7 @@ from fairray.errors import UserError
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.reading import SPLIT, Reading, column_of
 from fairray.evaluation.rules import EVEN_THRESHOLD, threshold_of
-from fairray.evaluation.tasks import Findings, Task, task_for
+from fairray.evaluation.tasks import LABEL, Findings, Task, task_for
 
 # A column that tells a run's predictions from other tables.
 RUN_MARK = "initial_score"
@@ -67,9 +67,9 @@ def read_scored_table(path: Source, reading: Reading) -> ScoredTable:
     usual = EVEN_THRESHOLD if np.min(scores) >= 0 and np.max(scores) <= 1 else None
     thresholds = {
         name: usual if (given := threshold_of(reading.threshold, name)) is None else given
-        for name in task.findings or [""]
+        for name in task.finding_names
     }
-    rule = task.read_rule({"threshold": thresholds if task.findings else thresholds[""]})
+    rule = task.read_rule({"threshold": thresholds if task.findings else thresholds[LABEL]})
     return ScoredTable(rows, predictions.decided_by(rule))
 
 
@@ -85,7 +85,7 @@ def _fitted_on_validation(path: Source, reading: Reading) -> tuple[Reading, Tabl
     if not held_out.task.fits_rule(None):
         raise UserError(f"{path}: --threshold {reading.threshold} needs a label with two classes")
     rule, fitted = held_out.task.fit_rule(held_out, reading.threshold), {}
-    for name in held_out.task.findings or [""]:
+    for name in held_out.task.finding_names:
         if threshold_of(reading.threshold, name) is None:
             continue
         if (threshold := rule.of_finding(name).threshold) is None:
@@ -99,7 +99,7 @@ def _fitted_on_validation(path: Source, reading: Reading) -> tuple[Reading, Tabl
         logging.getLogger("fairray").info(
             f"{path}: {len(held_out):,} validation rows gave the threshold; the figures are of the test rows."
         )
-    thresholds = fitted if held_out.task.findings else fitted[""]
+    thresholds = fitted if held_out.task.findings else fitted[LABEL]
     return replace(reading, threshold=thresholds, split=split), validation.table
 
 

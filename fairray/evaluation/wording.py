@@ -49,6 +49,10 @@ def amount(count: float) -> str:
     return f"{count:,.1f}".removesuffix(".0")
 
 
+def counted(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'s' * (number != 1)}"
+
+
 def span(interval: list[float], signed: bool = False) -> str:
     return f"{points(interval[0], signed)} to {points(interval[1], signed)}"
 

@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections.abc import Iterable
 from functools import cache, partial
 from inspect import isfunction
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from fairray import __version__
 from fairray.config import dump_job
@@ -18,6 +19,7 @@ from fairray.report.overview import remarks_on, shared_caveats
 from fairray.report.tables.data import cohort_table, flow_table
 from fairray.report.tables.results import verdict_of
 from fairray.report.tables.table import printed
+from fairray.results import RunSummary
 from fairray.storage.files import write_text
 
 
@@ -28,6 +30,17 @@ def write_page(template: str, path: Path, **context: Any) -> Path:
 
 def render(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(**context)
+
+
+def macros(template: str, **context: Any) -> Any:
+    """The template's macros, as functions that give text."""
+    return _environment().get_template(template).make_module(context)
+
+
+def software(summaries: Iterable[RunSummary]) -> list[str]:
+    return list(
+        dict.fromkeys(f"{name} {number}" for run in summaries for name, number in run.versions.items())
+    )
 
 
 def markdown(text: str) -> str:
@@ -49,7 +62,8 @@ def without_row_numbers(warning: str) -> str:
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("fairray.report"),
-        autoescape=True,
+        autoescape=select_autoescape(disabled_extensions=["md"], default=True),
+        extensions=["jinja2.ext.do"],
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -65,7 +79,7 @@ def _environment() -> Environment:
         flow_table,
         printed,
     ]
-    helpers += [markdown, without_row_numbers, *filter(isfunction, vars(wording).values())]
+    helpers += [markdown, software, without_row_numbers, *filter(isfunction, vars(wording).values())]
     environment.filters |= {helper.__name__: helper for helper in helpers}
     environment.filters |= {
         "job_text": partial(dump_job, to_show=True),

@@ -59,14 +59,12 @@ def test_predictive_values_precision_and_counts_match_scikit_learn(classes, digi
         each = list(record.by_class.values()) if classes > 2 else [record]
         for of, target, scores in zip(each, rows.task.targets, rows.scores.reshape(300, -1).T, strict=True):
             truth, said = rows.labels[kept] == target, at(rows, 0.5).decisions[kept] == target
-            assert of["ppv"] == exactly(metrics.precision_score(truth, said))
-            assert of["npv"] == exactly(metrics.precision_score(~truth, ~said))
-            assert of["average_precision"] == exactly(metrics.average_precision_score(truth, scores[kept]))
+            assert of.ppv == exactly(metrics.precision_score(truth, said))
+            assert of.npv == exactly(metrics.precision_score(~truth, ~said))
+            assert of.average_precision == exactly(metrics.average_precision_score(truth, scores[kept]))
             names = ("true_negatives", "false_positives", "false_negatives", "true_positives")
-            assert of["confusion"] == dict(
-                zip(names, metrics.confusion_matrix(truth, said).flat, strict=True)
-            )
-        assert record["ppv"] == exactly(np.mean([of["ppv"] for of in each]))
+            assert of.confusion == dict(zip(names, metrics.confusion_matrix(truth, said).flat, strict=True))
+        assert record.ppv == exactly(np.mean([of.ppv for of in each]))
 
 
 def test_a_resamples_average_precision_is_that_of_its_weighted_rows_within_each_fold():
@@ -86,9 +84,9 @@ def test_a_resamples_average_precision_is_that_of_its_weighted_rows_within_each_
 def test_what_would_be_perfect_for_lack_of_rows_is_not_estimable():
     rows = table([1, 1, 0, 1], [0.6, 0.9, 0.1, 0.2], [0, 0, 1, 1])
     ill, unselected = audit_at(rows, 0.5, resamples=0).attributes["a"].groups.values()
-    assert ill["average_precision"] is None and "labelled 'no'" in ill["average_precision_reason"]
-    assert ill["npv"] is None and "every row is selected" in ill["npv_reason"]
-    assert unselected["ppv"] is None and "no row is selected" in unselected["ppv_reason"]
+    assert ill.average_precision is None and "labelled 'no'" in ill.average_precision_reason
+    assert ill.npv is None and "every row is selected" in ill.npv_reason
+    assert unselected.ppv is None and "no row is selected" in unselected.ppv_reason
 
 
 def test_a_groups_calibration_curve_is_scikit_learns():
@@ -99,7 +97,7 @@ def test_a_groups_calibration_curve_is_scikit_learns():
     assert [of.frequency for of in curve] == exactly(observed) and [of.score for of in curve] == exactly(
         stated
     )
-    assert sum(of["count"] for of in curve) == kept.sum()
+    assert sum(of.count for of in curve) == kept.sum()
 
 
 def test_a_gap_that_moved_to_another_attribute_is_stated_and_leaves_the_verdict_as_it_was():
@@ -123,7 +121,7 @@ def test_a_gap_that_moved_to_another_attribute_is_stated_and_leaves_the_verdict_
     assert by_both.candidate.gap == exactly(
         equalized_odds_difference(labels, decisions, sensitive_features=both)
     )
-    assert by_sex.candidate.groups["M"]["confusion"]["false_positives"] == (sex & decisions & ~labels).sum()
+    assert by_sex.candidate.groups["M"].confusion["false_positives"] == (sex & decisions & ~labels).sum()
 
 
 @pytest.fixture
@@ -176,7 +174,7 @@ def test_a_dataframes_target_is_fitted_as_its_files_is(scored, tmp_path):
     # Whatever the test rows' scores are, the threshold stays.
     other = frame.assign(risk=frame.risk.where(frame.split == "Val", 1 - frame.risk))
     both = fairray.compare_tables(frame, other, key="id", attribute="sex", **BY_TARGET)
-    assert both.control.thresholds == both.candidate.thresholds == [found.threshold] and both["count"] == 200
+    assert both.control.thresholds == both.candidate.thresholds == [found.threshold] and both.count == 200
     assert both.control.sensitivity == found.sensitivity != both.candidate.sensitivity
 
 

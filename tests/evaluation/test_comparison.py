@@ -35,17 +35,17 @@ def test_changes_are_means_over_seeds_of_the_reference_figures(cohort):
 
     gap = change(lambda s: equalized_odds_difference(cohort.labels, s > 0.5, sensitive_features=cohort.codes))
     area = change(lambda s: roc_auc_score(cohort.labels[rows], s[rows]))
-    assert result["change"]["gap"] == pytest.approx(gap, abs=1e-9)
-    assert result["change"]["groups"]["group 2"]["auc"] == pytest.approx(area, abs=1e-9)
-    assert result["verdict"] == "improved"
+    assert result.change.gap == pytest.approx(gap, abs=1e-9)
+    assert result.change.groups["group 2"].auc == pytest.approx(area, abs=1e-9)
+    assert result.verdict == "improved"
     json.dumps(result.to_dict(), allow_nan=False)
 
 
 def test_a_model_against_itself_changes_nothing_in_any_resample(cohort):
     runs = arm(cohort, BIASED)
     result = compare_at_half(runs, runs)
-    assert result["verdict"] == "inconclusive"
-    assert result["change"]["gap_interval"] == result["change"]["auc_interval"] == [0, 0]
+    assert result.verdict == "inconclusive"
+    assert result.change.gap_interval == result.change.auc_interval == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -60,21 +60,21 @@ def test_a_model_against_itself_changes_nothing_in_any_resample(cohort):
 )
 def test_the_verdict_names_what_went_wrong(cohort, control, candidate, verdict, words):
     result = cohort.compare(control, candidate, margin=0.03)
-    assert result["verdict"] == verdict and words in result["reason"]
+    assert result.verdict == verdict and words in result.reason
 
 
 def test_a_loss_that_cannot_be_ruled_out_is_not_an_improvement(cohort):
     candidate = cohort.train(FAIR)
     # A shift per group opens a gap and leaves each group's AUC as it is.
     control = replace(candidate, scores=candidate.scores + 0.08 * (cohort.codes - 1.5))
-    assert compare_at_half([control], [candidate], margin=0.05)["verdict"] == "improved"
+    assert compare_at_half([control], [candidate], margin=0.05).verdict == "improved"
     result = compare_at_half([control], [candidate], margin=0.001)
-    assert result["verdict"] == "inconclusive" and "cannot be ruled out" in result["reason"]
+    assert result.verdict == "inconclusive" and "cannot be ruled out" in result.reason
 
 
 def test_one_lucky_seed_does_not_make_an_improvement(cohort):
     result = compare_at_half(arm(cohort, BIASED), [cohort.train(FAIR), *arm(cohort, BIASED, 2)])
-    assert result["change"]["gap"] < -0.1 and result["verdict"] == "inconclusive"
+    assert result.change.gap < -0.1 and result.verdict == "inconclusive"
 
 
 @pytest.mark.parametrize("shrink", [0, 1e-8])
@@ -82,8 +82,8 @@ def test_one_collapsed_seed_is_never_improved_whatever_the_margin(cohort, shrink
     candidate = arm(cohort, FAIR)
     candidate[1] = replace(candidate[1], scores=0.5 + shrink * (candidate[1].scores - 0.5))
     result = compare_at_half(arm(cohort, BIASED), candidate, margin=0.99)
-    assert result["verdict"] == "worse" and "collapsed in 1 of 3 runs" in result["reason"]
-    assert result["candidate"]["gap"] is None and result["change"]["gap"] is None
+    assert result.verdict == "worse" and "collapsed in 1 of 3 runs" in result.reason
+    assert result.candidate.gap is None and result.change.gap is None
     json.dumps(result.to_dict(), allow_nan=False)
 
 
@@ -91,43 +91,43 @@ def test_a_collapsed_control_leaves_nothing_to_compare(cohort):
     result = compare(
         [at(cohort.train(BIASED), 1.0)], [at(cohort.train(FAIR), 0.5)], attribute="age", resamples=100
     )
-    assert result["verdict"] == "inconclusive" and "control collapsed" in result["reason"]
+    assert result.verdict == "inconclusive" and "control collapsed" in result.reason
 
 
 def test_moving_the_threshold_cannot_fake_a_win(cohort):
     run = cohort.train(BIASED)
     result = compare([at(run, 0.5)], [at(run, 0.95)], attribute="age", resamples=100)
-    assert result["change"]["gap"] < -0.2 and result["verdict"] == "levelled down"
+    assert result.change.gap < -0.2 and result.verdict == "levelled down"
 
 
 def test_a_group_without_positives_is_named_and_not_cleared_of_harm(cohort):
     cohort.labels[cohort.codes == 1] = 0
     result = cohort.compare(BIASED, FAIR, seeds=3)
-    assert result["left_out"] == ["group 1"] and "group 1" in result["harm_not_excluded"]
-    assert 'not estimable in full for group "group 1"' in result["reason"]
+    assert result.left_out == ["group 1"] and "group 1" in result.harm_not_excluded
+    assert 'not estimable in full for group "group 1"' in result.reason
 
 
 @pytest.mark.parametrize("code", [0, -1])
 def test_fewer_than_two_groups_are_inconclusive(cohort, code):
     cohort.codes[:] = code
     result = cohort.compare(FAIR, FAIR, seeds=1)
-    assert result["verdict"] == "inconclusive" and "cannot be estimated" in result["reason"]
+    assert result.verdict == "inconclusive" and "cannot be estimated" in result.reason
 
 
 def test_one_seed_and_one_control_carry_their_caveats(cohort):
     control, candidate = arm(cohort, BIASED, 1), arm(cohort, FAIR)
-    assert "one seed" in compare_at_half(control, candidate[:1])["caveats"][0]
-    assert "single model" in compare_at_half(control, candidate)["caveats"][0]
+    assert "one seed" in compare_at_half(control, candidate[:1]).caveats[0]
+    assert "single model" in compare_at_half(control, candidate).caveats[0]
 
 
 def test_three_classes_can_improve():
-    assert Cohort(0, 1500, classes=3).compare(replace(BIASED, bias=2), FAIR)["verdict"] == "improved"
+    assert Cohort(0, 1500, classes=3).compare(replace(BIASED, bias=2), FAIR).verdict == "improved"
 
 
 def test_without_a_label_each_groups_recall_is_guarded(cohort):
     options = {"labelled": False, "gap": "recall_gap", "seeds": 3}
-    assert cohort.compare(BIASED, replace(FAIR, separation=2), **options)["verdict"] == "improved"
-    assert cohort.compare(BIASED, FAIR, **options)["verdict"] == "levelled down"
+    assert cohort.compare(BIASED, replace(FAIR, separation=2), **options).verdict == "improved"
+    assert cohort.compare(BIASED, FAIR, **options).verdict == "levelled down"
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_a_group_that_loses_balanced_accuracy_to_a_threshold_is_harmed_though_it
     control = replace(run, scores=run.scores + np.where(cohort.codes == 1, 0.6, 0))
     candidate = replace(run, scores=run.scores - np.where(cohort.codes == 2, 0.3, 0))
     result = compare_at_half([control], [candidate], gap="dpd")
-    assert result.change.groups["group 2"]["auc_interval"] == [0, 0]
+    assert result.change.groups["group 2"].auc_interval == [0, 0]
     assert (result.verdict, result.harmed) == ("levelled down", ["group 2"])
     assert 'but balanced accuracy fell for group "group 2"' in result.reason
     assert 'sensitivity fell for group "group 1" (by' in result.reason
@@ -168,7 +168,7 @@ def test_a_fall_within_the_group_margin_is_excused_and_still_named(cohort):
     control = replace(run, scores=run.scores + 0.08 * (cohort.codes - 1.5))
     candidate = replace(run, scores=run.scores - 0.004 * cohort.labels * (cohort.codes == 0))
     strict = compare_at_half([control], [candidate], margin=0.05)
-    low = strict.change.groups["group 0"]["auc_interval"][0]
+    low = strict.change.groups["group 0"].auc_interval[0]
     narrow, wide = (
         compare_at_half([control], [candidate], margin=0.05, group_margin=-low * share)
         for share in (0.99, 1.01)
@@ -198,7 +198,7 @@ def test_a_clear_fall_in_balanced_accuracy_is_stated_though_it_may_be_within_the
     control, candidate = (cohort.train(Method(bias=bias, seed_noise=0)) for bias in (2.5, 0))
     candidate = replace(candidate, scores=np.where(cohort.codes == 1, control.scores**2, candidate.scores))
     change = compare_at_half([control], [candidate]).change.groups["group 1"]
-    found = compare_at_half([control], [candidate], margin=-change["balanced_accuracy"])
+    found = compare_at_half([control], [candidate], margin=-change.balanced_accuracy)
     assert 'balanced accuracy fell for group "group 1"' in found.reason
     assert not found.harmed and "group 1" in found.harm_not_excluded
 
@@ -210,6 +210,6 @@ def test_a_single_changed_decision_is_never_a_clear_change_in_the_gap():
         flipped = np.where(np.arange(len(control)) == row, 1 - control.scores, control.scores)
         found = compare_at_half([control], [replace(control, scores=flipped)], resamples=100)
         verdicts.add(found.verdict)
-        low, high = found.change["gap_interval"]
+        low, high = found.change.gap_interval
         assert low <= 0 <= high
     assert verdicts == {"inconclusive"}

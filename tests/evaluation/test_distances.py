@@ -21,7 +21,8 @@ def test_a_groups_distance_from_the_split_matches_pot():
     whole = (scores - scores.mean()) / scores.std()
     part = whole[groups.codes == 2]
     expected = entropic_cost(whole, part) - entropic_cost(whole, whole) / 2 - entropic_cost(part, part) / 2
-    found = group_distances(replace(predictions, similarity=0.3 + scores / 100), groups)[2]
+    *_, estimates = group_distances(replace(predictions, similarity=0.3 + scores / 100), groups)
+    found = {name: estimate.value for name, estimate in estimates.items()}
     assert found == pytest.approx({"score_distance": expected, "similarity_distance": expected}, rel=1e-3)
 
 
@@ -29,5 +30,5 @@ def test_an_unconverged_distance_is_null_with_the_reason(monkeypatch):
     measure = FairnessPenalty.measure
     monkeypatch.setattr(FairnessPenalty, "measure", lambda *given: replace(measure(*given), converged=False))
     predictions = random_table(1)
-    found = group_distances(predictions, predictions.attributes["a"])[0]
-    assert found["score_distance"] is None and "did not converge" in found["score_distance_reason"]
+    found = next(group_distances(predictions, predictions.attributes["a"]))["score_distance"]
+    assert found.value is None and "did not converge" in found.reason

@@ -51,7 +51,7 @@ def test_each_finding_agrees_with_scikit_learn_and_fairlearn():
         )
         own, decided = found.findings[name], scores > THRESHOLDS[name]
         age = own.attributes["age"]
-        assert own["missing_labels"] == (~known).sum()
+        assert own.missing_labels == (~known).sum()
         assert own.auc == pytest.approx(roc_auc_score(labels, scores))
         assert own.balanced_accuracy == pytest.approx(balanced_accuracy_score(labels, decided))
         assert age.groups["old"].sensitivity == pytest.approx(
@@ -72,7 +72,7 @@ def test_the_overall_figures_are_means_over_the_judged_findings():
     assert found.attributes["age"].eodds == pytest.approx(
         np.mean([of.attributes["age"].eodds for of in found.findings.values()])
     )
-    assert np.ptp(found["auc_interval"]) < min(np.ptp(of["auc_interval"]) for of in found.findings.values())
+    assert np.ptp(found.auc_interval) < min(np.ptp(of.auc_interval) for of in found.findings.values())
     one, alone = (
         audit(model(judged=["Mass"]), resamples=100),
         audit(model().by_finding["Mass"], resamples=100),
@@ -85,8 +85,8 @@ def test_a_finding_that_cannot_be_estimated_leaves_no_mean_and_is_named():
     predictions = model()
     predictions.labels[predictions.attributes["age"].codes == 2, 2] = 0
     age = audit(predictions, resamples=100).attributes["age"]
-    assert age.groups["old"].auc is None and age.groups["old"]["auc_reason"].endswith("(Mass)")
-    assert age["eodds_left_out"] == ["old"]
+    assert age.groups["old"].auc is None and age.groups["old"].auc_reason.endswith("(Mass)")
+    assert age.eodds_left_out == ["old"]
 
 
 def test_the_label_loss_is_binary_cross_entropy_over_the_known_labels():

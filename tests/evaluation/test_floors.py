@@ -21,8 +21,8 @@ def test_the_floor_of_a_rate_follows_the_hypergeometric_law(gap):
     counts = np.arange(51)
     chances, gaps = stats.hypergeom.pmf(counts, 200, 80, 50), abs(counts / 50 - (80 - counts) / 150)
     found = floors(predictions, gap)
-    assert found["mean"] == pytest.approx(chances @ gaps, abs=0.002)
-    assert found["p95"] == pytest.approx(np.quantile(gaps, 0.95, weights=chances, method="inverted_cdf"))
+    assert found.mean == pytest.approx(chances @ gaps, abs=0.002)
+    assert found.p95 == pytest.approx(np.quantile(gaps, 0.95, weights=chances, method="inverted_cdf"))
 
 
 def test_error_floors_equal_the_mean_over_every_permutation_within_labels():
@@ -36,8 +36,8 @@ def test_error_floors_equal_the_mean_over_every_permutation_within_labels():
             [(scores[rows & (labels == code)] > 0.5).mean() for code in (0, 1)] for rows in (first, ~first)
         ]
         error_gaps.append(np.ptp(rates, axis=0).max())
-    assert floors(predictions, "auc_gap")["mean"] == pytest.approx(np.mean(area_gaps), abs=0.01)
-    assert floors(predictions, "eodds")["mean"] == pytest.approx(np.mean(error_gaps), abs=0.01)
+    assert floors(predictions, "auc_gap").mean == pytest.approx(np.mean(area_gaps), abs=0.01)
+    assert floors(predictions, "eodds").mean == pytest.approx(np.mean(error_gaps), abs=0.01)
 
 
 def test_permuted_multiclass_auc_matches_scikit_learn_with_ties():

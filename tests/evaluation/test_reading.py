@@ -76,7 +76,7 @@ def test_a_runs_own_predictions_give_the_runs_own_figures(make_job, tmp_path, sa
     assert found.split == "test" and found.threshold == run.summary().threshold != 0.5
     for split, own in found.splits.items():
         for key in ("count", "subjects", "sensitivity", "auc"):
-            assert own[key] == stored[split][key]
+            assert getattr(own, key) == getattr(stored[split], key)
         assert own.attributes["number"].eodds == stored[split].attributes["number"].eodds
         assert list(own.attributes["number"].groups) == ["<50", "50 to <100", "100+"]
     assert found.sensitivity == stored["test"].sensitivity > 0.5 and not said

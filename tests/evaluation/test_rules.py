@@ -29,7 +29,7 @@ def test_there_is_no_threshold_for_three_classes_or_for_one():
 
 
 def test_a_score_at_the_threshold_is_not_selected():
-    assert audit_at(table([0, 1], [0.5, 0.6], [0, 0]), 0.5, resamples=0)["selection_rate"] == 0.5
+    assert audit_at(table([0, 1], [0.5, 0.6], [0, 0]), 0.5, resamples=0).selection_rate == 0.5
 
 
 def test_a_threshold_that_is_not_a_number_is_refused():

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -38,11 +39,12 @@ def test_two_tables_get_the_verdict_whatever_the_order_of_their_rows(tables, tmp
         assert found[arm]["gap"] == pytest.approx(gap)
     assert (found["verdict"], found["claim"], found["subjects"]) == ("improved", "models", 1500)
     assert (
-        found["change"] == compare_tables(*saved(tables, tmp_path), **COLUMNS, threshold=(0.5, 0.49)).change
+        found["change"]
+        == compare_tables(*saved(tables, tmp_path), **COLUMNS, threshold=(0.5, 0.49)).change.to_dict()
     )
     printed = command("compare", *files, *FLAGS)
     assert "Verdict: improved. Between these two models" in printed
-    assert "sensitivity: g0" in printed and "specificity: g0" in printed
+    assert re.search(r"sensitivity *\n +g0 ", printed) and re.search(r"specificity *\n +g0 ", printed)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,10 @@ from fairray.results import Strength
 def test_the_smallest_gap_before_any_objection_is_kept(gaps, refused, max_loss, kept):
     path = [
         Strength(
-            strength=place, gap=gap, gap_floor={"mean": 0.05}, objection="no" * (place in refused) or None
+            strength=place,
+            gap=gap,
+            gap_floor={"mean": 0.05, "p95": 0.1},
+            objection="no" * (place in refused) or None,
         )
         for place, gap in enumerate(gaps)
     ]

@@ -1,5 +1,6 @@
 import threading
 import time
+from functools import partialmethod
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -8,13 +9,15 @@ import fairray
 from fairray.tracking import client
 
 
-def test_runs_are_found_beyond_the_first_page_of_experiments(tmp_path):
+def test_runs_are_found_beyond_the_first_page_of_experiments(tmp_path, monkeypatch):
+    kind = client.import_mlflow().MlflowClient
+    monkeypatch.setattr(kind, "search_experiments", partialmethod(kind.search_experiments, max_results=2))
     uri = f"sqlite:///{tmp_path}/mlflow.db"
     store = client.open_client(uri)
-    ids = [store.create_experiment(f"e{number}", str(tmp_path)) for number in range(1002)]
+    ids = [store.create_experiment(f"e{number}", str(tmp_path)) for number in range(5)]
     for experiment in (ids[0], ids[-1]):
         store.create_run(experiment, tags={"fairray.id": experiment})
-    assert len(store.search_experiments()) == 1000 and len(fairray.list_runs(uri=uri)) == 2
+    assert len(store.search_experiments()) == 2 and len(fairray.list_runs(uri=uri)) == 2
 
 
 class SlowToStore(BaseHTTPRequestHandler):

@@ -37,9 +37,7 @@ def logged(folder, key):
 
 
 def losses(folder):
-    return [
-        (record["step"], record["metrics"]["loss"]) for record in folder.history() if record["kind"] == "step"
-    ]
+    return [(record.step, record.metrics["loss"]) for record in folder.history() if record.kind == "step"]
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +55,7 @@ def test_mlflow_has_the_settings_versions_data_and_the_chosen_checkpoints_metric
     assert (record["name"], record["status"], record["fairness.lambda"]) == ("odd", "finished", "1.0")
     assert record["version.torch"] == run.summary().versions["torch"]
     assert (record["validation/auc"], record["test/auc"]) == tuple(
-        run.metrics()[s]["auc"] for s in ("validation", "test")
+        run.metrics()[s].auc for s in ("validation", "test")
     )
     assert set(record["artifacts"]) == {"events.log", "job.yaml", "run.json", "metrics.json", "report.html"}
     stored = open_client(recorded_at(run)["uri"]).get_run(record["id"])
@@ -71,7 +69,7 @@ def test_mlflow_has_the_settings_versions_data_and_the_chosen_checkpoints_metric
 def test_any_group_name_is_logged(run, name):
     assert logged(run, f"distance/clinic/{safe_name(name)}")[0] == (
         1,
-        run.history()[0]["distances"]["clinic"][name],
+        run.history()[0].distances["clinic"][name],
     )
 
 

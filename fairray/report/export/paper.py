@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from fairray.evaluation.rules import threshold_of
 from fairray.evaluation.verdict import run_failure
 from fairray.evaluation.wording import sentence
-from fairray.report.export.checklist import checklist
-from fairray.report.export.methods import methods, references
+from fairray.report.export.methods import checklist, methods, references
 from fairray.report.export.settings import settings_table, shown
 from fairray.report.export.source import Source
 from fairray.report.figures import Plots, plots_of_comparison, plots_of_run, plots_of_search

@@ -38,6 +38,11 @@ class Source:
         """The runs of every arm. The names that the user gave stay as they are."""
         return {sentence(arm): runs for arm, runs in self.runs.items()} | self.further_runs
 
+    @property
+    def rivals(self) -> list[RunFolder]:
+        """A run of each arm but the candidate."""
+        return [*self.runs.get("control", [])[:1], *(runs[0] for runs in self.further_runs.values())]
+
     @cached_property
     def jobs(self) -> dict[str, list[Job]]:
         return {arm: [run.job() for run in runs] for arm, runs in self.runs.items()} or {

@@ -16,6 +16,7 @@ import matplotlib.style
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
@@ -102,24 +103,27 @@ class Plot:
     def save(self, *paths: Path, dpi: int) -> None:
         """Each in the format of its suffix."""
         with self._drawn() as figure:
-            texts = figure.findobj(Text)
-            if others := fonts_for("".join(text.get_text() for text in texts))[1:]:
-                # It would remark on each font that has no bold.
-                logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
-                for text in texts:
-                    text.set_fontfamily([*text.get_fontfamily(), *others])
             for path in paths:
                 with atomically(path) as scratch:
                     figure.savefig(scratch, dpi=dpi)
-                # Laid out once, which halves the time and keeps the formats alike.
-                figure.set_layout_engine("none")
 
     @contextmanager
     def _drawn(self) -> Iterator[Figure]:
         with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
             # In a page the browser draws the text, so a glyph that matplotlib lacks does no harm.
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            self._draw(figure := Figure(figsize=(WIDTH_INCHES, 3), layout="constrained"))
+            self._draw(
+                figure := Figure(figsize=(WIDTH_INCHES, 3), layout=(layout := ConstrainedLayoutEngine()))
+            )
+            texts = figure.findobj(Text)
+            if others := fonts_for("".join(text.get_text() for text in texts))[1:]:
+                # matplotlib would remark on each font that has no bold.
+                logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
+                for text in texts:
+                    text.set_fontfamily([*text.get_fontfamily(), *others])
+            # With an engine left in place, saving would draw everything twice for each format.
+            layout.execute(figure)
+            figure.set_layout_engine(None)
             yield figure
 
 

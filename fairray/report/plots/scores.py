@@ -33,8 +33,6 @@ def drawn_groups(groups: Groups) -> list[int]:
 
 def mean_roc(runs: Sequence[Predictions], rows: np.ndarray) -> np.ndarray | None:
     """Sensitivity at each false positive rate, over seeds, folds and classes; None if a class is absent."""
-    from sklearn.metrics import roc_curve
-
     curves = []
     for run in (judged for each in runs for judged in each.judged):
         assert run.labels is not None and run.scores is not None
@@ -46,8 +44,10 @@ def mean_roc(runs: Sequence[Predictions], rows: np.ndarray) -> np.ndarray | None
             if not (mixed := [kept for kept in folds if positive[kept].any() and not positive[kept].all()]):
                 return None
             for kept in mixed:
-                false_positives, true_positives, _ = roc_curve(positive[kept], scores[kept])
-                curves.append(np.interp(FALSE_POSITIVE_RATES, false_positives, true_positives))
+                # Counted from the highest score down, with tied rows taken together.
+                levels = np.unique(-scores[kept], return_inverse=True)[1] + 1
+                false, true = (np.bincount(levels, side[kept]).cumsum() for side in (~positive, positive))
+                curves.append(np.interp(FALSE_POSITIVE_RATES, false / false[-1], true / true[-1]))
     return np.mean(curves, axis=0) if curves else None
 
 
