@@ -72,7 +72,7 @@ def folds(workspace: Workspace, job: Job, out: Path, name: str, seeds: int = 1) 
 
 
 def row(name: str, comparison: Comparison, arm: str = "candidate") -> str:
-    own, control, change = comparison[arm], comparison.control, comparison.change
+    own, control, change = getattr(comparison, arm), comparison.control, comparison.change
     excess, before = (of.gap - of.gap_floor.mean for of in (own, control))
     gap, auc, accuracy = (
         in_points(change.estimate(key), True) for key in ("gap", "auc", "balanced_accuracy")

@@ -90,7 +90,7 @@ def main() -> None:
     speed = statistics.median(of["samples_per_second"] for of in steps if "samples_per_second" in of)
     in_steps = len(steps) * job.train.batch_size / speed
     # From the first epoch's end on, compiling and the first allocations are over.
-    ends = [entry["time"] for entry in history if entry.kind == "epoch"]
+    ends = [entry.time for entry in history if entry.kind == "epoch"]
     result = {
         "kept_by_the_job": in_steps / whole,
         "kept_by_later_epochs": in_steps / len(ends) * (len(ends) - 1) / (ends[-1] - ends[0] or float("nan")),

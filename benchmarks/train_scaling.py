@@ -55,9 +55,9 @@ def train(name: str, cores: list[int], folder: Path, arguments: argparse.Namespa
 def step_seconds(folder: RunFolder) -> list[float]:
     """From one step's record to the next, so logging is in; validation and checkpoints are not."""
     return [
-        later["time"] - earlier["time"]
+        later.time - earlier.time
         for earlier, later in pairwise(folder.history())
-        if earlier["kind"] == later["kind"] == "step" and later["step"] > WARM_UP_STEPS
+        if earlier.kind == later.kind == "step" and later.step > WARM_UP_STEPS
     ]
 
 

@@ -61,12 +61,13 @@ class _Terminal(Listener):
             self._bars.remove_task(task)
 
     def validated(self, record: HistoryEntry) -> None:
+        assert record.validation
         audit, task = record.validation, task_of(record.validation)
 
         def gaps(rows: Audit) -> str:
-            return ", ".join(f"{name} {points(of[task.gaps[0]])}" for name, of in rows.attributes.items())
+            return ", ".join(f"{name} {points(rows.metric(task.gaps[0], name))}" for name in rows.attributes)
 
-        headline = f"{short_name(task.headline)} {points(audit[task.headline])}"
+        headline = f"{short_name(task.headline)} {points(audit.estimate(task.headline).value)}"
         line = f"Epoch {record.epoch}: validation {headline}; {short_name(task.gaps[0])}: {gaps(audit)}"
         self.say(line + (f" (on training rows: {gaps(record.training)})" if record.training else ""))
 

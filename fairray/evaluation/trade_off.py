@@ -9,7 +9,7 @@ from fairray.evaluation.comparison import compare
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import groups_named, name_of, points
-from fairray.results import Comparison, Strength
+from fairray.results import Comparison, Estimate, Strength
 
 STRENGTHS, STRENGTHS_A_DECADE = 10, 5
 RESAMPLES = 200
@@ -28,18 +28,24 @@ def measure(job: Job, strength: float, plain: Predictions, fair: Predictions, *,
     """Against the plain head on the same rows, on the terms that the job's verdict will have."""
     terms = job.comparison.model_dump(include={"attribute", "gap", "margin", "group_margin"})
     comparison = compare([plain], [fair], **terms, resamples=RESAMPLES)
-    figures = {name: comparison.candidate.get(name) for name in ("gap", "gap_floor", *fair.task.ranked_by)}
+    names, candidate = ("gap", *fair.task.ranked_by), comparison.candidate
+    estimates = {
+        name: Estimate(candidate.estimate(name).value, floor=candidate.estimate(name).floor) for name in names
+    }
     objection = next(_objections(job.fairness, comparison), None) if strength else None
     if not converged:
         objection = "the distance did not converge"
-    return Strength(strength=strength, **figures, converged=converged, objection=objection)
+    return Strength(strength=strength, estimates=estimates, converged=converged, objection=objection)
 
 
 def _objections(fairness: Fairness, comparison: Comparison) -> Iterator[str]:
     if comparison.candidate.gap is None:
         yield comparison.candidate.estimate("gap").reason or "the gap cannot be estimated"
     for name in task_of(comparison).guarded:
-        if fairness.max_loss is not None and (loss := -(comparison.change[name] or 0)) > fairness.max_loss:
+        if (
+            fairness.max_loss is not None
+            and (loss := -(comparison.change.estimate(name).value or 0)) > fairness.max_loss
+        ):
             yield f"{name_of(name)} fell by {points(loss)} points"
     if comparison.harmed:
         yield f"it harmed {groups_named(comparison.harmed)}"

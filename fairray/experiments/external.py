@@ -21,7 +21,7 @@ from fairray.experiments.origin import origin_of
 from fairray.experiments.run import perform
 from fairray.experiments.workspace import Run, Workspace
 from fairray.model.usage import has_classes_of, model_settings, read_usage, weights_fingerprint
-from fairray.results import Origin
+from fairray.results import Metrics, Origin
 from fairray.storage.folder import ARMS, RunFolder
 
 
@@ -52,7 +52,7 @@ class ExternalTest:
         same_task = list(usage.get("prompts", {})) == list(job.data.class_prompts)
         if origin and not (same_task and usage.get("judged", []) == list(task_of(job).judged)):
             # Its metrics are those of another task.
-            origin = Origin(origin, metrics={})
+            origin = origin.replace(metrics=Metrics())
         dataset = workspace.dataset(job, rehearsed=True)
         if all_rows:
             if task_of(job).fits_rule(job.evaluation.threshold):
@@ -83,7 +83,7 @@ def study_models(study: RunFolder) -> dict[str, RunFolder]:
     if study.job().comparison.folds:
         runs = [(arm, study.child(f"{FINAL}/{arm}")) for arm in ARMS]
     else:
-        seeds = {arm: study.comparison()[arm].seeds for arm in ARMS}
+        seeds = {arm: getattr(study.comparison(), arm).seeds for arm in ARMS}
         runs = [(arm, study.child(f"{arm}/seed-{seed}")) for arm in ARMS for seed in seeds[arm]]
     return {f"{arm}/seed-{run.seed()}": run for arm, run in runs}
 
@@ -103,7 +103,7 @@ def evaluate_arms(evaluations: dict[str, ExternalTest], workspace: Workspace, fo
         comparison = compare_runs(
             arms["control"], arms["candidate"], "test" if last.job.evaluation.test else "validation"
         )
-        comparison.report = folder.location_of(folder.report_file)
+        comparison = comparison.replace(report=folder.location_of(folder.report_file))
         write_comparison(comparison, arms["control"], arms["candidate"], folder, folder.report_file)
         folder.update_summary(status="finished", verdict=comparison.verdict, description=comparison.reason)
     return folder

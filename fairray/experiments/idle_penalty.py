@@ -22,18 +22,14 @@ def idle_penalty_warnings(
     entries = [entry for entry in history if entry.epoch == epoch]
     if not (job.fairness.strength_in_training and entries):
         return
-    shares = [
-        of.metrics["penalty_gradient_share"]
-        for of in entries
-        if "penalty_gradient_share" in of.get("metrics", {})
-    ]
+    shares = [part for of in entries if (part := of.metrics.get("penalty_gradient_share")) is not None]
     if shares and (share := np.mean(shares)) < NEGLIGIBLE_SHARE:
         yield (
             f"The penalty gave only {share:.2%} of the gradient in epoch {epoch}, so it did next to nothing "
             "there. Raise fairness.lambda, or see whether the training rows have a gap at all."
         )
     attribute, gap, last = str(job.comparison.attribute), str(job.comparison.gap), entries[-1]
-    if not last.training:
+    if not (last.training and last.validation):
         return
     seen, unseen = (audit.metric(gap, attribute) for audit in (last.training, last.validation))
     if seen is None or unseen is None or seen > unseen / 2:

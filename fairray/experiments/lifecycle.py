@@ -79,12 +79,12 @@ def claimed(
         if tracked:
             folder.remove_partial_files()
         first_time = {"id": uuid.uuid4().hex, "started": time.time(), "seconds": 0}
-        summary = first_time | folder.summary() | _description(job, dataset) | details
+        summary = first_time | folder.summary().to_dict() | _description(job, dataset) | details
         if "warnings" in details:
             # The summary goes to MLflow, and its warnings into the report.
             summary["warnings"] = list(map(withheld, details["warnings"]))
         now = {"kind": kind, "status": "running", "claimed": time.time(), "ray_job": ray_job_id()}
-        folder.update_summary(**summary | now | {"model_rules": folder.model_rules()})
+        folder.update_summary(**summary | now)
         folder.write_job(job)
         with mirrored(folder, job.tracking) if tracked else nullcontext():
             try:

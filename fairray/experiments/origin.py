@@ -10,9 +10,7 @@ from fairray.storage.folder import RunFolder
 def describe_origin(run: RunFolder) -> Origin:
     job, summary = run.job(), run.summary()
     split, audit = list(run.metrics().items())[-1]
-    metrics = Metrics()
-    for name in task_of(summary).guarded:
-        metrics.put(name, audit.estimate(name))
+    metrics = Metrics(estimates={name: audit.estimate(name) for name in task_of(summary).guarded})
     return summary.origin or Origin(
         seed=job.train.seed,
         trained=job.learns,
@@ -30,4 +28,4 @@ def describe_origin(run: RunFolder) -> Origin:
 def origin_of(model: Model) -> Origin | None:
     """None for a model that fairray did not export."""
     origin = read_usage(model).get("origin")
-    return Origin(origin) if origin else None
+    return Origin(**origin) if origin else None

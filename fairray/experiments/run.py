@@ -40,7 +40,7 @@ def _through_the_stages(run: Run, dataset: Dataset, workspace: Workspace, listen
 
     job, folder, began = run.job, run.folder, time.time()
     warnings = workspace.warn(check_dataset(job, dataset))
-    prepared = stages.prepare(job, dataset, workspace)
+    prepared = stages.prepare(job, dataset, workspace, folder)
     details = {**run.details, **prepared.details, "warnings": warnings + workspace.warn(prepared.warnings)}
     with claimed(folder, job, dataset, "run", tracked=run.tracked, **details):
         trained = stages.train(run, prepared, workspace, listener)

@@ -140,18 +140,18 @@ class Study:
         control = runs.pop("control")
         split = "test" if self.folds or self.candidate.evaluation.test else "validation"
         found = {arm: compare_runs(control, own, split, len(runs)) for arm, own in runs.items()}
-        for arm, own in found.items():
-            own.model_rows = self._describe_model(arm)
+        found = {arm: own.replace(model_rows=self._describe_model(arm)) for arm, own in found.items()}
         if not self.arms:
             write_comparison(found["candidate"], control, runs["candidate"], self.folder, page)
             return found["candidate"]
-        from fairray.report.arms import write_arms_report
-        from fairray.report.pages import write_comparison_report
+        from fairray.report.pages import write_arms_report, write_comparison_report
 
         for arm, job in self.arms.items():
-            found[arm].candidate.name = arm
-            found[arm].settings = {key: own for key, (_, own) in job_differences(self.candidate, job).items()}
-        comparison = Comparison(found["candidate"], arms={arm: found[arm] for arm in self.arms})
+            settings = {key: own for key, (_, own) in job_differences(self.candidate, job).items()}
+            found[arm] = found[arm].replace(
+                candidate=found[arm].candidate.replace(name=arm), settings=settings
+            )
+        comparison = found["candidate"].replace(arms={arm: found[arm] for arm in self.arms})
         write_json(self.folder.comparison_file, comparison)
         pages = {arm: self.folder.arm_report_file(arm) for arm in self.arms}
         pages[OWN_ARM] = self.folder.comparison_report_file
@@ -162,14 +162,15 @@ class Study:
 
     def with_places(self, comparison: Comparison, page: Path, arm: str = "candidate") -> Comparison:
         model = self.final_run(arm).folder.model_folder
-        placed = Comparison(
-            comparison, report=self.folder.location_of(page), model=self.folder.location_of(model)
+        placed = comparison.replace(
+            report=self.folder.location_of(page), model=self.folder.location_of(model)
         )
         if arms := comparison.arms:
-            placed.arms = {
+            arms = {
                 name: self.with_places(own, self.folder.arm_report_file(name), name)
                 for name, own in arms.items()
             }
+            placed = placed.replace(arms=arms)
         return placed
 
     def _check_none_dropped(self) -> None:

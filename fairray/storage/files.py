@@ -16,6 +16,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from fairray.errors import RunError, UserError
+from fairray.results import Result
 
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 PARTIAL = ".partial-"
@@ -113,7 +114,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False, default=Result.to_dict)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -25,6 +25,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ from filelock import BaseFileLock, FileLock
 from fairray.config import Job, dump_job, load_job
 from fairray.config.arms import plain_name
 from fairray.errors import UserError
-from fairray.results import Audit, Comparison, HistoryEntry, RunSummary, Status
+from fairray.results import Audit, Comparison, HistoryEntry, Result, RunSummary, Status
 from fairray.storage.files import (
     PARTIAL,
     REWRITE,
@@ -109,18 +110,18 @@ class RunFolder:
         text = self.job_file.read_text(encoding="utf-8", errors="replace") if self.job_file.is_file() else ""
         if "\0" in text or (text.startswith(JOB_START) and JOB_END.strip() not in text):
             raise damaged(self.job_file)
-        return load_job(self.job_file)
+        return _parsed_job(self.job_file, text).model_copy(deep=True)
 
     def write_job(self, job: Job) -> None:
         write_text(self.job_file, JOB_START + dump_job(job) + JOB_END)
 
     def metrics(self) -> dict[str, Audit]:
         """By split."""
-        return {split: Audit(audit) for split, audit in read_json(self.metrics_file, REWRITE).items()}
+        return {split: Audit(**audit) for split, audit in read_json(self.metrics_file, REWRITE).items()}
 
     def comparison(self) -> Comparison:
         """Of a study, of a search with a winner, or of the evaluation of one of those."""
-        return Comparison(read_json(self.comparison_file, REWRITE))
+        return Comparison(**read_json(self.comparison_file, REWRITE))
 
     def seed(self) -> int:
         """The seed that the model was trained with, even if this folder only evaluates it."""
@@ -136,10 +137,15 @@ class RunFolder:
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{self} is not a fairray folder, or its {SUMMARY_NAME} is damaged") from None
         refuse_newer(stored_format, SUMMARY_FORMAT, self)
-        return RunSummary(current_summary(summary))
+        return RunSummary(**current_summary(summary))
 
     def update_summary(self, **changes: Any) -> None:
-        summary = {"format_version": SUMMARY_FORMAT, **self.summary(), **changes, "updated": time.time()}
+        summary = {
+            "format_version": SUMMARY_FORMAT,
+            **self.summary().to_dict(),
+            **changes,
+            "updated": time.time(),
+        }
         write_json(self.summary_file, summary)
 
     def close_abandoned(self, status: Status = "interrupted") -> None:
@@ -172,7 +178,7 @@ class RunFolder:
 
     def append_history(self, record: dict[str, Any]) -> None:
         with self.history_file.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({**record, "time": time.time()}) + "\n")
+            file.write(json.dumps({**record, "time": time.time()}, default=Result.to_dict) + "\n")
 
     def note(self, event: str) -> None:
         """Keep a line on a start or a lost worker; the command that follows the run shows it."""
@@ -185,7 +191,7 @@ class RunFolder:
 
     def rewind_history(self, step: int) -> None:
         """Drop the entries after `step`, which a resumed run is about to repeat."""
-        kept = [json.dumps(entry) + "\n" for entry in self.history() if entry.step <= step]
+        kept = [json.dumps(entry.to_dict()) + "\n" for entry in self.history() if entry.step <= step]
         write_text(self.history_file, "".join(kept))
 
     def remove_partial_files(self) -> None:
@@ -220,6 +226,12 @@ class RunFolder:
         if not self.summary_file.exists():
             private_folder(self.path)
         return FileLock(self.path / ".lock", timeout=0)
+
+
+@lru_cache(maxsize=512)
+def _parsed_job(path: Path, text: str) -> Job:
+    """A comparison asks for each run's job many times. `text` tells when the file has changed."""
+    return load_job(path)
 
 
 def arm_folder(arm: str) -> str:

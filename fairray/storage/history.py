@@ -12,7 +12,7 @@ def entries_in(lines: Iterable[bytes]) -> Iterator[HistoryEntry]:
     for line in lines:
         with suppress(ValueError, TypeError):
             if line.endswith(b"\n"):
-                yield HistoryEntry(json.loads(line))
+                yield HistoryEntry.model_validate(json.loads(line))
 
 
 def unbroken_until(entries: Iterable[HistoryEntry]) -> tuple[int, bool]:

@@ -63,7 +63,7 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes_to_the_one_proces
         assert process.wait(120) == 130
         assert living_in_session(process) == []
     assert "Traceback" not in (tmp_path / "log").read_text()
-    assert folder.summary()["status"] == show_run(str(folder.path))["status"] == "interrupted"
+    assert folder.summary().status == show_run(str(folder.path))["status"] == "interrupted"
 
     done = fairray(*command, cwd=tmp_path)
     assert "Resuming at step" in done.stderr and "Epoch 40: validation AUC" in done.stderr

@@ -96,7 +96,7 @@ def test_a_run_reports_long_texts_and_skips_and_its_model_remembers_the_decoding
     )
     job = make_job(*settings, "data.long_texts=window", "data.decoding.intensity=[0, 4095]")
     folder = fairray.train(job, tmp_path / "run", local=True)
-    assert folder.summary()["long_texts"]["attributes"]["clinic"] == {"rural": 1, "urban": 0}
+    assert folder.summary().long_texts["attributes"]["clinic"] == {"rural": 1, "urban": 0}
     report = folder.report_file.read_text()
     assert "<th>rural</th><td>100.0%</td>" in report and "1 for a bad image" in report
     monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda folder: None)

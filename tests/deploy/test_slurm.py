@@ -146,7 +146,7 @@ def test_a_job_trains_on_both_nodes_stops_at_the_warning_and_resumes(slurm, job_
     slurm.workers(NODES[1])[0].suspend()
     slurm.ask("scancel", "--batch", "--signal=TERM", "--name=first")
     assert first.wait(600) == 130, slurm.log("first")
-    assert out.summary()["status"] == "interrupted"
+    assert out.summary().status == "interrupted"
     assert slurm.leftovers() == []
 
     assert slurm.submit("second", *command).wait(900) == 0, slurm.log("second")

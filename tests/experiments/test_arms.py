@@ -42,7 +42,7 @@ def studied(make_job, tmp_path_factory):
 def test_added_arms_repeat_no_run_and_the_candidate_is_judged_again(studied):
     folder, result, plain, before = studied
     assert len(before) == 2 and {run: run.summary() for run in before} == before
-    assert len(folder.children()) == 4 and not {"arms", "comparisons"} & set(plain)
+    assert len(folder.children()) == 4 and not {"arms", "comparisons"} & set(plain.to_dict())
     assert [of.comparisons for of in (result, *result.arms.values())] == [3, 3, 3]
     assert result.change.auc == plain.change.auc and result.change.groups == plain.change.groups
     (low, high), (plain_low, plain_high) = (of.change["auc_interval"] for of in (result, plain))
@@ -69,9 +69,9 @@ def test_the_terminal_the_page_and_mlflow_have_the_same_table(studied, capsys):
     lines, page = capsys.readouterr().out.splitlines(), Page(folder.report_file)
     record = fairray.show_run(str(folder.path))
     for name, arm in {"the job": result, **result.arms}.items():
-        auc, low = f"{100 * arm.candidate.auc:.1f}", f"{100 * arm.change['auc_interval'][0]:+.1f} to"
+        auc, low = f"{100 * arm.candidate.auc:.1f}", f"{100 * arm.change.auc_interval[0]:+.1f} to"
         (row,) = (number for number, line in enumerate(lines) if line.startswith(f"{name}  "))
-        assert auc in lines[row] and low in lines[row + 1] and arm.verdict in lines[row + 1]
+        assert auc in lines[row] and low in lines[row] and arm.verdict in lines[row]
         assert f"{name}: {arm.verdict}" in page.text and low in page.text and name in page.drawn
     assert "b" not in page.tags and 'href="comparison-b-0-5-by-sex.html"' in page.source
     assert result.arms[ODD].reason in Page(folder.path / "comparison-b-0-5-by-sex.html").text

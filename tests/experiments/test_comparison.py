@@ -25,15 +25,15 @@ def test_runs_are_paired_by_seed_on_the_jobs_terms(write):
     control, candidate = write("a", [1, 2, 3], terms), write("b", [1, 2, 3], terms)
     result = compare_runs(control, candidate)
     assert result == compare_runs(control[::-1], candidate)
-    assert (result["gap"], result["margin"], result["seeds"], result["split"]) == (
+    assert (result.gap, result.margin, result.seeds, result.split) == (
         "dpd",
         0.05,
         [1, 2, 3],
         "test",
     )
-    assert result["control"]["thresholds"] == [run.summary()["threshold"] for run in control]
-    assert "The job planned 5 seeds, and 3 are compared." in result["caveats"]
-    json.dumps(result, allow_nan=False)
+    assert result.control.thresholds == [run.summary().threshold for run in control]
+    assert "The job planned 5 seeds, and 3 are compared." in result.caveats
+    json.dumps(result.to_dict(), allow_nan=False)
 
 
 def test_an_unopened_test_split_points_to_validation_which_is_marked(write):
@@ -41,20 +41,20 @@ def test_an_unopened_test_split_points_to_validation_which_is_marked(write):
     with pytest.raises(UserError, match="use the validation split"):
         compare_runs(*arms)
     result = compare_runs(*arms, split="validation")
-    assert result["split"] == "validation" and result["reason"].startswith("On the validation split, the")
+    assert result.split == "validation" and result.reason.startswith("On the validation split, the")
 
 
 def test_only_an_untouched_control_stands_against_several_seeds(write):
     candidate = write("b", [0, 1])
-    assert compare_runs(write("untouched", overrides={"train.epochs": 0}), candidate)["control"]["runs"] == 1
+    assert compare_runs(write("untouched", overrides={"train.epochs": 0}), candidate).control.runs == 1
     with pytest.raises(UserError, match="same seeds"):
         compare_runs(write("trained"), candidate)
 
 
 def test_unconverged_steps_and_simulated_data_are_reported(write):
     result = compare_runs(write("a"), write("b", unconverged_steps=3, simulated=True))
-    assert result["simulated"] and result["candidate"]["unconverged_steps"] == 3
-    assert any("did not converge in 3 of the candidate's" in caveat for caveat in result["caveats"])
+    assert result.simulated and result.candidate.unconverged_steps == 3
+    assert any("did not converge in 3 of the candidate's" in caveat for caveat in result.caveats)
 
 
 @pytest.mark.parametrize(

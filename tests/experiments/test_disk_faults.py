@@ -67,7 +67,7 @@ def test_a_full_disk_is_named_and_loses_no_finished_checkpoint(job_file, make_jo
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert "is full. Finished checkpoints are kept" in done.stdout, done.stderr
     folder = RunFolder(tmp_path / "rescued")
-    assert folder.summary()["status"] == "failed"
+    assert folder.summary().status == "failed"
     resumes_at_step_four_to_the_uninterrupted_result(folder, make_job, tmp_path)
 
 

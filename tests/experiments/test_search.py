@@ -120,7 +120,7 @@ def test_shuffled_test_labels_change_no_proposal_and_no_winner(new_search, make_
             trial = search.add(propose(search))
             train_briefly(override_job(search.job_of(trial), ["evaluation.test=false"]), trial.folder.path)
         select(search)
-        return [row | {"seconds": 0} for row in trial_rows(search, search.folder.summary()["winner"])]
+        return [row | {"seconds": 0} for row in trial_rows(search, search.folder.summary().winner)]
 
     assert search() == search(edited_manifest(manifest, tmp_path / "rows.csv", shuffle))
 
@@ -156,5 +156,5 @@ def test_a_search_whose_trials_all_failed_does_not_read_as_a_finding(new_search)
     finish(search.add({"fairness.lambda": 0}), audit(0.3))
     search.set_error(search.add({"fairness.lambda": 1}).number, "out of memory")
     select(search)
-    selection = search.folder.summary()["selection"]
+    selection = search.folder.summary().selection
     assert selection.startswith("1 of 1 trials failed") and "No trial had" not in selection

@@ -44,7 +44,7 @@ def test_the_folder_holds_the_contracts_files_and_every_held_out_row(finished):
 
 def test_metrics_are_scikit_learns_and_fairlearns_on_the_predictions(finished):
     rows, metrics = predictions(finished).query("split == 'test'"), finished.metrics()["test"]
-    truth, selected = rows.label == "yes", rows.score > finished.summary()["threshold"]
+    truth, selected = rows.label == "yes", rows.score > finished.summary().threshold
     assert (
         metrics["auc"] == pytest.approx(roc_auc_score(truth, rows.score), abs=1e-9) and metrics["auc"] > 0.85
     )
@@ -67,9 +67,7 @@ def test_plain_open_clip_gives_the_scores_from_the_exported_model(finished, mani
 
 def test_the_epoch_with_the_best_validation_auc_is_kept(finished):
     aucs = [record["validation"]["auc"] for record in finished.history() if record["kind"] == "epoch"]
-    assert (
-        finished.metrics()["validation"]["auc"] == max(aucs) == aucs[finished.summary()["selected_epoch"] - 1]
-    )
+    assert finished.metrics()["validation"]["auc"] == max(aucs) == aucs[finished.summary().selected_epoch - 1]
 
 
 def test_the_learning_rate_warms_up_and_follows_a_cosine(finished):
@@ -97,7 +95,7 @@ def test_evaluate_gives_the_runs_scores_and_refuses_images_that_it_trained_on(fi
         patch.setattr(Executor, "on_group", lambda *_: pytest.fail("it trained"))
         again = fairray.evaluate(finished.path, make_job(), tmp_path / "again")
     np.testing.assert_allclose(predictions(again).score, predictions(finished).score, atol=1e-6)
-    assert again.summary()["threshold"] == finished.summary()["threshold"]
+    assert again.summary().threshold == finished.summary().threshold
     with pytest.raises(UserError, match=r"trained or selected on \d+ of this job's test images"):
         fairray.evaluate(finished.path, make_job("data.split_seed=1"), tmp_path / "leaky")
 
@@ -109,7 +107,7 @@ def test_evaluate_scores_every_row_of_another_site_at_the_models_threshold(finis
     job = make_job(f"data.manifest={other}", f"data.images={other.parent}")
     metrics = fairray.evaluate(finished.model_folder, job, tmp_path / "run", all_rows=True).metrics()
     assert list(metrics) == ["test"]
-    assert (metrics["test"]["count"], metrics["test"]["threshold"]) == (60, finished.summary()["threshold"])
+    assert (metrics["test"]["count"], metrics["test"]["threshold"]) == (60, finished.summary().threshold)
 
 
 def test_a_finished_folder_is_left_as_it_is_and_refuses_anything_else(finished, make_job, manifest, tmp_path):
@@ -153,7 +151,7 @@ def test_a_run_resumes_mid_epoch_to_the_uninterrupted_result(make_job, tmp_path,
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         break_at(patch, 7, interrupt)
         train_briefly(job, cut.path)
-    assert cut.summary()["status"] == "interrupted"
+    assert cut.summary().status == "interrupted"
     if truncated:
         newest = max(cut.checkpoint_folder.glob("step-*"))
         newest.write_bytes(newest.read_bytes()[:-100])
@@ -176,8 +174,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(make
         train_briefly(make_job(), tmp_path)
     folder = RunFolder(tmp_path)
     assert (
-        folder.summary()["status"] == "failed"
-        and CheckpointStore(folder.checkpoint_folder).latest().step == 4
+        folder.summary().status == "failed" and CheckpointStore(folder.checkpoint_folder).latest().step == 4
     )
     assert all(
         tensor.isfinite().all()
@@ -254,7 +251,7 @@ def test_pot_trains_to_the_fast_solvers_result(make_job, tmp_path):
         for name in ("fast", "pot")
     )
     np.testing.assert_allclose(predictions(pot).score, predictions(fast).score, atol=1e-3)
-    assert pot.summary()["unconverged_steps"] == 0
+    assert pot.summary().unconverged_steps == 0
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,9 @@ from fairray.storage.files import write_json
 from fairray.storage.folder import RunFolder
 from tests.evaluation.folders import write_arm, write_run
 from tests.evaluation.simulation import SEVEN_GROUPS, Cohort, Method
-from tests.formats.write_sample import unpack
+from tests.formats.samples import unpack, work_in
 from tests.programs import program
-from tests.support import ROOT, with_findings
+from tests.support import with_findings
 
 NAMES = [r"a_b & 50% \input{x}", "<40", "≥70", "=1+1", "[$x$]--^^M#~", "Ελλάς Жен", "女性 हिन्दी"]
 PRIVATE = {
@@ -248,7 +248,7 @@ def test_a_wide_table_is_continued_and_loses_no_column():
 
 
 def test_the_first_releases_folders_give_the_figures_that_they_stored(tmp_path, monkeypatch):
-    sample = unpack(ROOT / "tests/formats/release-1.tar.xz", tmp_path, monkeypatch)
+    sample = work_in(unpack("release-1.tar.xz", tmp_path), monkeypatch)
     tables, _ = tables_of("finished")
     assert holds(tables["performance"][0], "AUC", RunFolder(sample / "finished").metrics()["test"], "auc")
     for name in ("study", "search"):

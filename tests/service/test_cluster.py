@@ -57,9 +57,7 @@ class User:
     def copy_on_head(self, name):
         """The folder that the driver works in."""
         copies = (RunFolder(file.parent) for file in self.site.storage(HEAD).glob("cache/runs/*/run.json"))
-        return next(
-            (copy for copy in copies if copy.summary()["name"] == name), RunFolder(self.folder / "none")
-        )
+        return next((copy for copy in copies if copy.summary().name == name), RunFolder(self.folder / "none"))
 
     def processes(self, host, title):
         return titled(title, self.site.processes(host))

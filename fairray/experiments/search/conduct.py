@@ -18,7 +18,7 @@ from fairray.experiments.search.trials import Search, Trial
 from fairray.experiments.study import Study
 from fairray.experiments.workspace import Workspace
 from fairray.report.spreadsheet import to_csv
-from fairray.results import Audit, Comparison, TrialRow
+from fairray.results import Comparison, TrialRow
 from fairray.storage.files import write_json, write_text
 from fairray.storage.folder import RunFolder
 from fairray.storage.watching import alongside
@@ -50,7 +50,7 @@ def run_search(search: Search, workspace: Workspace, run_trials: Callable[[Searc
         from fairray.experiments.stages import prepare
 
         # The cache fills once for all trials.
-        prepare(job, dataset, workspace)
+        prepare(job, dataset, workspace, folder)
         with claimed(folder, job, dataset, "search", warnings=warnings), closing(workspace.executor):
             if folder.summary().selection is None:
                 _run_trials(search, workspace.listener, run_trials)
@@ -118,7 +118,7 @@ def _conclude(search: Search, study: Study, workspace: Workspace) -> None:
 
     folder, summary = search.folder, search.folder.summary()
     rows, best = trial_rows(search, summary.winner), study.candidate
-    write_text(folder.trials_file, to_csv(rows))
+    write_text(folder.trials_file, to_csv([row.to_dict() for row in rows]))
     write_text(folder.best_job_file, dump_job(override_job(best, {"name": f"{best.name[:95]}-best"})))
     workspace.listener.say(description := str(summary.selection))
     comparison = study.train_and_compare(workspace, folder.comparison_report_file) if summary.winner else None
@@ -145,7 +145,9 @@ def _selection(search: Search, winner: Trial | None) -> str:
         )
     settings = ", ".join(f"{key} {value}" for key, value in winner.settings.items())
     after, before = (
-        ranking.value(trial.validation() or Audit(), ranking.metric) for trial in (winner, search.trials()[0])
+        ranking.value(audit, ranking.metric)
+        for trial in (winner, search.trials()[0])
+        if (audit := trial.validation())
     )
     return failures + (
         f"Trial {winner.number} wins, with {settings}: on validation its {name_of(ranking.metric)} is "

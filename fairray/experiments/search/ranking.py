@@ -73,9 +73,10 @@ class Ranking:
         control = trials[0].validation()
         assert control
         qualified = [trial for trial in trials[1:] if self.objection(trial, control) is None]
-        return max(
-            qualified, key=lambda trial: self.fitness(trial.validation() or Audit(), control), default=None
-        )
+        fitness = {
+            trial.number: self.fitness(audit, control) for trial in qualified if (audit := trial.validation())
+        }
+        return max(qualified, key=lambda trial: fitness[trial.number], default=None)
 
     def _losses(self, audit: Audit, control: Audit) -> dict[str, float]:
         """By the metric's name in words. No finding may lose more than the margin either."""
@@ -85,7 +86,7 @@ class Ranking:
         for finding, before in (control.findings or {}).items():
             after = (audit.findings or {})[finding]
             pairs |= {
-                f"{name_of(name)} for {finding}": (before[name], after[name])
+                f"{name_of(name)} for {finding}": (before.estimate(name).value, after.estimate(name).value)
                 for name in task_of(self.job).guarded
             }
         return {
@@ -101,7 +102,7 @@ def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
     control = trials[0].validation() if trials else None
     for trial in trials:
         audit, summary = trial.validation(), trial.folder.summary()
-        row = TrialRow(trial=trial.number, status=trial.status)
+        row: dict[str, Any] = {"trial": trial.number, "status": trial.status}
         for key in dict.fromkeys(["fairness.lambda", *search.settings.space]):
             row[key] = trial.settings[key] if key in trial.settings else value_at(search.job, key)
         row |= {"epochs": len(trial.epochs()), "selected_epoch": summary.selected_epoch}
@@ -112,11 +113,11 @@ def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
             if column == "gap" or name != search.job.comparison.gap:
                 row[column] = ranking.value(audit, str(name)) if audit else None
         if trial.number in (0, winner):
-            row.outcome = "winner" if trial.number else "control"
+            row["outcome"] = "winner" if trial.number else "control"
         else:
-            row.outcome = (ranking.objection(trial, control) or "qualifies") if control else None
+            row["outcome"] = (ranking.objection(trial, control) or "qualifies") if control else None
         converged = trial.converged() if audit else None
-        rows.append(TrialRow(row, converged=converged, seconds=summary.seconds))
+        rows.append(TrialRow(**row, converged=converged, seconds=summary.seconds))
     return rows
 
 
@@ -127,8 +128,9 @@ def rung_result(search: Search, trial: Trial, entry: HistoryEntry) -> dict[str, 
     if rung is None:
         return None
     control = search.trials()[0]
-    stages = [earlier.validation for earlier in control.epochs()] or [control.validation() or Audit()]
+    stages = [earlier.validation for earlier in control.epochs()] or [control.validation()]
     same_stage = stages[math.ceil(entry.epoch * len(stages) / epochs) - 1]
+    assert entry.validation and same_stage
     return {
         "progress": rung,
         "epoch": entry.epoch,

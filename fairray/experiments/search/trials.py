@@ -41,7 +41,7 @@ class Trial:
     def validation(self) -> Audit | None:
         """The metrics of its chosen checkpoint, once it has one; with folds, of all their held-out rows."""
         if self.others:
-            return Audit(read_json(self.pooled_file)) if self.status == "finished" else None
+            return Audit(**read_json(self.pooled_file)) if self.status == "finished" else None
         return self.folder.metrics()["validation"] if self.status in ("finished", "stopped") else None
 
     @property

@@ -38,7 +38,7 @@ def export(
 def _write_model(run: RunFolder, prepared: Prepared, trained: Trained, scores: Scores) -> None:
     job, dataset, judged, head = prepared.job, prepared.dataset, scores.served, scores.head
     # Loaded again, since other runs share the prepared one, and saving merges LoRA's adapters.
-    model = load_model(job)
+    model = load_model(job, run)
     if weights := trained.weights():
         model.encoder.load_trainable(weights)
     usage: dict[str, Any] = {"prompts": job.data.class_prompts, "positive": job.data.positive}

@@ -13,6 +13,8 @@ from fairray.experiments.workspace import Workspace, data_key
 from fairray.model.encoder import DualEncoder
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
+from fairray.storage.folder import RunFolder
+from fairray.storage.migrations import job_as_begun
 from fairray.training.inputs import Inputs
 
 
@@ -32,13 +34,15 @@ class Prepared:
     key: Hashable
 
 
-def prepare(job: Job, dataset: Dataset, workspace: Workspace) -> Prepared:
+def prepare(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder | None = None) -> Prepared:
     if not (job.learns or job.evaluation.probe):
         dataset = dataset.take(dataset.rows_of("validation", "test"))
     seed, train = job.train.seed if job.model.has_random_weights else None, job.train
     training = (train.contrastive, train.epochs, bool(train.augment)) if train.epochs else None
     key = data_key(job), job.towers.model_dump_json(), seed, training, dataset.positions.tobytes()
-    whole = workspace.once("prepared", key, partial(_prepare_all_rows, job, dataset, workspace), keep=2)
+    whole = workspace.once(
+        "prepared", key, partial(_prepare_all_rows, job, dataset, workspace, folder), keep=2
+    )
     rows = dataset.rows_of("train", "validation", *["test"] * job.evaluation.test)
     inputs = whole.inputs.take(rows)
     assert inputs.windows
@@ -46,15 +50,17 @@ def prepare(job: Job, dataset: Dataset, workspace: Workspace) -> Prepared:
     return replace(whole, job=job, dataset=dataset.take(rows), inputs=inputs, key=(key, rows.tobytes()))
 
 
-def load_model(job: Job) -> TrainableModel:
-    contrastive = job.train.contrastive if job.train.epochs else None
-    return TrainableModel(load_backend(job.model, job.train.seed), job.towers, contrastive)
+def load_model(job: Job, folder: RunFolder | None) -> TrainableModel:
+    backend = load_backend(job.model, job.train.seed)
+    if folder:
+        job = job_as_begun(job, folder.path, backend.config, backend.preprocessing.settings)
+    return TrainableModel(backend, job.towers, job.train.contrastive if job.train.epochs else None)
 
 
-def _prepare_all_rows(job: Job, dataset: Dataset, workspace: Workspace) -> Prepared:
+def _prepare_all_rows(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder | None) -> Prepared:
     executor = workspace.executor
     with workspace.one_at_a_time:
-        model = load_model(job)
+        model = load_model(job, folder)
         maker = InputMaker(job, dataset, model, partial(executor.fill, job), workspace.listener)
         inputs = maker.inputs()
         # A GPU computes a tower's first blocks about as fast as a disk gives the result.

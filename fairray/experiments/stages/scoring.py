@@ -64,7 +64,7 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
 
     columns = {"score": judged, "initial_score": initial, "probe_score": probe}
     frames = [_frame(dataset.take(rows[split]), split, columns) for split in rows]
-    with atomically(folder.predictions_file) as scratch:
+    with atomically(folder.predictions_file, private=True) as scratch:
         pd.concat(frames).sort_values("row").to_parquet(scratch, index=False, write_page_checksum=True)
     # Intervals are for the reader of the report, which comes with the export.
     resamples = job.evaluation.resamples if run.last_stage == "export" else 0
@@ -109,12 +109,11 @@ def _probed(job: Job, dataset: Dataset, embedded: EmbeddedRows, zero_shot: BySpl
 
 
 def _audit(job: Job, judged: Predictions, probe: Predictions | None, resamples: int) -> Audit:
-    result = audit(judged, resamples=resamples)
-    if probe:
-        result.probe = audit(probe, resamples=resamples)
-    if sites := judged.by_site(job.data.site):
-        result.sites = {site: audit(there, resamples=resamples) for site, there in sites.items()}
-    return result
+    sites = {site: audit(there, resamples=resamples) for site, there in judged.by_site(job.data.site).items()}
+    further = {"probe": probe and audit(probe, resamples=resamples), "sites": sites}
+    return audit(judged, resamples=resamples).replace(
+        **{key: found for key, found in further.items() if found}
+    )
 
 
 def _frame(rows: Dataset, split: str, scores: dict[str, BySplit]) -> pd.DataFrame:
@@ -147,9 +146,7 @@ def _warnings(
             "or on a GPU set fairness.solver: host."
         )
     if collapsed := [
-        name
-        for name in first.task.findings
-        if any(rows.by_finding[name].collapse for rows in judged.values())
+        name for name in first.task.findings if any(rows.findings[name].collapse for rows in judged.values())
     ]:
         yield f"The model does not tell rows apart for {listing(collapsed)}."
     for finding, summary in refit.summaries.items() if refit else ():
