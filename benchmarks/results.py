@@ -57,7 +57,7 @@ def baselines(data_set: str) -> dict[str, dict[str, Any]]:
         "the recipe, at any price": unlimited,
         "thresholds by group, at any price": by_group | unlimited,
         "balanced rows": {"fairness.method": "balanced_rows"} | unlimited,
-        "FairCLIP as published": trained(data_set, lambda_=1, epsilon=0.01),
+        "FairCLIP as published": trained(data_set, lambda_=1, epsilon=0.01, score="pair"),
         "the label loss, no refit": trained(data_set, lambda_=0) | {"train.label_loss": 20},
     }
 

@@ -7,7 +7,7 @@ model:
   train_image: projection
   train_text: projection
   dropout: 0.05
-fairness: {attributes: [age], score: decision, given_label: true, warmup_fraction: 0.7}
+fairness: {attributes: [age], score: decision, given_label: true, epsilon: 0.01, warmup_fraction: 0.7}
 train: {epochs: 30, batch_size: 1024, learning_rate: 2e-3, label_loss: 5}
 evaluation: {select: last}
 search: {trials: 12} # With no `space`, lambda and epsilon are searched over their default ranges.

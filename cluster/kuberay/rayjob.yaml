@@ -1,4 +1,4 @@
-# One job on a cluster of its own, which is deleted when the job ends.
+# One job on a cluster of its own. Its GPU workers go when they are idle; its head stays until you delete the job.
 # Set the image and the job file, and make the Secret `fairray-site` first; see docs/deploy.md.
 apiVersion: v1
 kind: ConfigMap
@@ -26,8 +26,8 @@ spec:
   submissionMode: K8sJobMode
   # fairray restarts lost workers itself, and a retry here would repeat a user's error too.
   backoffLimit: 0
-  shutdownAfterJobFinishes: true
-  ttlSecondsAfterFinished: 60
+  # If the bucket is down when the job ends, the head has the only copy of the run.
+  shutdownAfterJobFinishes: false
   submitterPodTemplate:
     metadata: &ours
       labels: {app.kubernetes.io/part-of: fairray}
@@ -48,13 +48,15 @@ spec:
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions: {mode: token}
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2, idleTimeoutSeconds: 300, securityContext: *unprivileged}
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams: {num-cpus: "0"}
       template:
         metadata: *ours
         spec:
-          automountServiceAccountToken: false
+          restartPolicy: Never
           volumes: [{name: job, configMap: {name: fairray-train}}]
           containers:
             - name: head
@@ -71,12 +73,13 @@ spec:
     workerGroupSpecs:
       - groupName: gpu
         replicas: 2
-        minReplicas: 2
+        minReplicas: 0
         maxReplicas: 2
         rayStartParams: {}
         template:
           metadata: *ours
           spec:
+            restartPolicy: Never
             automountServiceAccountToken: false
             tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
             containers:

@@ -49,13 +49,14 @@ def local_cluster(
     Ray's own output goes to `log_file`. On the way out, or after a kill, every process of Ray's is ended.
     """
     earlier_children = set(psutil.Process().children(recursive=True))
-    # Ray's sockets go here, and a socket's path ends at 107 bytes.
-    scratch = Path(
+    # A socket's path ends at 107 bytes. Ray opens its folder to all users, so that lies in a private one.
+    private = Path(
         tempfile.mkdtemp(prefix="fairray-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
     )
+    (scratch := private / "r").mkdir()
     with (
         environment(TRAINING_SETTINGS | SETTINGS | {"RAY_AUTH_TOKEN": token}),
-        reaped(scratch) as has_started,
+        reaped(private) as has_started,
     ):
         import ray
 
@@ -69,7 +70,7 @@ def local_cluster(
             ray.shutdown()
             end(started)
             _keep_logs(scratch / "session_latest" / "logs", log_file)
-            shutil.rmtree(scratch, ignore_errors=True)
+            shutil.rmtree(private, ignore_errors=True)
 
 
 @keeping_sigterm()

@@ -37,7 +37,7 @@ class Relay:
         self._actor: Any = None
 
     @contextmanager
-    def lending(self, tasks: Sequence[Any]) -> Iterator[list[Callable[[], Any]]]:
+    def lending(self, tasks: Sequence[Any]) -> Iterator[Sequence[Callable[[], Any]]]:
         """For each task, a function that gives it to a worker on any node, until this block ends."""
         if not self._needed:
             yield [partial(_as_it_is, task) for task in tasks]

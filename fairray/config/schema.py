@@ -30,6 +30,9 @@ Change = Annotated[float, Field(ge=0, le=0.5)]
 # OpenAI's names for its models, such as ViT-B/32, only look like one.
 HUB_ID = re.compile(r"(?!ViT-\w/)\w[\w.-]*/\w[\w.-]*")
 FORMAT_VERSION = 1
+DEFAULT_MODEL = "google/siglip-base-patch16-224"
+# For a job with a label that says nothing of training.
+RECIPE = {"method": "refit", "lambda_": 3.0, "max_loss": 0.01}
 # What turns a job into its own control.
 CONTROL = {"fairness.lambda": 0.0, "fairness.training_lambda": 0.0}
 # Keys that may change between the commands that work on one folder. The data has a fingerprint instead.
@@ -57,7 +60,7 @@ FREE_KEYS = (
 class Model(Section):
     name: Text | None = None
     """`ORG/NAME` on the Hugging Face hub, a folder, or an open_clip name; also `hf-hub:ID` and
-    `local-dir:FOLDER`. By default it is OpenAI's `ViT-B-16-quickgelu`. A gated model needs `HF_TOKEN`."""
+    `local-dir:FOLDER`. By default it is `google/siglip-base-patch16-224`. A gated model needs `HF_TOKEN`."""
     pretrained: Text | None = None
     """For an open_clip name: one of its tags, `random`, or a weights file. A file gets the preprocessing of
     an `open_clip_config.json` beside it, else that of the name's published weights."""
@@ -91,7 +94,11 @@ class Model(Section):
             if not (self.image_tower and self.text_tower) or self.name or self.pretrained:
                 raise ValueError("give name and pretrained, or image_tower and text_tower")
         elif self.name is None:
-            self.derive(name="ViT-B-16-quickgelu", pretrained="openai")
+            if self.pretrained:
+                raise ValueError(
+                    "pretrained needs the name of an open_clip model, such as ViT-B-16-quickgelu"
+                )
+            self.derive(name=f"hf-hub:{DEFAULT_MODEL}")
         elif self.name.startswith(("hf-hub:", "local-dir:")):
             if self.pretrained:
                 raise ValueError(f"{self.name} brings its own weights; remove pretrained")
@@ -114,9 +121,10 @@ class Fairness(Section):
     """The attributes to be fair to; by default all. A list, or weights such as `{age: 1, "age & sex": 0.2}`,
     where `&` makes an intersection."""
     method: Literal["training", "refit", "balanced_rows", "group_thresholds"] = "training"
-    """Where fairness is fitted: in `training`, as in FairCLIP, or in a `refit` of the last layer, which
-    `init` writes. Two baselines are refits too: `balanced_rows` weighs each group and label alike, and
-    `group_thresholds` fits a threshold for each group of `comparison.attribute`."""
+    """Where fairness is fitted: in `training`, as in FairCLIP, or in a `refit` of the last layer. A job that
+    has a label and says nothing of training gets what `init` writes: `refit`, lambda 3 and `max_loss` 0.01.
+    Two baselines are refits too: `balanced_rows` weighs each group and label alike, and `group_thresholds`
+    fits a threshold for each group of `comparison.attribute`."""
     lambda_: NonNegative = Field(1.0, alias="lambda")
     """The penalty's strength, where `method` puts it. At 0, with no `training_lambda`, the job is its own
     control: the same training and refit, with no fairness."""
@@ -129,14 +137,15 @@ class Fairness(Section):
     """The share of training over which lambda rises from 0, so that a new model learns before it is
     penalised. Use it with `evaluation.select: last`."""
     epsilon: Positive = 0.01
-    """Sinkhorn's regularisation, in squared standard deviations if the scores are standardised."""
+    """Sinkhorn's regularisation, in squared standard deviations if the scores are standardised. For
+    standardised `decision` scores it is 1 by default."""
     score: Literal["pair", "decision"] = "pair"
     """What is compared between groups. `pair` is an image's similarity to its own text, as published.
-    `decision` is its similarity to a class's prompts less that to the best other class, and is the default in
-    a refit or with findings."""
+    `decision` is its similarity to a class's prompts less that to the best other class, and is the default
+    with a label, unless the gap is `recall_gap`."""
     given_label: bool = False
-    """Compare groups within each label, which aims at equal error rates and not equal selection rates. In a
-    refit or with findings it is true by default, unless the gap is `dpd`."""
+    """Compare groups within each label, which aims at equal error rates and not equal selection rates. For
+    `decision` scores it is true by default, unless the gap is `dpd`."""
     standardize: bool = True
     """Centre and scale the scores by the global batch's, so that lambda and epsilon carry over between
     models, and shrinking all scores gains nothing."""
@@ -202,7 +211,7 @@ class Augment(Section):
 
 class Train(Section):
     epochs: Annotated[int, Field(ge=0)] = 10
-    """0 leaves the towers untouched."""
+    """0 leaves the towers untouched. It is the default if a job has a label and says nothing of training."""
     batch_size: Annotated[int, Field(ge=2)] = 256
     """The global batch, whatever the number of workers. Each batch holds every group."""
     learning_rate: Positive = 1e-5
@@ -276,8 +285,8 @@ class Terms(Section):
     out."""
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.02
     """The AUC and balanced accuracy that may be lost."""
-    group_margin: NonNegative = 0.0
-    """A clear fall in a group's AUC is excused if its whole interval lies within this. `init` writes 0.01."""
+    group_margin: NonNegative = 0.01
+    """A clear fall in a group's AUC is excused if its whole interval lies within this."""
     seeds: Count = 5
     """The seeds of each arm of a study, and of the reruns that end a search."""
     folds: FoldCount | Literal["site"] | None = None
@@ -289,6 +298,7 @@ class Terms(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self.suggest(group_margin=min(self.group_margin, self.margin))
         if self.group_margin > self.margin:
             raise ValueError("group_margin is above margin, which is what may be lost overall; lower it")
         return self
@@ -442,7 +452,9 @@ class Job(Section):
         )
         self._check_attributes("fairness.attributes", list(self.fairness.attributes))
         self._check_attributes("comparison.attribute", [str(self.comparison.attribute)])
-        if not labelled:
+        if labelled:
+            self._suggest_fairness()
+        else:
             self._check_needs_no_label()
         self._resolve_findings()
         if self.refits:
@@ -462,6 +474,25 @@ class Job(Section):
             raise ValueError("train.batch_size is the global batch: make it at least cluster.workers")
         return self
 
+    def _suggest_fairness(self) -> None:
+        """The penalty aims at the gap that is judged, and the towers train only if the job speaks of that."""
+        fairness, gap = self.fairness, self.comparison.gap
+        if gap != "recall_gap" or self.refits:
+            fairness.suggest(score="decision")
+        if fairness.score == "pair":
+            return
+        fairness.suggest(given_label=gap != "dpd", **{"epsilon": 1.0} if fairness.standardize else {})
+        if not (
+            self.train.model_fields_set - {"seed"}
+            or self.model.model_fields_set & {"train_image", "train_text"}
+            or self.model.has_random_weights
+            or fairness.training_lambda
+            or fairness.scope == "shard"
+            or (fairness.method == "training" and "method" in fairness.model_fields_set)
+        ):
+            self.train.suggest(epochs=0)
+            fairness.suggest(**{} if self.refits else RECIPE)
+
     def _resolve_findings(self) -> None:
         findings, fairness, threshold = list(self.data.findings), self.fairness, self.evaluation.threshold
         named = {
@@ -476,8 +507,6 @@ class Job(Section):
         if not findings:
             return
         self.comparison.derive(findings=findings)
-        fairness.suggest(score="decision")
-        fairness.suggest(given_label=fairness.score == "decision" and self.comparison.gap != "dpd")
         if fairness.score == "pair" and fairness.given_label:
             raise ValueError("a pair's score belongs to no one finding; set fairness.score: decision")
         judging = self.comparison.gap, self.evaluation.select, self.search and self.search.metric
@@ -486,7 +515,6 @@ class Job(Section):
 
     def _resolve_refit(self) -> None:
         fairness, gap = self.fairness, self.comparison.gap
-        fairness.suggest(score="decision", given_label=gap != "dpd")
         if fairness.score == "pair":
             raise ValueError(
                 f"fairness.method: {fairness.method} has no pair scores; set fairness.score: decision"

@@ -77,7 +77,7 @@ class RowCache:
     def find(self, keys: np.ndarray) -> CachedRows:
         """A damaged shard is removed, so that its rows count as absent."""
         wanted, positions = np.unique(keys, return_inverse=True)
-        index, paths = pd.Index(wanted), []
+        index, paths = pd.Index(wanted), list[Path]()
         shards, places = np.full(len(wanted), -1), np.zeros(len(wanted), int)
         for path in sorted(self.folder.glob("[!.]*.arrow")):
             with suppress(RunError):

@@ -10,7 +10,7 @@ from torch import Tensor
 from fairray.config import Job
 from fairray.data.groups import MISSING_NAME
 from fairray.errors import UserError
-from fairray.model.usage import has_classes_of, read_usage
+from fairray.model.usage import read_usage, scores_alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +74,14 @@ def read_head(usage: Mapping[str, Any]) -> Head | None:
 
 
 def head_for(job: Job) -> Head | None:
-    """The head that the job's model came with, if it is for the job's classes, in the job's order."""
+    """The head that the job's model came with, in the order of the job's classes."""
     usage = read_usage(job.model)
-    if job.learns or not has_classes_of(usage, job.data) or not (head := read_head(usage)):
+    if (
+        job.learns
+        or not job.data.classes
+        or not scores_alike(usage, job.data)
+        or not (head := read_head(usage))
+    ):
         return None
     order = [usage["classes"].index(name) for name in job.data.classes]
     shifts = {name: shift[order] for name, shift in head.shifts.items()}

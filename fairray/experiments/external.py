@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.origin import origin_of
 from fairray.experiments.run import perform
 from fairray.experiments.workspace import Run, Workspace
-from fairray.model.usage import has_classes_of, model_settings, read_usage, weights_fingerprint
+from fairray.model.usage import model_settings, read_usage, scores_alike, weights_fingerprint
 from fairray.results import Metrics, Origin
 from fairray.storage.folder import ARMS, RunFolder
 
@@ -47,10 +48,10 @@ class ExternalTest:
         stated = job.evaluation.threshold
         # The model's threshold was fitted for this target. To fit it again here would test another rule.
         own_target = origin and has_target(stated) and stated == origin.fixed_threshold
-        if (stated is None or own_target) and has_classes_of(usage, job.data):
-            job = override_job(job, {"evaluation.threshold": usage["threshold"]})
-        same_task = list(usage.get("prompts", {})) == list(job.data.class_prompts)
-        if origin and not (same_task and usage.get("judged", []) == list(task_of(job).judged)):
+        if scores_alike(usage, job.data) and (stated is None or own_target):
+            job = override_job(job, {"evaluation.threshold": _own_threshold(usage, job)})
+        same_classes = set(usage.get("prompts", {})) == set(job.data.class_prompts)
+        if origin and not (same_classes and usage.get("judged", []) == list(task_of(job).judged)):
             # Its metrics are those of another task.
             origin = origin.replace(metrics=Metrics())
         dataset = workspace.dataset(job, rehearsed=True)
@@ -69,6 +70,16 @@ class ExternalTest:
 
     def run(self, folder: RunFolder, **details: object) -> Run:
         return Run(self.job, folder, details={"origin": self.origin, **details}, dataset=self.dataset)
+
+
+def _own_threshold(usage: dict[str, Any], job: Job) -> Any:
+    """The model's, on the score of the class that the job takes as positive."""
+    threshold = usage.get("threshold")
+    return (
+        1 - threshold
+        if isinstance(threshold, float) and usage["positive"] != job.data.positive
+        else threshold
+    )
 
 
 def folder_name(evaluations: list[ExternalTest]) -> str:

@@ -45,7 +45,7 @@ def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
         if before.get(key) != now.get(key) and (penalty_counts or not key.startswith("fairness.")):
             raise UserError(
                 f"{folder} holds another job: its {key} is {before.get(key)!r}, not {now.get(key)!r}; "
-                "choose another folder with --out"
+                f"choose another folder with --out, or go on with {folder.location_of(folder.job_file)}"
             )
     if summary.fingerprint != dataset.fingerprint():
         raise UserError(f"{folder} holds this job on other data; choose another folder with --out")

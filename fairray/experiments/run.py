@@ -6,6 +6,7 @@ from functools import partial
 
 from fairray.data.dataset import Dataset
 from fairray.experiments.checking import check_dataset
+from fairray.experiments.interruption import saving_when_signalled
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.listener import AmongOthers, Listener
 from fairray.experiments.recovery import mend_report, output_fault, require_checkpoints
@@ -31,7 +32,8 @@ def perform_all(runs: Sequence[Run], workspace: Workspace) -> None:
         listener = AmongOthers(workspace.listener, run.title) if side_by_side else workspace.listener
         _through_the_stages(run, workspace.rows_of(run), workspace, listener)
 
-    workspace.executor.side_by_side([partial(announced, run) for run in unfinished], jobs)
+    with saving_when_signalled(workspace.training):
+        workspace.executor.side_by_side([partial(announced, run) for run in unfinished], jobs)
 
 
 def _through_the_stages(run: Run, dataset: Dataset, workspace: Workspace, listener: Listener) -> None:
@@ -45,7 +47,7 @@ def _through_the_stages(run: Run, dataset: Dataset, workspace: Workspace, listen
     with claimed(folder, job, dataset, "run", tracked=run.tracked, **details):
         trained = stages.train(run, prepared, workspace, listener)
         embedded = stages.embed(prepared, trained, workspace)
-        refit = stages.fit_head(prepared, embedded, workspace)
+        refit = stages.fit_head(prepared, embedded, workspace, run.strengths)
         scores = stages.score(run, prepared, trained, embedded, refit)
         folder.update_summary(seconds=(folder.summary().seconds or 0) + time.time() - began)
         if run.last_stage == "export":

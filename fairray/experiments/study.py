@@ -1,8 +1,10 @@
 """A study trains arms by folds by seeds, and compares the arms: for `study`, `demo` and the end of `tune`."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import median_low
 from typing import Any, Literal
 
 from fairray.config import Job, job_differences, override_job
@@ -14,7 +16,7 @@ from fairray.experiments.folds import FINAL, Fold, final_fold
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.run import perform_all
 from fairray.experiments.workspace import Run, Workspace
-from fairray.results import Comparison
+from fairray.results import ArmMetrics, Comparison
 from fairray.storage.files import write_json
 from fairray.storage.folder import ARMS, RunFolder, arm_folder
 
@@ -79,13 +81,24 @@ class Study:
         """On the first seed: to pick the best one would be to choose on the test rows."""
         return self._run(arm, self.candidate.train.seed, final_fold(self.candidate) if self.folds else None)
 
-    def runs(self) -> list[Run]:
+    def all_judged_runs(self) -> list[Run]:
         """By seed and fold, so that runs which share a stage follow each other."""
-        judged = sorted(
+        return sorted(
             (run for arm in self.names for run in self.judged_runs(arm)),
             key=lambda run: (run.job.train.seed, run.folder.path.name),
         )
-        return [*(self.final_run(arm) for arm in self.names if self.folds), *judged]
+
+    def handed_over(self, arm: str, figures: ArmMetrics) -> Run:
+        """The final run of a study with folds, which has no test rows and so stands on theirs.
+
+        Its head has the median of their strengths: chosen anew, it could be one that most refused.
+        """
+        run, strengths = self.final_run(arm), defaultdict(list)
+        for judged in self.judged_runs(arm) if run.job.fairness.max_loss is not None else ():
+            for finding, refit in judged.folder.summary().each_refit.items():
+                strengths[finding].append(refit.strength)
+        middle = {finding: median_low(kept) for finding, kept in strengths.items()}
+        return replace(run, strengths=middle, details={**run.details, "study": figures})
 
     def run(self, workspace: Workspace) -> Comparison:
         """In a folder of its own. It goes on from where an earlier command stopped."""
@@ -135,11 +148,16 @@ class Study:
 
     def train_and_compare(self, workspace: Workspace, page: Path) -> Comparison:
         """In a folder that the caller has claimed."""
-        perform_all(self.runs(), workspace)
+        perform_all(self.all_judged_runs(), workspace)
         runs = {arm: [run.folder for run in self.judged_runs(arm)] for arm in self.names}
         control = runs.pop("control")
         split = "test" if self.folds or self.candidate.evaluation.test else "validation"
         found = {arm: compare_runs(control, own, split, len(runs)) for arm, own in runs.items()}
+        if self.folds:
+            figures = {"control": found["candidate"].control} | {
+                arm: of.candidate for arm, of in found.items()
+            }
+            perform_all([self.handed_over(arm, figures[arm]) for arm in self.names], workspace)
         found = {arm: own.replace(model_rows=self._describe_model(arm)) for arm, own in found.items()}
         if not self.arms:
             write_comparison(found["candidate"], control, runs["candidate"], self.folder, page)
@@ -204,7 +222,7 @@ class Study:
             f"{train:,} rows trained it, and {validation:,} others, listed in its predictions.parquet, "
             f"chose its {choices}."
             if run.job.train.epochs or not run.job.refits
-            else f"Its last layer was fitted and chosen on {train + validation:,} rows."
+            else f"Its last layer was fitted on {train + validation:,} rows."
         )
         return f"The model to hand over is the {run.title}. {origin * bool(self.folds)}{rows}"
 

@@ -15,6 +15,7 @@ from fairray.data.manifest import read_dataset
 from fairray.data.row_cache import fill
 from fairray.experiments.executor import Executor
 from fairray.experiments.listener import Listener
+from fairray.storage.checkpoints import CheckpointStore
 from fairray.storage.folder import RunFolder
 
 Result = TypeVar("Result")
@@ -35,6 +36,8 @@ class Run:
     details: Mapping[str, Any] = field(default_factory=dict)
     # The first worker asks this after each epoch whether to end there.
     stop_after: Callable[[int], bool] | None = None
+    # By finding, the head's strength, where a study's folds have chosen it.
+    strengths: Mapping[str, float] = field(default_factory=dict)
     # In place of the job's own splits.
     dataset: Dataset | None = None
 
@@ -44,6 +47,8 @@ class Workspace:
         self.executor, self.listener = executor or Executor(), listener or Listener()
         # Loading a model seeds torch and drawing a report sets matplotlib's style, for the whole process.
         self.one_at_a_time = threading.RLock()
+        # Of the runs whose workers are training.
+        self.training: set[CheckpointStore] = set()
         self._results: dict[str, dict[Hashable, Future[Any]]] = defaultdict(dict)
         self._looking = threading.Lock()
         self._warned: set[str] = set()

@@ -125,9 +125,19 @@ def _check_changed(file: Path) -> None:
     warn_once(f"{file} has changed since it was exported. Unless you changed it, it is damaged: {RESTORE}.")
 
 
-def has_classes_of(usage: dict[str, Any], data: Data) -> bool:
-    """Whether the data has the model's prompts, without which its threshold and head do not apply."""
-    return (usage.get("prompts"), usage.get("positive")) == (data.class_prompts, data.positive)
+def scores_alike(usage: dict[str, Any], data: Data) -> bool:
+    """Whether the model scores this data as it did its own, so that its head and threshold apply.
+
+    A head needs only the same classes, and a model that has one is of no use on others.
+    """
+    if not (usage.get("head") and data.classes):
+        return usage.get("prompts") == data.class_prompts
+    if set(usage["classes"]) != set(data.classes):
+        raise UserError(
+            f"the model's last layer was fitted for the classes {usage['classes']}, and the job has "
+            f"{data.classes}; give the job's classes the model's names, with data.label's map"
+        )
+    return True
 
 
 def seen_by(settings: Model, name: str) -> np.ndarray | None:

@@ -59,6 +59,20 @@ class CheckpointStore:
             scratch.write_bytes(content)
             seal(scratch)
 
+    def request(self) -> None:
+        """Ask the workers for a checkpoint after the step that they are in."""
+        self._request_file.touch()
+
+    def is_requested(self) -> bool:
+        return self._request_file.exists()
+
+    def clear_request(self) -> None:
+        self._request_file.unlink(missing_ok=True)
+
+    @property
+    def _request_file(self) -> Path:
+        return self.folder.with_name(".checkpoint-requested")
+
     def latest(self) -> Progress:
         return next(iter(self._whole()), Progress())
 

@@ -13,6 +13,7 @@ from fairray.errors import RunError
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.tasks import Task
 from fairray.model.encoder import DualEncoder
+from fairray.model.kernels import for_encoding
 from fairray.training.embedding import Embedder
 from fairray.training.inputs import Inputs
 
@@ -93,7 +94,7 @@ def embed_rows(task: EmbeddingTask, device: str) -> EmbeddedRows:
     if task.weights:
         encoder.load_trainable(task.weights)
     try:
-        return EmbeddedRows.by(Embedder(task.job, encoder, task.inputs), task.rows)
+        return EmbeddedRows.by(Embedder(task.job, for_encoding(encoder, device), task.inputs), task.rows)
     except FloatingPointError as error:
         raise RunError(f"the model cannot score these images: {error}") from None
 

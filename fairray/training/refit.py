@@ -55,6 +55,8 @@ class HeadTask:
     images: np.ndarray
     classes: Tensor
     plain: FittedHead | None = None
+    # The one to keep, if it is not to be chosen on these rows.
+    strength: float | None = None
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,13 @@ def fit_fair_head(task: HeadTask, device: str) -> FittedHead:
     path: list[Strength] = [*plain.summary.path]
     # The report draws the whole path of the finding that is judged; the others' only has to reach a choice.
     is_drawn = not task.finding or job.comparison.findings == [task.finding]
-    for strength in strengths_of(job.fairness):
-        if not is_drawn and is_settled(job.fairness, path):
+    for strength in sorted({*strengths_of(job.fairness), task.strength or 0} - {0}):
+        if not is_drawn and is_settled(job.fairness, path) and strength > (task.strength or 0):
             break
         head, fit = fitter.fair(plain, strength)
         fits[strength] = fitter.calibrated(head, fit)
         path.append(measure(job, strength, plain.held_out, fits[strength][1], converged=fit.converged))
-    kept = chosen(job.fairness, path).strength
+    kept = chosen(job.fairness, path).strength if task.strength is None else task.strength
     summary = RefitSummary(rows=len(task.rows), ridge=plain.summary.ridge, strength=kept, path=path)
     return replace(plain, head=fits[kept][0], held_out=fits[kept][1], summary=summary)
 
@@ -124,7 +126,9 @@ class _Fitter:
             self.regression = Regression(job, rows, indicators[:, 1:].double(), task.plain.plain_fit.held_out)
         else:
             features = torch.cat([(images - self._centre) @ self._basis, torch.ones(len(rows), 1)], dim=1)
-            self.regression = Regression(job, rows, features, start=task.plain and task.plain.last_weights)
+            self.regression = Regression(
+                job, rows, features, start=task.plain.last_weights if task.plain else None
+            )
 
     def as_head(self, fit: Fit) -> Head:
         weights = (self._basis @ fit.weights[:-1]).T

@@ -29,6 +29,9 @@ from fairray.training.loop import Backlog, Step, create_optimizer, training_step
 from fairray.training.memory import settle_micro_batch_size
 from fairray.training.objective import Objective
 
+# From another node, a question to the driver can take as long as a step.
+ASKING_SECONDS = 0.5
+
 
 @dataclass(frozen=True)
 class TrainingTask:
@@ -69,6 +72,7 @@ class _Worker:
         self.checkpoints = Checkpoints(task.checkpoints)
         self.progress = Progress()
         self.writes = distributed.rank() == 0
+        self._asked_at = 0.0
 
     def train(self) -> bool:
         if (settled := settle_micro_batch_size(self.embedder, self.job.train)) and self.writes:
@@ -85,7 +89,8 @@ class _Worker:
             due = time.monotonic() - saved_at >= every.seconds or (
                 every.steps and not step.number % every.steps
             )
-            saves = bool(self.writes and (due or step.ends_epoch))
+            requested = self.writes and self._is_checkpoint_requested()
+            saves = bool(self.writes and (due or requested or step.ends_epoch))
             # Only weights whose step proved finite are validated or saved.
             for done in backlog.after(step, waits=saves or step.ends_epoch):
                 self._record(done)
@@ -95,9 +100,18 @@ class _Worker:
                 new_best = self.progress.best_epoch == step.epoch
                 self.checkpoints.save(self.progress, objective, optimizer, new_best=new_best)
                 saved_at = time.monotonic()
+            if requested:
+                self.checkpoints.wait()
+                self.task.checkpoints.clear_request()
             if step.ends_epoch and self._told_to_stop(step.epoch):
                 return True
         return False
+
+    def _is_checkpoint_requested(self) -> bool:
+        if time.monotonic() - self._asked_at < ASKING_SECONDS:
+            return False
+        self._asked_at = time.monotonic()
+        return self.task.checkpoints.is_requested()
 
     def _record(self, step: Step) -> None:
         penalty = step.penalty

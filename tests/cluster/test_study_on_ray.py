@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 
 def workers(process):
-    return titled("ray::_Worker", living_in_session(process))
+    return titled("ray::train_towers", living_in_session(process))
 
 
 def test_runs_go_side_by_side_on_two_workers_and_outlast_a_lost_one_and_ctrl_c(job_file, tmp_path):
@@ -46,7 +46,7 @@ def test_runs_go_side_by_side_on_two_workers_and_outlast_a_lost_one_and_ctrl_c(j
         first, second = workers(process)
         first.kill()
         wait_until(lambda: len(finished()) >= 4, process)
-        assert "Restart 1 of at most 3: its worker died" in events() and second in workers(process)
+        assert "Restart 1 of at most 3: its worker died" in events() and second.is_running()
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(120) == 130 and living_in_session(process) == []
     assert {run.summary().status for run in study.children()} <= {"finished", "interrupted"}

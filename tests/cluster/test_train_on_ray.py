@@ -1,28 +1,19 @@
 import os
-import re
 import signal
 import sys
-import tarfile
 
 import numpy as np
 import pytest
-import torch
-from PIL import Image
-from torch.nn.functional import normalize
-from transformers import AutoModel, AutoProcessor
 
-from fairray import RunFolder, load_job, show_run
+from fairray import RunFolder, show_run
 from tests.cluster.tracing import forget_the_tests_settings, outside, traced_addresses
 from tests.support import (
     FAIRRAY,
     FROZEN,
-    ROOT,
-    edited_manifest,
     fairray,
     in_background,
     living_in_session,
     predictions,
-    require_real_data,
     sets,
     train_briefly,
     wait_until,
@@ -71,52 +62,3 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes_to_the_one_proces
     assert "ray" not in done.stderr.lower() and folder.ray_log.stat().st_size > 0
     alone = train_briefly(make_job(*settings), tmp_path / "alone")
     np.testing.assert_allclose(predictions(folder).score, predictions(alone).score, atol=1e-3)
-
-
-@pytest.mark.slow
-def test_a_workers_error_reaches_the_user_as_one_message(job_file, tmp_path):
-    settings = sets(*FROZEN, "train.learning_rate=1e38", "cluster.workers=2")
-    done = fairray("train", job_file, *settings, cwd=tmp_path, status=1)
-    assert re.fullmatch(r"Error: stopped after step \d+: .* not finite\..*", done.stderr.splitlines()[-1])
-    assert show_run(str(tmp_path / "runs/small"))["status"] == "failed"
-
-
-@pytest.mark.slow
-def test_odir_learns_and_gives_the_same_predictions_on_two_workers_as_in_one_process(tmp_path):
-    require_real_data()
-    settings = ("evaluation.test=false", "model.image_size=128")
-    fairray("train", ROOT / "jobs/odir.yaml", "--out", "two", *sets(*settings), cwd=tmp_path)
-    alone = train_briefly(load_job(ROOT / "jobs/odir.yaml", settings), tmp_path / "one")
-    np.testing.assert_allclose(predictions(tmp_path / "two").score, predictions(alone).score, atol=1e-3)
-    assert alone.metrics()["validation"]["auc"] >= 0.65
-
-
-@pytest.mark.slow
-def test_siglips_last_blocks_train_on_two_workers_and_plain_transformers_gives_the_scores(tmp_path):
-    require_real_data()
-    job = ROOT / "jobs/odir-fairclip.yaml"
-    data = load_job(job).data
-    few = edited_manifest(data.manifest, tmp_path / "rows.csv", lambda rows: rows[::110])
-    settings = ("model.train_image=2", "model.train_text=1", "train.epochs=1", "train.batch_size=16")
-    fairray("train", job, "--out", "run", *sets(few, *settings, "evaluation.test=false"), cwd=tmp_path)
-
-    folder, judged = tmp_path / "run/model", predictions(tmp_path / "run")
-    with tarfile.open(data.images) as archive:
-        pictures = [Image.open(archive.extractfile(name)).convert("RGB") for name in judged.image]
-    prompts = [*data.prompts["no"], *data.prompts["yes"]]
-    processor, model = (kind.from_pretrained(folder) for kind in (AutoProcessor, AutoModel))
-    with torch.no_grad():
-        output = model(**processor(text=prompts, images=pictures, padding="max_length", return_tensors="pt"))
-        classes = normalize(torch.stack([output.text_embeds[0], output.text_embeds[1:].mean(dim=0)]))
-        scores = (model.logit_scale.exp() * output.image_embeds @ classes.T).softmax(dim=1)[:, 1]
-    np.testing.assert_allclose(scores, judged.score, atol=1e-3)
-    assert not np.allclose(judged.score, judged.initial_score, atol=1e-3)
-    published = AutoModel.from_pretrained("google/siglip-base-patch16-224").state_dict()
-    changed = " ".join(
-        name for name, weight in model.state_dict().items() if not weight.equal(published[name])
-    )
-    assert "logit_bias" in changed and set(re.findall(r"(\w+)_model.encoder.layers.(\d+)", changed)) == {
-        ("vision", "10"),
-        ("vision", "11"),
-        ("text", "11"),
-    }

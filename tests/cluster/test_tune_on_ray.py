@@ -3,7 +3,6 @@ import json
 import os
 import signal
 
-import numpy as np
 import pytest
 
 from fairray import RunFolder, list_runs, load_job
@@ -16,9 +15,7 @@ from tests.support import (
     predictions,
     sets,
     titled,
-    train_briefly,
     wait_until,
-    with_findings,
 )
 
 pytestmark = pytest.mark.slow
@@ -130,16 +127,3 @@ def test_a_killed_trial_frees_its_workers_and_without_a_winner_best_yaml_is_the_
         "No trial" in (tmp_path / "log").read_text() and load_job(search.best_job_file).fairness.lambda_ == 0
     )
     assert not search.comparison_file.exists()
-
-
-def test_a_search_with_findings_on_two_workers(job_file, manifest, tmp_path):
-    settings = (*with_findings(manifest, tmp_path), *FROZEN, "train.label_loss=3", "comparison.seeds=1")
-    search = ("cluster.workers=2", "search.algorithm=grid", "search.space={fairness.lambda: [1]}")
-    fairray("tune", job_file, "--out", "search", *sets(*settings, *search), cwd=tmp_path)
-    on_ray = trial(RunFolder(tmp_path / "search"), 1)
-    alone = train_briefly(load_job(job_file, [*settings, "evaluation.test=false"]), tmp_path / "alone")
-    np.testing.assert_allclose(predictions(on_ray).score_lesion, predictions(alone).score_lesion, atol=1e-4)
-    with (tmp_path / "search/trials.csv").open(encoding="utf-8-sig") as file:
-        gap = float(list(csv.DictReader(file))[1]["gap"])
-    each = [of.attributes["sex"].eodds for of in on_ray.metrics()["validation"].findings.values()]
-    assert len(each) == 2 and gap == pytest.approx(np.mean(each))

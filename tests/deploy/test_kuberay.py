@@ -34,6 +34,7 @@ def oversights(resource):
     checks = {
         "submissionMode": spec.get("submissionMode", "K8sJobMode") == "K8sJobMode",
         "a TTL without shutdown": not spec.get("ttlSecondsAfterFinished") or spec["shutdownAfterJobFinishes"],
+        "deletes what was not sent": not spec.get("shutdownAfterJobFinishes"),
         "replicas": all(
             0 <= group["minReplicas"] <= group["replicas"] <= group["maxReplicas"] > 0
             for group in cluster["workerGroupSpecs"]
@@ -64,7 +65,8 @@ def test_gpu_workers_scale_from_none():
     ("kind", "path", "value", "finding"),
     [
         ("RayJob", "spec.submissionMode", "K8SJobMode", "submissionMode"),
-        ("RayJob", "spec.shutdownAfterJobFinishes", False, "a TTL without shutdown"),
+        ("RayJob", "spec.ttlSecondsAfterFinished", 60, "a TTL without shutdown"),
+        ("RayJob", "spec.shutdownAfterJobFinishes", True, "deletes what was not sent"),
         ("RayJob", "spec.submitterPodTemplate.metadata.labels", {}, "outside the policy"),
         ("RayCluster", f"{WORKERS}.minReplicas", 9, "replicas"),
         ("RayCluster", f"{WORKERS}.template.spec.restartPolicy", "Always", "autoscaler v2 and restarts"),

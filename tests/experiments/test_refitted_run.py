@@ -80,6 +80,34 @@ def test_evaluating_it_with_its_own_job_refits_nothing_and_keeps_the_head(runs, 
     assert fairray.load_model(again.path).attribute == ("clinic" if method == "group_thresholds" else None)
 
 
+@pytest.mark.parametrize("positive", ["yes", "no"])
+def test_evaluate_keeps_the_head_and_its_decisions_under_other_prompts(runs, make_job, tmp_path, positive):
+    job = make_job("data.prompts={no: a healthy scan., yes: a lesion}", f"data.positive={positive}")
+    own, again = runs["refit"], fairray.evaluate(runs["refit"].path, job, tmp_path)
+    before, after = (run.metrics()["test"] for run in (own, again))
+    assert (after.auc, after.balanced_accuracy) == pytest.approx((before.auc, before.balanced_accuracy))
+    assert after.sensitivity == (before.sensitivity if positive == "yes" else before.specificity)
+
+
+def test_evaluate_refuses_other_classes_than_the_heads(runs, make_job, tmp_path):
+    job = make_job("data.label=sex", "data.prompts={female: a woman, male: a man}", "data.positive=male")
+    with pytest.raises(UserError, match=r"fitted for the classes \['no', 'yes'\]"):
+        fairray.evaluate(runs["refit"].path, job, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_model_to_hand_over_has_the_folds_middle_strength_and_its_card_their_figures(make_job, tmp_path):
+    job = make_job(*RECIPE, "fairness.lambda=0.3", "fairness.max_loss=0.05", "comparison.seeds=1")
+    comparison = fairray.study(job, tmp_path, folds=3, local=True)
+    kept = sorted(fairray.RunFolder(run).summary().refit.strength for run in tmp_path.glob("candidate/*"))
+    final = fairray.RunFolder(tmp_path / "final/candidate")
+    assert len(set(kept)) > 1 and final.summary().refit.strength == kept[1]
+    card = (final.model_folder / "README.md").read_text()
+    for group, metrics in comparison.candidate.groups.items():
+        assert f"| {group} | {100 * metrics.auc:.1f} (" in card
+    assert f"is {100 * comparison.candidate.gap:.1f} (" in card and "On the validation split" not in card
+
+
 def test_validation_is_cross_fitted(runs, manifest):
     rows = predictions(runs["refit"]).query("split == 'validation'")
     served = fairray.predict(runs["refit"].path, [manifest.parent / name for name in rows.image])
@@ -134,11 +162,11 @@ def test_settings_that_a_method_would_ignore_are_refused(make_job, settings, mes
         make_job(*settings)
 
 
-def test_a_refit_aims_at_the_gap_that_is_judged_and_leaves_the_defaults(make_job):
+def test_a_refit_aims_at_the_gap_that_is_judged(make_job):
     job = make_job(*RECIPE)
     assert (job.fairness.score, job.fairness.given_label) == ("decision", True)
     assert not fairray.override_job(job, ["comparison.gap=dpd"]).fairness.given_label
-    assert fairray.override_job(job, ["fairness.method=training"]).fairness.score == "pair"
+    assert fairray.override_job(job, ["fairness.method=training"]).fairness.score == "decision"
 
 
 @pytest.mark.parametrize("recipe", [(), RECIPE], ids=["training", "refit"])

@@ -40,7 +40,7 @@ def judged_runs(job, path):
     workspace = Workspace(executor := Counting())
     folds = folds_of(job, workspace.dataset(job))
     study = Study(RunFolder(path), override_job(job, CONTROL), job, folds, arms_of(job))
-    perform_all(runs := [run for run in study.runs() if run.last_stage == "score"], workspace)
+    perform_all(runs := study.all_judged_runs(), workspace)
     executor.tasks.pop("fill", None)
     return runs, executor.tasks
 

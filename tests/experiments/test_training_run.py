@@ -1,7 +1,9 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import open_clip
@@ -162,6 +164,32 @@ def test_a_run_resumes_mid_epoch_to_the_uninterrupted_result(make_job, tmp_path,
     pd.testing.assert_frame_equal(predictions(cut), predictions(whole), check_exact=True)
     resumed, uninterrupted = ([without_speed(of["metrics"]) for of in steps(run)] for run in (cut, whole))
     assert resumed == uninterrupted
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_run_with_a_checkpoint_of_the_step_that_it_was_in(
+    make_job, tmp_path, monkeypatch, number
+):
+    def signalled_in_step_six(loss):
+        signal.raise_signal(number)
+        return loss
+
+    def slow_until_stopped(self, batch, forward=Objective.forward):
+        time.sleep(10 * (batch.step == 6))
+        return forward(self, batch)
+
+    monkeypatch.setattr("fairray.training.worker.ASKING_SECONDS", 0)
+    monkeypatch.setattr(Objective, "forward", slow_until_stopped)
+    break_at(monkeypatch, 6, signalled_in_step_six)
+    before = signal.signal(number, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train_briefly(make_job(*FROZEN), tmp_path)
+        assert signal.getsignal(number) is signal.default_int_handler
+    finally:
+        signal.signal(number, before)
+    assert CheckpointStore(tmp_path / "checkpoints").latest().step == 6
+    assert RunFolder(tmp_path).summary().status == "interrupted"
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(make_job, tmp_path, monkeypatch):

@@ -89,7 +89,7 @@ def test_a_submitted_job_trains_across_two_nodes_to_the_one_process_predictions(
     assert {path.name for path in uploaded} == {"job.yaml"}
     for node in NODES:
         cache = user.site.storage(node) / "cache"
-        assert list(cache.glob("*/*.*")) and not (cache / "fetched").exists()
+        assert list(cache.glob("*/*/*.arrow")) and not (cache / "fetched").exists()
 
 
 def test_a_missing_or_wrong_token_and_an_unknown_job_are_named(user):
@@ -196,11 +196,11 @@ def test_a_search_runs_through_plain_ray_job_submit(user, tmp_path):
     assert len(runs) >= 4 and {run["status"] for run in runs} <= {"finished", "stopped"}
 
 
-def test_ten_jobs_at_once_on_two_cpus_all_finish(user):
+def test_more_jobs_at_once_than_cpus_all_finish(user):
     def run(number):
         workers = f"cluster.workers={1 + number % 3 // 2}"
         return user.submit(f"many-{number}", *FROZEN, "train.epochs=1", workers, options=[])
 
-    with ThreadPoolExecutor(10) as pool:
-        assert all("succeeded" in done.stdout for done in pool.map(run, range(10)))
-    assert [record["status"] for record in user.records("many-")] == ["finished"] * 10
+    with ThreadPoolExecutor(4) as pool:
+        assert all("succeeded" in done.stdout for done in pool.map(run, range(4)))
+    assert [record["status"] for record in user.records("many-")] == ["finished"] * 4

@@ -10,9 +10,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
-from fairray.evaluation.predictions import Predictions
-from fairray.evaluation.tasks import task_for
-from fairray.training.refit import refit
+from fairray.training.refit import HeadTask, fit_fair_head, fit_plain_head
 from fairray.training.regression import FOLDS, Regression
 
 RECIPE = ("fairness.method=refit", "fairness.lambda=3", "fairness.epsilon=1", "comparison.group_margin=0.02")
@@ -35,16 +33,9 @@ def cohort(size, seed=0, *, prevalences=(0.3, 0.7), signal=1.5, width=10, classe
 
 
 def refitted(job, rows, features):
-    task = task_for(rows.labels.names)
-    untouched = Predictions(
-        subjects=rows.subjects,
-        attributes=rows.attributes,
-        labels=rows.labels.codes,
-        scores=task.from_probabilities(np.zeros((len(rows), len(task.classes)))),
-        task=task,
-    )
-    prompts = torch.eye(features.shape[1]).double()[-len(task.classes) :]
-    return refit(job, rows, untouched, features, prompts)
+    prompts = torch.eye(features.shape[1]).double()[-len(rows.labels.names) :]
+    task = HeadTask(job, "", rows, features.numpy(), prompts)
+    return fit_fair_head(replace(task, plain=fit_plain_head(task, "cpu")), "cpu")
 
 
 def on_new_patients(fitted, **population):
@@ -112,13 +103,10 @@ def test_the_gap_is_as_small_as_the_stated_loss_allows_also_on_new_patients(make
     )
     assert generous_gap < gap / 3 and generous_gap < frugal_gap < gap - 0.05
     assert frugal_accuracy > accuracy - 0.015
-    assert [point.strength for point in frugal.summary.refit.path] == [
+    assert [point.strength for point in frugal.summary.path] == [
         *(0, 0.048, 0.075, 0.12, 0.19, 0.3, 0.48, 0.75, 1.2, 1.9, 3)
     ]
-    assert (
-        frugal.summary.refit.path[0] == plain.summary.refit.kept
-        and "fell by" in frugal.summary.refit.path[-1].objection
-    )
+    assert frugal.summary.path[0] == plain.summary.kept and "fell by" in frugal.summary.path[-1].objection
 
 
 def test_the_threshold_has_the_best_balanced_accuracy_for_a_rare_label(make_job):
@@ -132,13 +120,13 @@ def test_the_threshold_has_the_best_balanced_accuracy_for_a_rare_label(make_job)
 @pytest.mark.parametrize("method", ["balanced_rows", "group_thresholds"])
 def test_each_baseline_removes_the_shortcut(make_job, method):
     fitted = refitted(make_job(*RECIPE, f"fairness.method={method}"), *cohort(4000))
-    assert on_new_patients(fitted)[0] < 0.08 and fitted.summary.refit.path[0].gap > 0.2
+    assert on_new_patients(fitted)[0] < 0.08 and fitted.summary.path[0].gap > 0.2
     assert (fitted.head.attribute == "clinic") == (method == "group_thresholds")
 
 
 def test_three_classes_get_a_smaller_gap_too(make_job):
     fitted = refitted(make_job(*RECIPE, THREE_CLASSES), *cohort(3000, classes=("a", "b", "c")))
-    plain, fair = fitted.summary.refit.path
+    plain, fair = fitted.summary.path
     assert fair.gap < plain.gap / 2 and fitted.held_out.scores.shape == (3000, 3)
 
 

@@ -1,5 +1,6 @@
 """Stage 4: workers fit a new last layer for each finding, on rows that the towers have not memorised."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,9 @@ from fairray.training.refit import HeadTask, Refit, fit_fair_head, fit_plain_hea
 REMEMBERED = 32
 
 
-def fit_head(prepared: Prepared, embedded: Embedded, workspace: Workspace) -> Refit | None:
+def fit_head(
+    prepared: Prepared, embedded: Embedded, workspace: Workspace, strengths: Mapping[str, float]
+) -> Refit | None:
     """Every fair head starts from the plain one, which is the control's, so a study's arms share that."""
     job, executor = prepared.job, workspace.executor
     if not job.refits:
@@ -29,6 +32,9 @@ def fit_head(prepared: Prepared, embedded: Embedded, workspace: Workspace) -> Re
     fit_plain = partial(executor.on_cores, fit_plain_head, tasks, job)
     heads = workspace.once("plain heads", key, fit_plain, keep=REMEMBERED)
     if job.fairness.lambda_:
-        tasks = [replace(task, plain=plain) for task, plain in zip(tasks, heads, strict=True)]
+        tasks = [
+            replace(task, plain=plain, strength=strengths.get(task.finding))
+            for task, plain in zip(tasks, heads, strict=True)
+        ]
         heads = executor.on_cores(fit_fair_head, tasks, job)
     return joined_refit(job, rows, dict(zip(findings, heads, strict=True)))

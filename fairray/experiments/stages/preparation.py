@@ -8,6 +8,7 @@ from typing import Any
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.data.long_texts import long_text_shares, long_text_warnings
+from fairray.evaluation.head import Head, head_for
 from fairray.experiments.stages.inputs import InputMaker
 from fairray.experiments.workspace import Workspace, data_key
 from fairray.model.encoder import DualEncoder
@@ -31,10 +32,13 @@ class Prepared:
     # For run.json.
     details: dict[str, Any]
     # Equal for runs that have the same model and rows, however those are split.
-    key: Hashable
+    key: Hashable = None
+    # The one that came with a model which is only scored.
+    head: Head | None = None
 
 
 def prepare(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder | None = None) -> Prepared:
+    head = head_for(job)
     if not (job.learns or job.evaluation.probe):
         dataset = dataset.take(dataset.rows_of("validation", "test"))
     seed, train = job.train.seed if job.model.has_random_weights else None, job.train
@@ -47,7 +51,9 @@ def prepare(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder 
     inputs = whole.inputs.take(rows)
     assert inputs.windows
     inputs = replace(inputs, windows=replace(inputs.windows, seed=train.seed))
-    return replace(whole, job=job, dataset=dataset.take(rows), inputs=inputs, key=(key, rows.tobytes()))
+    return replace(
+        whole, job=job, head=head, dataset=dataset.take(rows), inputs=inputs, key=(key, rows.tobytes())
+    )
 
 
 def load_model(job: Job, folder: RunFolder | None) -> TrainableModel:
@@ -70,4 +76,4 @@ def _prepare_all_rows(job: Job, dataset: Dataset, workspace: Workspace, folder: 
     long_texts = long_text_shares(dataset, inputs.windows, job.data.long_texts)
     warnings = [*model.warnings, *long_text_warnings(long_texts)]
     details = {"contrastive": model.contrastive, "long_texts": long_texts}
-    return Prepared(job, dataset, inputs, model.encoder, warnings, details, key=None)
+    return Prepared(job, dataset, inputs, model.encoder, warnings, details)

@@ -11,7 +11,7 @@ import torch
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.evaluation.auditing import audit
-from fairray.evaluation.head import Head, head_for
+from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.probe import linear_probe
 from fairray.evaluation.tasks import task_of
@@ -42,7 +42,7 @@ class Scores:
 def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, refit: Refit | None) -> Scores:
     job, folder, dataset, task = run.job, run.folder, prepared.dataset, task_of(run.job)
     rows = {split: found for split in ("validation", "test") if len(found := dataset.rows_of(split))}
-    head = refit.head if refit else head_for(job)
+    head = refit.head if refit else prepared.head
 
     def by_prompts(embeddings: EmbeddedRows) -> BySplit:
         return {split: embeddings.zero_shot(task, dataset, rows[split]) for split in rows}
@@ -72,7 +72,7 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
     write_json(folder.metrics_file, metrics)
 
     first, summary, progress = next(iter(rows)), folder.summary(), trained.progress
-    failure = [found] if summary.origin and (found := run_failure(folder)) else []
+    failure = [cause] if summary.origin and (cause := run_failure(folder)) else []
     folder.update_summary(
         selected_epoch=progress.best_epoch,
         **judged[first].rule.stored(),
@@ -152,6 +152,7 @@ def _warnings(
     for finding, summary in refit.summaries.items() if refit else ():
         if objection := summary.kept.objection:
             place = f" for {finding}" * bool(finding)
-            yield f"At the strength that the job fixes, on held-out rows{place}, {objection}."
+            chooser = "study's folds chose" if run.strengths else "job fixes"
+            yield f"At the strength that the {chooser}, on held-out rows{place}, {objection}."
     if progress.step:
         yield from idle_penalty_warnings(run.job, run.folder.history(), progress.best_epoch, first)

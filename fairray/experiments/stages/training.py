@@ -69,8 +69,13 @@ def _train_here(run: Run, prepared: Prepared, workspace: Workspace, listener: Li
         task = TrainingTask(
             job, folder, checkpoints, prepared.dataset, prepared.inputs, prepared.encoder, run.stop_after
         )
-        with following(folder, listener, saved_step, batches.steps):
-            stopped = workspace.executor.on_group(train_towers, task, job, folder)
+        checkpoints.clear_request()
+        workspace.training.add(checkpoints)
+        try:
+            with following(folder, listener, saved_step, batches.steps):
+                stopped = workspace.executor.on_group(train_towers, task, job, folder)
+        finally:
+            workspace.training.remove(checkpoints)
     return Trained(folder, checkpoints.latest(), stopped)
 
 
