@@ -72,7 +72,7 @@ def study(
 ) -> Comparison:
     """Train a job and its control on `comparison.seeds` seeds each, and return their comparison.
 
-    The control is the same job at lambda 0 unless another is given. With `folds`, or with `folds_by` a column
+    The control is the same job without fairness unless another is given. With `folds`, or with `folds_by` a column
     of sites, every row is a test row once. Each of the job's `comparison.arms` is compared with the same
     control, under `arms`, and all the verdicts then allow for their number.
     """
@@ -108,7 +108,8 @@ def evaluate(
 ) -> RunFolder:
     """Score a job's data with a model as it is: a run or model folder, an id on the hub, or `NAME:TAG`.
 
-    A model that fairray exported keeps its threshold if the job has its prompts and fixes no other.
+    A model that fairray exported keeps its head, and needs a job with the same classes for that. It keeps its
+    threshold if the job fixes no other; without a head, only under its own prompts.
     With `all_rows`, every row is a test row, as for data from another site. Given a study's or a search's
     folder, it scores both arms, and the folder that it returns has their `comparison()`.
     """

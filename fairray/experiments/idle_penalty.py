@@ -26,7 +26,7 @@ def idle_penalty_warnings(
     if shares and (share := np.mean(shares)) < NEGLIGIBLE_SHARE:
         yield (
             f"The penalty gave only {share:.2%} of the gradient in epoch {epoch}, so it did next to nothing "
-            "there. Raise fairness.lambda, or see whether the training rows have a gap at all."
+            f"there. Raise fairness.{'training_lambda' if job.refits else 'lambda'}, or see whether the training rows have a gap at all."
         )
     attribute, gap, last = str(job.comparison.attribute), str(job.comparison.gap), entries[-1]
     if not (last.training and last.validation):
