@@ -72,9 +72,9 @@ def study(
 ) -> Comparison:
     """Train a job and its control on `comparison.seeds` seeds each, and return their comparison.
 
-    The control is the same job without fairness unless another is given. With `folds`, or with `folds_by` a column
-    of sites, every row is a test row once. Each of the job's `comparison.arms` is compared with the same
-    control, under `arms`, and all the verdicts then allow for their number.
+    The control is the same job without fairness, unless another is given. With `folds`, or with `folds_by` a
+    column of sites, every row is a test row once. Each of the job's `comparison.arms` is compared with the
+    same control, under `arms`, and all the verdicts then allow for their number.
     """
     if folds is not None and folds_by:
         raise UserError("give --folds or --folds-by, not both")

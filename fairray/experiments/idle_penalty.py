@@ -24,9 +24,10 @@ def idle_penalty_warnings(
         return
     shares = [part for of in entries if (part := of.metrics.get("penalty_gradient_share")) is not None]
     if shares and (share := np.mean(shares)) < NEGLIGIBLE_SHARE:
+        key = "training_lambda" if job.refits else "lambda"
         yield (
             f"The penalty gave only {share:.2%} of the gradient in epoch {epoch}, so it did next to nothing "
-            f"there. Raise fairness.{'training_lambda' if job.refits else 'lambda'}, or see whether the training rows have a gap at all."
+            f"there. Raise fairness.{key}, or see whether the training rows have a gap at all."
         )
     attribute, gap, last = str(job.comparison.attribute), str(job.comparison.gap), entries[-1]
     if not (last.training and last.validation):
