@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box, table
-from rich.console import Console, Group
+from rich.cells import cell_len
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
 
 from fairray.errors import shown
 from fairray.report.tables.table import Block, Cell, Table, printed
@@ -38,21 +40,75 @@ def print_tables(*tables: Table) -> None:
     """A note that several tables share is printed once, after the last."""
     for each in tables:
         print_lines("", each.title)
-        console().print(Group(*rendered(each, console().width)))
+        console().print(Group(*_rendered(each, console().width)))
     print_lines("", " ".join(dict.fromkeys(note for each in tables for note in each.notes)))
 
 
 def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    console().print(_grid(next(Table("", columns, list(rows)).blocks(len(columns))), stacked=False))
+    """A listing, which unlike a result's table is never continued below."""
+    grid = table.Table(*map(printable, columns), box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for row in rows:
+        grid.add_row(*(_text(cell, stacked=False) for cell in row))
+    for column in grid.columns:
+        column.overflow = "fold"
+    console().print(grid)
 
 
-def rendered(source: Table, width: int) -> Iterator[table.Table]:
-    """Where it is too wide, intervals go under their figures, and then columns are continued below."""
+def _rendered(source: Table, room: int) -> Iterator[RenderableType]:
+    """Columns that do not fit are continued below."""
     for most in range(len(source.columns), 0, -1):
         blocks = list(source.blocks(most))
-        if all(_width(block, stacked=True) <= width for block in blocks):
+        if all(_fits(_widths(block, room, stacked=True), room) for block in blocks):
             break
-    return (_grid(block, stacked=_width(block, stacked=False) > width) for block in blocks)
+    for place, block in enumerate(blocks):
+        yield from [""] * bool(place)
+        yield from _sections(block, room)
+
+
+def _sections(block: Block, room: int) -> Iterator[RenderableType]:
+    """A heading takes a whole line. Where room is short, intervals go under their figures."""
+    stacked = not _fits(_widths(block, room, stacked=False), room)
+    widths = _widths(block, room, stacked)
+
+    def grid(header: bool) -> table.Table:
+        made = table.Table(
+            box=box.SIMPLE_HEAD, show_header=header, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False
+        )
+        for title, width, numeric in zip(block.columns, widths, block.numeric, strict=True):
+            made.add_column(
+                printable(title), width=width, justify="right" if numeric else "left", overflow="fold"
+            )
+        return made
+
+    section = grid(header=True)
+    for line in block.lines:
+        if isinstance(line, str):
+            yield from (section, Text(printable(line), style="bold"))
+            section = grid(header=False)
+        else:
+            section.add_row(*(_text(cell, stacked) for cell in line))
+    yield section
+
+
+def _widths(block: Block, room: int, stacked: bool) -> list[int]:
+    """Figures never wrap. The widest columns of words give way first."""
+    widths = [
+        max(
+            map(
+                cell_len,
+                [*title.split(" "), *(line for cell in cells for line in _text(cell, stacked).split("\n"))],
+            )
+        )
+        for title, cells in zip(block.columns, block.cells, strict=True)
+    ]
+    words = [place for place, numeric in enumerate(block.numeric) if not numeric]
+    while not _fits(widths, room) and widths[widest := max(words, key=widths.__getitem__)] > NARROWEST_TEXT:
+        widths[widest] -= 1
+    return widths
+
+
+def _fits(widths: list[int], room: int) -> bool:
+    return sum(widths) + 2 * (len(widths) - 1) <= room
 
 
 def _text(cell: Cell, stacked: bool) -> str:
@@ -60,36 +116,10 @@ def _text(cell: Cell, stacked: bool) -> str:
     return printable(text) + (f"\n{detail}" if stacked else f" ({detail})") * bool(detail)
 
 
-def _width(block: Block, stacked: bool) -> int:
-    width = 0
-    for title, cells, numeric in zip(block.columns, block.cells, block.numeric, strict=True):
-        longest = max(len(line) for cell in cells for line in _text(cell, stacked).split("\n"))
-        width += 2 + max(longest if numeric else min(longest, NARROWEST_TEXT), *map(len, title.split(" ")))
-    return width
-
-
-def _grid(block: Block, stacked: bool) -> table.Table:
-    grid = table.Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for title, numeric in zip(block.columns, block.numeric, strict=True):
-        words = printable(title).replace(" ", "\n") if stacked and numeric else printable(title)
-        grid.add_column(
-            words, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric and stacked
-        )
-    indent = ""
-    for line in block.lines:
-        if isinstance(line, str):
-            indent = "  "
-            grid.add_row(printable(line), style="bold")
-        else:
-            first, *others = (_text(cell, stacked) for cell in line)
-            grid.add_row(indent + first, *others)
-    return grid
-
-
 def trial_table(trials: list[TrialRow]) -> Group:
     from fairray.report.tables.results import trials_table
 
-    return Group(*rendered(trials_table(trials), console(stderr=True).width) if trials else ())
+    return Group(*_rendered(trials_table(trials), console(stderr=True).width) if trials else ())
 
 
 def trial_cells(trial: TrialRow) -> dict[str, str]:

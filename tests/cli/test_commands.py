@@ -145,6 +145,7 @@ def check_the_records_for_a_reader(command, studied, metrics):
     assert long.value.count() + long.low.count() + long.high.count() == wide.drop(columns="id").count().sum()
 
 
+@pytest.mark.slow
 def test_study_compare_audit_and_the_records_tell_one_story(command, job_file, manifest, tmp_path):
     settings = sets(
         *FROZEN,

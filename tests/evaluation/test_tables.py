@@ -44,7 +44,7 @@ def test_two_tables_get_the_verdict_whatever_the_order_of_their_rows(tables, tmp
     )
     printed = command("compare", *files, *FLAGS)
     assert "Verdict: improved. Between these two models" in printed
-    assert re.search(r"sensitivity *\n +g0 ", printed) and re.search(r"specificity *\n +g0 ", printed)
+    assert re.search(r"sensitivity *\ng0 ", printed) and re.search(r"specificity *\ng0 ", printed)
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,15 @@ import fairray
 from fairray.tracking import client
 
 
-def test_runs_are_found_beyond_the_first_page_of_experiments(tmp_path, monkeypatch):
+def test_runs_are_found_beyond_the_first_page_of_experiments(tmp_path, monkeypatch, own_cache_and_records):
     kind = client.import_mlflow().MlflowClient
     monkeypatch.setattr(kind, "search_experiments", partialmethod(kind.search_experiments, max_results=2))
-    uri = f"sqlite:///{tmp_path}/mlflow.db"
-    store = client.open_client(uri)
-    ids = [store.create_experiment(f"e{number}", str(tmp_path)) for number in range(5)]
-    for experiment in (ids[0], ids[-1]):
-        store.create_run(experiment, tags={"fairray.id": experiment})
-    assert len(store.search_experiments()) == 2 and len(fairray.list_runs(uri=uri)) == 2
+    store = client.open_client(own_cache_and_records)
+    ids = [store.create_experiment(f"page {number}", str(tmp_path)) for number in range(5)]
+    runs = {store.create_run(each, tags={"fairray.id": f"page {each}"}).info.run_id for each in ids}
+    assert len(store.search_experiments()) == 2 and runs <= set(fairray.list_runs().id)
+    for experiment in ids:
+        store.delete_experiment(experiment)
 
 
 class SlowToStore(BaseHTTPRequestHandler):

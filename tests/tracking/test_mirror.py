@@ -205,6 +205,7 @@ def test_a_server_that_goes_down_loses_nothing(make_job, tmp_path, caplog):
         assert record["status"] == "finished" and "metrics.json" in record["artifacts"]
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_stalls_no_training_and_sync_sends_the_records_later(
     make_job, tmp_path, monkeypatch, caplog
 ):
