@@ -45,7 +45,7 @@ def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
         if before.get(key) != now.get(key) and (penalty_counts or not key.startswith("fairness.")):
             raise UserError(
                 f"{folder} holds another job: its {key} is {before.get(key)!r}, not {now.get(key)!r}; "
-                "choose another folder with --out"
+                f"choose another folder with --out, or go on with {folder.location_of(folder.job_file)}"
             )
     if summary.fingerprint != dataset.fingerprint():
         raise UserError(f"{folder} holds this job on other data; choose another folder with --out")
@@ -79,12 +79,12 @@ def claimed(
         if tracked:
             folder.remove_partial_files()
         first_time = {"id": uuid.uuid4().hex, "started": time.time(), "seconds": 0}
-        summary = first_time | folder.summary() | _description(job, dataset) | details
+        summary = first_time | folder.summary().to_dict() | _description(job, dataset) | details
         if "warnings" in details:
             # The summary goes to MLflow, and its warnings into the report.
             summary["warnings"] = list(map(withheld, details["warnings"]))
         now = {"kind": kind, "status": "running", "claimed": time.time(), "ray_job": ray_job_id()}
-        folder.update_summary(**summary | now | {"model_rules": folder.model_rules()})
+        folder.update_summary(**summary | now)
         folder.write_job(job)
         with mirrored(folder, job.tracking) if tracked else nullcontext():
             try:

@@ -1,9 +1,11 @@
 """A study trains arms by folds by seeds, and compares the arms: for `study`, `demo` and the end of `tune`."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from statistics import median_low
+from typing import Any, Literal
 
 from fairray.config import Job, job_differences, override_job
 from fairray.config.arms import OWN_ARM
@@ -12,8 +14,9 @@ from fairray.experiments.checking import check_dataset, seed_warnings
 from fairray.experiments.comparison import compare_runs, write_comparison
 from fairray.experiments.folds import FINAL, Fold, final_fold
 from fairray.experiments.lifecycle import claimed, is_done
-from fairray.experiments.run import PlannedRun, Runner
-from fairray.results import Comparison
+from fairray.experiments.run import perform_all
+from fairray.experiments.workspace import Run, Workspace
+from fairray.results import ArmMetrics, Comparison
 from fairray.storage.files import write_json
 from fairray.storage.folder import ARMS, RunFolder, arm_folder
 
@@ -66,33 +69,45 @@ class Study:
         job = self.arms.get(arm, self.candidate)
         return override_job(job, {"comparison.arms": None}) if job.comparison.arms else job
 
-    def judged_runs(self, arm: str) -> list[PlannedRun]:
+    def judged_runs(self, arm: str) -> list[Run]:
         job, first = self.job_of(arm), self.candidate.train.seed
         # An untouched control is the same on every seed, unless some of its weights are drawn at random.
-        fixed = arm == "control" and not job.learns and job.model.name and job.model.pretrained != "random"
+        fixed = arm == "control" and not job.learns and not job.model.has_random_weights
         seeds = range(first, first + (1 if fixed else job.comparison.seeds))
         folds: list[Fold | None] = [*self.folds] or [None]
         return [self._run(arm, seed, fold) for seed in seeds for fold in folds]
 
-    def final_run(self, arm: str) -> PlannedRun:
+    def final_run(self, arm: str) -> Run:
         """On the first seed: to pick the best one would be to choose on the test rows."""
         return self._run(arm, self.candidate.train.seed, final_fold(self.candidate) if self.folds else None)
 
-    def runs(self) -> list[PlannedRun]:
-        """By seed, so that runs which start from the same weights follow each other."""
-        judged = sorted(
-            (run for arm in self.names for run in self.judged_runs(arm)), key=lambda run: run.job.train.seed
+    def all_judged_runs(self) -> list[Run]:
+        """By seed and fold, so that runs which share a stage follow each other."""
+        return sorted(
+            (run for arm in self.names for run in self.judged_runs(arm)),
+            key=lambda run: (run.job.train.seed, run.folder.path.name),
         )
-        return [*(self.final_run(arm) for arm in self.names if self.folds), *judged]
 
-    def run(self, runner: Runner) -> Comparison:
+    def handed_over(self, arm: str, figures: ArmMetrics) -> Run:
+        """The final run of a study with folds, which has no test rows and so stands on theirs.
+
+        Its head has the median of their strengths: chosen anew, it could be one that most refused.
+        """
+        run, strengths = self.final_run(arm), defaultdict(list)
+        for judged in self.judged_runs(arm) if run.job.fairness.max_loss is not None else ():
+            for finding, refit in judged.folder.summary().each_refit.items():
+                strengths[finding].append(refit.strength)
+        middle = {finding: median_low(kept) for finding, kept in strengths.items()}
+        return replace(run, strengths=middle, details={**run.details, "study": figures})
+
+    def run(self, workspace: Workspace) -> Comparison:
         """In a folder of its own. It goes on from where an earlier command stopped."""
-        dataset = runner.dataset(self.candidate, self.folder)
+        dataset = workspace.dataset(self.candidate, rehearsed=not self.folder.finished)
         is_done(self.folder, self.candidate, dataset, "study")
         # Before the claim, or a refusal would mark a finished study as failed.
-        self.check(runner)
+        self.check(workspace)
         with claimed(self.folder, self.candidate, dataset, "study"):
-            comparison = self.train_and_compare(runner, self.folder.report_file)
+            comparison = self.train_and_compare(workspace, self.folder.report_file)
             self.folder.update_summary(
                 status="finished",
                 verdict=comparison.verdict,
@@ -101,15 +116,15 @@ class Study:
             )
         return self.with_places(comparison, self.folder.report_file)
 
-    def check(self, runner: Runner) -> None:
+    def check(self, workspace: Workspace) -> None:
         """Find out before training what a later run, or the comparison, would refuse after it."""
         if self.control.evaluation.threshold != self.candidate.evaluation.threshold:
             raise UserError("the control and the candidate need the same evaluation.threshold")
         self._check_none_dropped()
         judged = {}
         for arm in self.names:
-            runner.launcher.check(job := self.job_of(arm))
-            dataset = runner.dataset(job, self.folder)
+            workspace.executor.check(job := self.job_of(arm))
+            dataset = workspace.dataset(job, rehearsed=not self.folder.finished)
             columns = (
                 dataset.splits,
                 dataset.labels,
@@ -122,34 +137,39 @@ class Study:
             for run in [*self.judged_runs(arm), self.final_run(arm)]:
                 if arm in self.arms and run.folder.job_file.exists():
                     _check_unchanged(arm, run)
-                is_done(run.folder, run.job, dataset := runner.dataset(run.job, self.folder), "run")
+                is_done(run.folder, run.job, dataset := workspace.dataset(run.job), "run")
                 if run.job.train.seed == self.candidate.train.seed:
                     check_dataset(run.job, dataset)
         if odd := [arm for arm in self.names if judged[arm] != judged["control"]]:
             raise UserError(
                 f"the control and the {_title(odd[0])} need the same rows, images, splits, classes and groups"
             )
-        runner.warn(seed_warnings(self.candidate))
+        workspace.warn(seed_warnings(self.candidate))
 
-    def train_and_compare(self, runner: Runner, page: Path) -> Comparison:
+    def train_and_compare(self, workspace: Workspace, page: Path) -> Comparison:
         """In a folder that the caller has claimed."""
-        runner.train_all(self.runs())
+        perform_all(self.all_judged_runs(), workspace)
         runs = {arm: [run.folder for run in self.judged_runs(arm)] for arm in self.names}
         control = runs.pop("control")
         split = "test" if self.folds or self.candidate.evaluation.test else "validation"
         found = {arm: compare_runs(control, own, split, len(runs)) for arm, own in runs.items()}
-        for arm, own in found.items():
-            own.model_rows = self._describe_model(arm)
+        if self.folds:
+            figures = {"control": found["candidate"].control} | {
+                arm: of.candidate for arm, of in found.items()
+            }
+            perform_all([self.handed_over(arm, figures[arm]) for arm in self.names], workspace)
+        found = {arm: own.replace(model_rows=self._describe_model(arm)) for arm, own in found.items()}
         if not self.arms:
             write_comparison(found["candidate"], control, runs["candidate"], self.folder, page)
             return found["candidate"]
-        from fairray.report.arms import write_arms_report
-        from fairray.report.pages import write_comparison_report
+        from fairray.report.pages import write_arms_report, write_comparison_report
 
         for arm, job in self.arms.items():
-            found[arm].candidate.name = arm
-            found[arm].settings = {key: own for key, (_, own) in job_differences(self.candidate, job).items()}
-        comparison = Comparison(found["candidate"], arms={arm: found[arm] for arm in self.arms})
+            settings = {key: own for key, (_, own) in job_differences(self.candidate, job).items()}
+            found[arm] = found[arm].replace(
+                candidate=found[arm].candidate.replace(name=arm), settings=settings
+            )
+        comparison = found["candidate"].replace(arms={arm: found[arm] for arm in self.arms})
         write_json(self.folder.comparison_file, comparison)
         pages = {arm: self.folder.arm_report_file(arm) for arm in self.arms}
         pages[OWN_ARM] = self.folder.comparison_report_file
@@ -160,14 +180,15 @@ class Study:
 
     def with_places(self, comparison: Comparison, page: Path, arm: str = "candidate") -> Comparison:
         model = self.final_run(arm).folder.model_folder
-        placed = Comparison(
-            comparison, report=self.folder.location_of(page), model=self.folder.location_of(model)
+        placed = comparison.replace(
+            report=self.folder.location_of(page), model=self.folder.location_of(model)
         )
         if arms := comparison.arms:
-            placed.arms = {
+            arms = {
                 name: self.with_places(own, self.folder.arm_report_file(name), name)
                 for name, own in arms.items()
             }
+            placed = placed.replace(arms=arms)
         return placed
 
     def _check_none_dropped(self) -> None:
@@ -178,7 +199,7 @@ class Study:
                 "keep it in comparison.arms, or choose another folder with --out"
             )
 
-    def _run(self, arm: str, seed: int, fold: Fold | None) -> PlannedRun:
+    def _run(self, arm: str, seed: int, fold: Fold | None) -> Run:
         settings, folder = {"train.seed": seed}, arm_folder(arm)
         place, title = f"{folder}/seed-{seed}", f"{_title(arm)}, seed {seed}"
         final = fold is not None and fold.name == FINAL
@@ -186,10 +207,10 @@ class Study:
             settings |= fold.settings | (fold.searched if arm == "candidate" else {})
             place, title = f"{FINAL}/{folder}" if final else f"{place}-{fold.name}", f"{title}, {fold.name}"
         job = override_job(self.job_of(arm), settings)
-        details = {"tracked": False, "role": arm, "name": f"{job.name} {title}"}
+        details = {"role": arm, "name": f"{job.name} {title}"}
         details |= {"role": "arm", "arm": arm} if arm in self.arms else {}
-        # A fold's model is only there to be judged.
-        return PlannedRun(job, self.folder.child(place), title, bool(fold) and not final, details=details)
+        last_stage: Literal["score", "export"] = "score" if fold and not final else "export"
+        return Run(job, self.folder.child(place), title, last_stage, tracked=False, details=details)
 
     def _describe_model(self, arm: str) -> str:
         run = self.final_run(arm)
@@ -201,7 +222,7 @@ class Study:
             f"{train:,} rows trained it, and {validation:,} others, listed in its predictions.parquet, "
             f"chose its {choices}."
             if run.job.train.epochs or not run.job.refits
-            else f"Its last layer was fitted and chosen on {train + validation:,} rows."
+            else f"Its last layer was fitted on {train + validation:,} rows."
         )
         return f"The model to hand over is the {run.title}. {origin * bool(self.folds)}{rows}"
 
@@ -214,7 +235,7 @@ def _verdicts(comparison: Comparison) -> dict[str, Any]:
     return {"arms": {name: of.verdict for name, of in comparison.arms.items()}} if comparison.arms else {}
 
 
-def _check_unchanged(arm: str, run: PlannedRun) -> None:
+def _check_unchanged(arm: str, run: Run) -> None:
     for key, (before, now) in job_differences(run.folder.job(), run.job).items():
         raise UserError(
             f"the arm {arm!r} was begun with {key} {before!r}, not {now!r}; "

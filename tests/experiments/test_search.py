@@ -120,7 +120,7 @@ def test_shuffled_test_labels_change_no_proposal_and_no_winner(new_search, make_
             trial = search.add(propose(search))
             train_briefly(override_job(search.job_of(trial), ["evaluation.test=false"]), trial.folder.path)
         select(search)
-        return [row | {"seconds": 0} for row in trial_rows(search, search.folder.summary()["winner"])]
+        return [row | {"seconds": 0} for row in trial_rows(search, search.folder.summary().winner)]
 
     assert search() == search(edited_manifest(manifest, tmp_path / "rows.csv", shuffle))
 
@@ -142,8 +142,10 @@ def test_shuffled_test_labels_change_no_proposal_and_no_winner(new_search, make_
 def test_a_bad_search_is_refused_before_ray_starts(make_job, tmp_path, monkeypatch, settings, message):
     import fairray
 
-    monkeypatch.setattr("fairray.cluster.launcher.local_cluster", lambda log: pytest.fail("Ray was started"))
-    monkeypatch.setattr("fairray.cluster.launcher.usable_cores", lambda: 2)
+    monkeypatch.setattr(
+        "fairray.cluster.executor.private_cluster", lambda log: pytest.fail("Ray was started")
+    )
+    monkeypatch.setattr("fairray.cluster.executor.usable_cores", lambda: 2)
     with pytest.raises(UserError, match=message):
         fairray.tune(make_job(*settings), tmp_path / "search")
     assert not (tmp_path / "search").exists()
@@ -154,5 +156,5 @@ def test_a_search_whose_trials_all_failed_does_not_read_as_a_finding(new_search)
     finish(search.add({"fairness.lambda": 0}), audit(0.3))
     search.set_error(search.add({"fairness.lambda": 1}).number, "out of memory")
     select(search)
-    selection = search.folder.summary()["selection"]
+    selection = search.folder.summary().selection
     assert selection.startswith("1 of 1 trials failed") and "No trial had" not in selection

@@ -1,7 +1,9 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import open_clip
@@ -14,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 import fairray
 from fairray import RunError, RunFolder, UserError
-from fairray.experiments.run import Launcher, Runner
+from fairray.experiments.executor import Executor
 from fairray.storage.checkpoints import CheckpointStore
 from fairray.training.objective import Objective
 from tests.support import FROZEN, edited_manifest, predictions, train_briefly
@@ -44,7 +46,7 @@ def test_the_folder_holds_the_contracts_files_and_every_held_out_row(finished):
 
 def test_metrics_are_scikit_learns_and_fairlearns_on_the_predictions(finished):
     rows, metrics = predictions(finished).query("split == 'test'"), finished.metrics()["test"]
-    truth, selected = rows.label == "yes", rows.score > finished.summary()["threshold"]
+    truth, selected = rows.label == "yes", rows.score > finished.summary().threshold
     assert (
         metrics["auc"] == pytest.approx(roc_auc_score(truth, rows.score), abs=1e-9) and metrics["auc"] > 0.85
     )
@@ -67,9 +69,7 @@ def test_plain_open_clip_gives_the_scores_from_the_exported_model(finished, mani
 
 def test_the_epoch_with_the_best_validation_auc_is_kept(finished):
     aucs = [record["validation"]["auc"] for record in finished.history() if record["kind"] == "epoch"]
-    assert (
-        finished.metrics()["validation"]["auc"] == max(aucs) == aucs[finished.summary()["selected_epoch"] - 1]
-    )
+    assert finished.metrics()["validation"]["auc"] == max(aucs) == aucs[finished.summary().selected_epoch - 1]
 
 
 def test_the_learning_rate_warms_up_and_follows_a_cosine(finished):
@@ -94,10 +94,10 @@ def test_shuffled_test_labels_change_no_choice(finished, make_job, manifest, tmp
 
 def test_evaluate_gives_the_runs_scores_and_refuses_images_that_it_trained_on(finished, make_job, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Launcher, "launch", lambda *_: pytest.fail("a worker was started"))
+        patch.setattr(Executor, "on_group", lambda *_: pytest.fail("it trained"))
         again = fairray.evaluate(finished.path, make_job(), tmp_path / "again")
     np.testing.assert_allclose(predictions(again).score, predictions(finished).score, atol=1e-6)
-    assert again.summary()["threshold"] == finished.summary()["threshold"]
+    assert again.summary().threshold == finished.summary().threshold
     with pytest.raises(UserError, match=r"trained or selected on \d+ of this job's test images"):
         fairray.evaluate(finished.path, make_job("data.split_seed=1"), tmp_path / "leaky")
 
@@ -109,7 +109,7 @@ def test_evaluate_scores_every_row_of_another_site_at_the_models_threshold(finis
     job = make_job(f"data.manifest={other}", f"data.images={other.parent}")
     metrics = fairray.evaluate(finished.model_folder, job, tmp_path / "run", all_rows=True).metrics()
     assert list(metrics) == ["test"]
-    assert (metrics["test"]["count"], metrics["test"]["threshold"]) == (60, finished.summary()["threshold"])
+    assert (metrics["test"]["count"], metrics["test"]["threshold"]) == (60, finished.summary().threshold)
 
 
 def test_a_finished_folder_is_left_as_it_is_and_refuses_anything_else(finished, make_job, manifest, tmp_path):
@@ -153,17 +153,43 @@ def test_a_run_resumes_mid_epoch_to_the_uninterrupted_result(make_job, tmp_path,
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         break_at(patch, 7, interrupt)
         train_briefly(job, cut.path)
-    assert cut.summary()["status"] == "interrupted"
+    assert cut.summary().status == "interrupted"
     if truncated:
         newest = max(cut.checkpoint_folder.glob("step-*"))
         newest.write_bytes(newest.read_bytes()[:-100])
     listener, said = fairray.Listener(), []
     listener.say = said.append
-    Runner(Launcher(), listener, brief=True).train(job, cut, tracked=False)
+    train_briefly(job, cut.path, listener)
     assert f"Resuming at step {resumes_at} of 12, on 1 worker." in said
     pd.testing.assert_frame_equal(predictions(cut), predictions(whole), check_exact=True)
     resumed, uninterrupted = ([without_speed(of["metrics"]) for of in steps(run)] for run in (cut, whole))
     assert resumed == uninterrupted
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_run_with_a_checkpoint_of_the_step_that_it_was_in(
+    make_job, tmp_path, monkeypatch, number
+):
+    def signalled_in_step_six(loss):
+        signal.raise_signal(number)
+        return loss
+
+    def slow_until_stopped(self, batch, forward=Objective.forward):
+        time.sleep(10 * (batch.step == 6))
+        return forward(self, batch)
+
+    monkeypatch.setattr("fairray.training.worker.ASKING_SECONDS", 0)
+    monkeypatch.setattr(Objective, "forward", slow_until_stopped)
+    break_at(monkeypatch, 6, signalled_in_step_six)
+    before = signal.signal(number, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train_briefly(make_job(*FROZEN), tmp_path)
+        assert signal.getsignal(number) is signal.default_int_handler
+    finally:
+        signal.signal(number, before)
+    assert CheckpointStore(tmp_path / "checkpoints").latest().step == 6
+    assert RunFolder(tmp_path).summary().status == "interrupted"
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(make_job, tmp_path, monkeypatch):
@@ -176,8 +202,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(make
         train_briefly(make_job(), tmp_path)
     folder = RunFolder(tmp_path)
     assert (
-        folder.summary()["status"] == "failed"
-        and CheckpointStore(folder.checkpoint_folder).latest().step == 4
+        folder.summary().status == "failed" and CheckpointStore(folder.checkpoint_folder).latest().step == 4
     )
     assert all(
         tensor.isfinite().all()
@@ -219,7 +244,7 @@ def test_frozen_towers_are_encoded_once_and_again_when_an_image_changes(
     def run(name, *overrides):
         stages.clear()
         job = make_job(f"data.images={tmp_path}", "train.epochs=1", *overrides)
-        return Runner(Launcher(), listener, brief=True).train(job, RunFolder(tmp_path / name), tracked=False)
+        return train_briefly(job, tmp_path / name, listener)
 
     cached = run("cold", *FROZEN)
     assert stages == ["Reading images", "Checking images", "Encoding images", "Encoding texts", "Training"]
@@ -254,7 +279,7 @@ def test_pot_trains_to_the_fast_solvers_result(make_job, tmp_path):
         for name in ("fast", "pot")
     )
     np.testing.assert_allclose(predictions(pot).score, predictions(fast).score, atol=1e-3)
-    assert pot.summary()["unconverged_steps"] == 0
+    assert pot.summary().unconverged_steps == 0
 
 
 @pytest.mark.parametrize(

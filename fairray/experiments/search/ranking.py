@@ -1,9 +1,7 @@
 """Ranks trials by their validation metrics, each against the control's: at the end, and to stop early."""
 
 import math
-import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fairray.config import Job
@@ -11,14 +9,10 @@ from fairray.evaluation.metrics import GAP_PARTS
 from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import name_of, points
 from fairray.experiments.search.space import value_at
+from fairray.experiments.search.stopping import EarlyStopping
 from fairray.experiments.search.trials import Search, Trial
 from fairray.results import Audit, HistoryEntry, TrialRow
-from fairray.storage.files import write_text
-from fairray.storage.folder import RunFolder
 
-# Progress counts in percent of a trial's epochs, which may themselves be searched.
-RUNGS = (33, 66)
-POLL_SECONDS = 0.02
 # When trials are ranked, a point lost beyond the margin outweighs this many points of the metric.
 SHORTFALL_WEIGHT = 5
 WORST_FITNESS = -SHORTFALL_WEIGHT - 1.0
@@ -79,9 +73,10 @@ class Ranking:
         control = trials[0].validation()
         assert control
         qualified = [trial for trial in trials[1:] if self.objection(trial, control) is None]
-        return max(
-            qualified, key=lambda trial: self.fitness(trial.validation() or Audit(), control), default=None
-        )
+        fitness = {
+            trial.number: self.fitness(audit, control) for trial in qualified if (audit := trial.validation())
+        }
+        return max(qualified, key=lambda trial: fitness[trial.number], default=None)
 
     def _losses(self, audit: Audit, control: Audit) -> dict[str, float]:
         """By the metric's name in words. No finding may lose more than the margin either."""
@@ -91,7 +86,7 @@ class Ranking:
         for finding, before in (control.findings or {}).items():
             after = (audit.findings or {})[finding]
             pairs |= {
-                f"{name_of(name)} for {finding}": (before[name], after[name])
+                f"{name_of(name)} for {finding}": (before.estimate(name).value, after.estimate(name).value)
                 for name in task_of(self.job).guarded
             }
         return {
@@ -107,7 +102,7 @@ def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
     control = trials[0].validation() if trials else None
     for trial in trials:
         audit, summary = trial.validation(), trial.folder.summary()
-        row = TrialRow(trial=trial.number, status=trial.status)
+        row: dict[str, Any] = {"trial": trial.number, "status": trial.status}
         for key in dict.fromkeys(["fairness.lambda", *search.settings.space]):
             row[key] = trial.settings[key] if key in trial.settings else value_at(search.job, key)
         row |= {"epochs": len(trial.epochs()), "selected_epoch": summary.selected_epoch}
@@ -118,38 +113,12 @@ def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
             if column == "gap" or name != search.job.comparison.gap:
                 row[column] = ranking.value(audit, str(name)) if audit else None
         if trial.number in (0, winner):
-            row.outcome = "winner" if trial.number else "control"
+            row["outcome"] = "winner" if trial.number else "control"
         else:
-            row.outcome = (ranking.objection(trial, control) or "qualifies") if control else None
+            row["outcome"] = (ranking.objection(trial, control) or "qualifies") if control else None
         converged = trial.converged() if audit else None
-        rows.append(TrialRow(row, converged=converged, seconds=summary.seconds))
+        rows.append(TrialRow(**row, converged=converged, seconds=summary.seconds))
     return rows
-
-
-@dataclass(frozen=True)
-class EarlyStopping:
-    """Where a trial pauses to hear whether it goes on. It ends by itself, and so frees its workers."""
-
-    folder: RunFolder
-    epochs: int
-
-    def rung_at(self, epoch: int) -> int | None:
-        reached = [rung for rung in RUNGS if math.ceil(rung * self.epochs / 100) == epoch < self.epochs]
-        return max(reached, default=None)
-
-    def decide(self, epoch: int, *, stop: bool) -> None:
-        write_text(self._file(epoch), "stop" if stop else "continue")
-
-    def __call__(self, epoch: int) -> bool:
-        """In the first worker: wait for the decision, if one is due, and say whether it is to stop."""
-        if self.rung_at(epoch) is None:
-            return False
-        while not self._file(epoch).exists():
-            time.sleep(POLL_SECONDS)
-        return self._file(epoch).read_text() == "stop"
-
-    def _file(self, epoch: int) -> Path:
-        return self.folder.path / "decisions" / f"epoch-{epoch}"
 
 
 def rung_result(search: Search, trial: Trial, entry: HistoryEntry) -> dict[str, Any] | None:
@@ -159,8 +128,9 @@ def rung_result(search: Search, trial: Trial, entry: HistoryEntry) -> dict[str, 
     if rung is None:
         return None
     control = search.trials()[0]
-    stages = [earlier.validation for earlier in control.epochs()] or [control.validation() or Audit()]
+    stages = [earlier.validation for earlier in control.epochs()] or [control.validation()]
     same_stage = stages[math.ceil(entry.epoch * len(stages) / epochs) - 1]
+    assert entry.validation and same_stage
     return {
         "progress": rung,
         "epoch": entry.epoch,
