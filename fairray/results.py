@@ -132,7 +132,8 @@ class Metrics(Result):
             return flat
         fields: dict[str, Any] = {"estimates": {}}
         for key, value in flat.items():
-            if found := ESTIMATE_KEY.fullmatch(key):
+            # An estimate cannot tell a null floor from an absent one, so such a key is kept as it is.
+            if (found := ESTIMATE_KEY.fullmatch(key)) and (value is not None or found[2] != "floor"):
                 fields["estimates"].setdefault(found[1], {"value": None})[found[2] or "value"] = value
             else:
                 fields[key] = value
@@ -335,6 +336,11 @@ class Strength(Metrics):
     strength: float
     converged: bool = True
     objection: str | None = None
+
+    @model_serializer(mode="wrap")
+    def _flatten_estimates(self, serialize: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """Every point of a path has the same keys."""
+        return {"gap": None, "gap_floor": None} | super()._flatten_estimates(serialize)
 
 
 class RefitSummary(Result):

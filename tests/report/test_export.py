@@ -275,12 +275,12 @@ def test_a_study_of_findings_in_folds_accounts_for_every_row(make_job, manifest,
     stored = fairray.study(job, tmp_path / "study", local=True)
     tables, methods = tables_of(tmp_path / "study")
     rows = tables["cohort"][0]
-    assert int(rows["Fold 1"]) + int(rows["Fold 2"]) == int(rows["All"]) == stored["count"] == 400
+    assert int(rows["Fold 1"]) + int(rows["Fold 2"]) == int(rows["All"]) == stored.count == 400
     assert sum(int(row["Fold 2"]) for row in tables["flow"] if "split" in row["Step"]) == 400
     assert {row["Attribute"] for row in tables["gaps"]} == {"sex", "clinic", "sex & clinic"}
     # Neither arm errs on this finding, so the change's interval has no width, and is left out.
     tint, last = stored.findings["<b>tint"], tables["gaps"][-1]
-    assert tint.change["gap_interval"] == [0, 0] and holds(last, "Change", {"gap": 0}, "gap")
+    assert tint.change.gap_interval == [0, 0] and holds(last, "Change", {"gap": 0}, "gap")
     assert holds(last, "Control", tint.control, "gap")
     decided, labelled = (
         next(
