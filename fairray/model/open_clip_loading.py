@@ -1,6 +1,7 @@
 """Builds an open_clip model: one that has a name, or a timm tower joined to a Hugging Face one."""
 
 import copy
+import json
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +13,7 @@ import torch
 import transformers
 from open_clip.hf_configs import arch_dict
 from open_clip.model_traits import InputMode, ModelFamily, traits_from_config
-from open_clip.tokenizer import HFTokenizer
+from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
 from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 
 from fairray.config.schema import Model
@@ -24,6 +25,7 @@ from fairray.model.usage import OPEN_CLIP_CONFIG, config_beside, fetched, text_t
 RANDOM_WEIGHTS = "random"
 JOINED_CONTEXT_LENGTH = 77
 PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
+_clip_tokenizers: dict[str, SimpleTokenizer] = {}
 open_clip.add_model_config(Path(__file__).with_name("tiny.json"))
 
 
@@ -75,9 +77,19 @@ def load_named(given: Model) -> OpenClipBackend:
         if hasattr(getattr(module.visual, "trunk", None), "set_input_size"):
             arguments = vision.get("timm_model_kwargs") or {}
             vision["timm_model_kwargs"] = arguments | {"img_size": settings.image_size}
-    backend = OpenClipBackend(module, config, open_clip.get_tokenizer(name))
+    backend = OpenClipBackend(module, config, _tokenizer(name, config))
     backend.warnings = warnings
     return backend
+
+
+def _tokenizer(name: str, config: dict[str, Any]) -> Any:
+    """CLIP's is slow to build and needs no file of the model's, so each form of it is built once."""
+    # Where the config names none, open_clip takes SigLIP's tokenizer by the model's name.
+    key = json.dumps([config["text_cfg"], "siglip" in name.lower()], sort_keys=True)
+    tokenizer = _clip_tokenizers.get(key) or open_clip.get_tokenizer(name)
+    if isinstance(tokenizer, SimpleTokenizer):
+        _clip_tokenizers[key] = tokenizer
+    return tokenizer
 
 
 def _check_family(config: dict[str, Any]) -> None:

@@ -83,6 +83,7 @@ def test_the_model_is_evaluated_with_its_head_and_its_origin(tmp_path):
     assert evaluated.summary().origin.fairness["lambda"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["trained", "findings", "study"])
 def test_it_is_exported_for_a_paper(name, tmp_path):
     stored = (

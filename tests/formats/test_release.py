@@ -38,6 +38,7 @@ def loss_curve(folder):
     return [of.metrics["loss"] for of in fairray.RunFolder(Path(folder)).history() if of.kind == "step"]
 
 
+@pytest.mark.slow
 def test_the_job_gives_the_same_result_under_the_same_names(sample):
     again, stored = fairray.train("job.yaml", "again", local=True), fairray.RunFolder(sample / "finished")
     np.testing.assert_allclose(loss_curve("again"), loss_curve("finished"), rtol=1e-3)
@@ -68,6 +69,7 @@ def test_a_model_is_served_with_its_stored_scores(sample, model):
     np.testing.assert_allclose(answer.score, stored.score, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_study_trains_only_what_it_lacks_and_reaches_its_verdict_again(sample):
     stored, kept = read("study/comparison.json"), read("study/control/seed-0/run.json")
     shutil.rmtree("study/candidate/seed-1")

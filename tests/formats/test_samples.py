@@ -26,6 +26,7 @@ def test_the_job_still_means_the_run_that_it_made(sample):
     assert (sample / "finished/run.json").read_text() == before
 
 
+@pytest.mark.slow
 def test_the_checkpoint_resumes_to_the_stored_result_and_the_runs_compare(sample):
     resumed = fairray.train("job.yaml", "interrupted", local=True)
     assert resumed.events()[-1].startswith("Resuming at step")

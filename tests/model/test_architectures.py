@@ -23,17 +23,26 @@ from tests.support import edited_manifest, predictions
 PROMPTS = ["a healthy scan", "a scan with a lesion"]
 TRANSFORMERS = ("clip", "plip", "siglip", "siglip2")
 ONE_STEP = {"train.epochs": 1, "train.batch_size": 64, "train.label_loss": 1, "train.warmup_fraction": 0}
-CASES = [
-    *((name, trained, {}) for name in ("clip", "siglip") for trained in ("all", 1, "lora", "projection")),
+# One for each back end and way to train. The others cross these with more architectures.
+QUICK_CASES = [
+    ("clip", "all", {}),
+    ("siglip", "lora", {}),
+    ("siglip", 1, {"image_size": 48}),
+    ("tiny-sigmoid", "projection", {}),
+    ("test_vit.r160_in1k", 1, {"image_size": 32}),
+]
+FURTHER_CASES = [
+    *(("clip", trained, {}) for trained in (1, "lora", "projection")),
+    *(("siglip", trained, {}) for trained in ("all", 1, "projection")),
     *((name, 1, {}) for name in ("plip", "siglip2", "tiny-eva", "tiny-convnext", "tiny-resnet", "tiny-coca")),
-    *(("tiny-sigmoid", trained, {}) for trained in (1, "lora", "projection")),
-    *((name, 1, {"image_size": 48}) for name in ("clip", "siglip", "tiny", "tiny-sigmoid")),
+    *(("tiny-sigmoid", trained, {}) for trained in (1, "lora")),
+    *((name, 1, {"image_size": 48}) for name in ("clip", "tiny", "tiny-sigmoid")),
     ("tiny-eva", "projection", {"image_size": 42}),
     ("tiny-resnet", "lora", {}),
     ("siglip", "none", {"train_text": "projection"}),
-    ("test_vit.r160_in1k", 1, {"image_size": 32}),
     ("mobilenetv3_small_050.lamb_in1k", 1, {"image_size": 32}),
 ]
+CASES = [*QUICK_CASES, *(pytest.param(*case, marks=pytest.mark.slow) for case in FURTHER_CASES)]
 
 
 @pytest.fixture(scope="module")

@@ -89,7 +89,9 @@ def test_only_the_softmax_loss_limits_the_temperature(make_job, zoo, contrastive
 
 
 def test_open_clips_siglip_is_exported_with_the_bias_that_it_learnt(make_job, tmp_path):
-    job = make_job("model.name=tiny-sigmoid", "model.train_image=projection", "train.epochs=1")
+    job = make_job(
+        "model.name=tiny-sigmoid", "model.train_image=projection", "train.epochs=1", "evaluation.test=false"
+    )
     run = fairray.train(job, tmp_path, local=True)
     learnt = load_file(run.checkpoint_folder / "epoch-0001.safetensors")["bias"]
     assert load_file(run.model_folder / "open_clip_model.safetensors")["logit_bias"] == learnt != -10
@@ -103,6 +105,7 @@ def test_a_comparison_says_when_its_runs_had_different_losses(make_job, zoo, tmp
     assert any("some with the sigmoid loss" in caveat for caveat in compared.caveats)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_and_its_model_is_evaluated_served_and_loaded_by_the_pipeline(
     make_job, manifest, zoo, tmp_path, command
 ):

@@ -10,6 +10,8 @@ from fairray.objective.problem import Flags, Floats, Integers, Measures, changes
 # Where the other measure has a gap D, the plan switches sides over a length of 1 / D.
 # A cell may be this many such lengths wide.
 MAX_SHARPNESS = 1.0
+# A measure of at most so many points is not compressed.
+EXACT_SIZE = 32
 # Nodes for each point, above which compressing saves less than cutting and solving again would cost.
 MOST_NODES = 0.7
 
@@ -108,10 +110,10 @@ class Cells:
         return np.flatnonzero(changes(np.floor((points - low.repeat(self.sizes)) * scales)))
 
 
-def even_cuts(measures: Measures, width: float, exact_size: int) -> Flags:
-    """Cells of this width. A width of 0 keeps every point, as does a measure of at most `exact_size`."""
+def even_cuts(measures: Measures, width: float) -> Flags:
+    """Cells of this width. A width of 0 keeps every point, as does a small measure."""
     cuts = changes(np.floor(measures.points / width) if width else measures.points)
-    cuts |= (measures.sizes <= exact_size).repeat(measures.sizes)
+    cuts |= (measures.sizes <= EXACT_SIZE).repeat(measures.sizes)
     cuts[measures.offsets[:-1]] = True
     # A cell of one point has one node, and any other two.
     node_count = 2 * np.count_nonzero(cuts) - np.count_nonzero(cuts[1:] & cuts[:-1])

@@ -20,8 +20,7 @@ from fairray.objective.solver.gibbs import KERNELS, Kernel
 
 # A solve has converged if it misplaces less of the mass than this. A fine one goes on towards the second.
 TOLERANCE, FINE_TOLERANCE = 1e-7, 1e-11
-# The width of a cell, and the size up to which a measure is not compressed.
-USUAL_CELLS, FINE_CELLS = (0.5, 32), (0.125, 512)
+CELL_WIDTH, FINE_CELL_WIDTH = 0.5, 0.125
 # A divergence below this is mostly cancellation between its three terms, and is solved again finely.
 NEARLY_EQUAL = 1e-3
 # The length of a step and its momentum, round by round. The last is for the rare pair that is slow to settle.
@@ -47,14 +46,15 @@ def solve(problem: Problem, epsilon: float, cost: str, debiased: bool) -> Soluti
     measures, unit = problem.measures, math.sqrt(epsilon) if cost == "squared" else epsilon
     centred = measures.points - measures.points[measures.offsets[1] // 2]
     problem = Problem(replace(measures, points=centred / unit), problem.pairs)
-    # The absolute cost takes linear time as it is, and its kink would not survive compression.
-    scale = _cell_scale(problem.measures) if cost == "squared" else 0.0
-    solve_on = partial(_solve, problem, KERNELS[cost], debiased, scale)
-    # Misplaced mass shifts the gradient by the distance that it goes, so a wide spread allows less of it.
-    aim = TOLERANCE / max(1.0, np.ptp(problem.measures.points) / 100)
-    solution = solve_on(*USUAL_CELLS, aim) if scale else None
-    if solution is None or (debiased and solution.values.sum() < NEARLY_EQUAL * scale**2):
-        solution = solve_on(*FINE_CELLS, FINE_TOLERANCE)
+    solve_on = partial(_solve, problem, KERNELS[cost], debiased)
+    if cost == "absolute":  # It takes linear time as it is, and its kink would not survive compression.
+        solution = solve_on(0.0, FINE_TOLERANCE)
+    else:
+        # Misplaced mass shifts the gradient by the distance that it goes, so a wide spread allows less of it.
+        aim, scale = TOLERANCE / max(1.0, np.ptp(centred) / unit / 100), _cell_scale(problem.measures)
+        solution = solve_on(scale * CELL_WIDTH, aim)
+        if debiased and solution.values.sum() < NEARLY_EQUAL * scale**2:
+            solution = solve_on(scale * FINE_CELL_WIDTH, FINE_TOLERANCE)
     return Solution(epsilon * solution.values, epsilon / unit * solution.slopes, solution.converged)
 
 
@@ -65,14 +65,12 @@ def _cell_scale(measures: Measures) -> float:
     return min(1.0, max(spread, np.ptp(measures.points) / 16) or 1.0)
 
 
-def _solve(
-    problem: Problem, kind: type[Kernel], debiased: bool, scale: float, width: float, exact: int, aim: float
-) -> Solution:
-    """`aim` is the misplaced mass at which to stop. At a `scale` of 0 nothing is compressed."""
-    cuts = even_cuts(problem.measures, scale * width, exact)
+def _solve(problem: Problem, kind: type[Kernel], debiased: bool, width: float, aim: float) -> Solution:
+    """`aim` is the misplaced mass at which to stop. Cells of `width` 0 compress nothing."""
+    cuts = even_cuts(problem.measures, width)
     for _ in range(MAX_REFINEMENTS + 1):
         cells = Cells.compress(problem.measures, cuts)
-        if scale and cells.nodes.sizes.max() > MAX_NODES:
+        if width and cells.nodes.sizes.max() > MAX_NODES:
             # So many nodes mean a tiny epsilon, whose limit is the best estimate that fits in memory.
             return replace(wasserstein.solve(problem, power=2), converged=False)
         cross = _solve_terms(cells.nodes, problem.pairs, partial(_solve_cross, kind, aim))
