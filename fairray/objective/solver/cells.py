@@ -84,23 +84,19 @@ class Cells:
         if self.nodes is self.measures:
             return np.empty(0, dtype=np.intp)
         nodes, points = self.nodes.points, self.measures.points
-        deviations, rises = np.zeros(len(nodes)), np.zeros(len(nodes) + 1)
-        images = nodes[solved] - slopes
-        np.maximum.at(deviations, solved, variances)
-        np.maximum.at(rises, solved[1:], images[1:] - images[:-1])
+        # How sharply the plans switch between each node and the one before: how far apart they send their
+        # mass, or how widely either spreads its own.
+        rises, images, spreads = np.zeros(len(nodes) + 1), nodes[solved] - slopes, 2 * np.sqrt(abs(variances))
+        np.maximum.at(rises, solved[1:], np.maximum.reduce([np.diff(images), spreads[1:], spreads[:-1]]))
         rises[self.nodes.offsets] = 0.0
         first, last = self.first_node, self.last_node
         low, high = points[self.starts], points[self.starts + self.sizes - 1]
-        sharpness = np.maximum(2 * np.sqrt(np.maximum(deviations[first], deviations[last])), rises[last])
-        # A switch midway to the next cell's node shows in no variance, yet may reach this cell's edge.
+        # A switch midway to the next cell's node fades with distance, yet may reach this cell's edge.
         midpoints = np.concatenate([nodes[:1], (nodes[1:] + nodes[:-1]) / 2, nodes[-1:]])
         before, after = rises[first], rises[last + 1]
-        sharpness = np.maximum(
-            sharpness, before * np.exp(-np.maximum(low - midpoints[first], 0) * before / 2)
-        )
-        sharpness = np.maximum(
-            sharpness, after * np.exp(-np.maximum(midpoints[last + 1] - high, 0) * after / 2)
-        )
+        before *= np.exp(-np.maximum(low - midpoints[first], 0) * before / 2)
+        after *= np.exp(-np.maximum(midpoints[last + 1] - high, 0) * after / 2)
+        sharpness = np.maximum.reduce([before, rises[last], after])
         excess = sharpness * (high - low) * (self.sizes > 2) / MAX_SHARPNESS
         if not (excess > 1).any():
             return np.empty(0, dtype=np.intp)

@@ -50,9 +50,8 @@ def solve(problem: Problem, epsilon: float, cost: str, debiased: bool) -> Soluti
     if cost == "absolute":  # It takes linear time as it is, and its kink would not survive compression.
         solution = solve_on(0.0, FINE_TOLERANCE)
     else:
-        # Misplaced mass shifts the gradient by the distance that it goes, so a wide spread allows less of it.
-        aim, scale = TOLERANCE / max(1.0, np.ptp(centred) / unit / 100), _cell_scale(problem.measures)
-        solution = solve_on(scale * CELL_WIDTH, aim)
+        scale = _cell_scale(problem.measures)
+        solution = solve_on(scale * CELL_WIDTH, TOLERANCE)
         if debiased and solution.values.sum() < NEARLY_EQUAL * scale**2:
             solution = solve_on(scale * FINE_CELL_WIDTH, FINE_TOLERANCE)
     return Solution(epsilon * solution.values, epsilon / unit * solution.slopes, solution.converged)
