@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from fairray.config.fields import Count, FromNames, Section, Seed, Text, Texts
-from fairray.config.tables import MAX_JOINS, Filter, Join, Part
+from fairray.config.tables import MAX_JOINS, Filter, Join, MadeColumn
 
 MAX_GROUPS = 256
 MAX_FOLDS = 20
@@ -164,7 +164,7 @@ class Data(Section):
     """A workbook's sheet; by default the one with the job's columns."""
     join: Annotated[list[Join], Field(max_length=MAX_JOINS)] = Field(default_factory=list)
     """Further tables. If two have a column, the earlier one's is used, and a warning tells if they differ."""
-    columns: dict[Text, Part] = Field(default_factory=dict)
+    columns: dict[Text, MadeColumn] = Field(default_factory=dict)
     """New columns, each made from part of another."""
     where: dict[Text, Filter] = Field(default_factory=dict)
     """The rows to keep, by column. The others are counted as skipped, and their images are not opened."""

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import unquote, urlparse
@@ -17,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from fairray.config.data import MAX_FOLDS, Choice, Data, TextFiles
 from fairray.config.includes import INCLUDE, Origins, job_files, merged, origin_of
 from fairray.config.plain_yaml import as_stored, parse_yaml
-from fairray.config.public_data import PARTS, Found, beside_checkout, in_data_folder
+from fairray.config.public_data import PARTS, in_data_folder
 from fairray.config.schema import FREE_KEYS, Job
 from fairray.errors import UserError
 
@@ -33,6 +32,16 @@ SHAPE_A_RUN = (
     "evaluation.select",
     "evaluation.threshold",
 )
+# For a key that has several forms, pydantic would give an error for each.
+CHOICES = {
+    "model.train_image": "choose all, projection, none, or a number of last blocks",
+    "model.train_text": "choose all, projection, none, or a number of last blocks",
+    "train.micro_batch_size": "choose a number of rows from 1, or auto",
+    "comparison.folds": f"choose a number from 2 to {MAX_FOLDS}, or site",
+    "data.images": "give a folder, an archive or a pattern, or a list of them",
+    "evaluation.threshold": "give a number from 0 to 1, or one for each of some findings; or in a number's "
+    "place a rate to reach, as in sensitivity=0.9 or specificity=0.95",
+}
 TEXT_KINDS: dict[str, type[BaseModel]] = {"choice": Choice, "files": TextFiles}
 Overrides = Mapping[str, Any] | Iterable[str]
 JobSource = Job | str | Path
@@ -55,9 +64,6 @@ def portable_job(path: str | Path, overrides: Overrides = ()) -> Job:
         _anchor_paths(file.tree, file.path.absolute().parent)
     tree, origins = merged(files)
     tree.setdefault("name", path.stem)
-    for folder in dict.fromkeys(file.path.absolute().parent.resolve() for file in files):
-        if folder.name == "jobs":
-            _locate(tree, partial(beside_checkout, checkout=folder.parent))
     return _build(tree, overrides, str(path), origins)
 
 
@@ -66,7 +72,7 @@ def as_job(job: JobSource) -> Job:
         return load_job(job)
     if PARTS.keys().isdisjoint(job.data.locations):
         return job
-    return _rebuilt(job, lambda tree: _build(_locate(tree, in_data_folder), (), job.name))
+    return _rebuilt(job, lambda tree: _build(_locate(tree), (), job.name))
 
 
 def override_job(job: JobSource, overrides: Overrides) -> Job:
@@ -201,15 +207,9 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
     _anchor_arms(tree, base)
 
 
-def _locate(tree: dict[str, Any], find: Callable[[str], Found]) -> dict[str, Any]:
+def _locate(tree: dict[str, Any]) -> dict[str, Any]:
     for key in DATA_LOCATIONS:
-        _edit(tree, key.split("."), find)
-    # Among other places, one that was found as two.
-    data = tree.get("data")
-    if isinstance(data, dict) and isinstance(places := data.get("images"), list):
-        data["images"] = [
-            each for place in places for each in (place if isinstance(place, list) else [place])
-        ]
+        _edit(tree, key.split("."), in_data_folder)
     return tree
 
 
@@ -237,19 +237,8 @@ def _edit(node: Any, path: list[str], change: Callable[[str], Any]) -> Any:
 
 def _describe(problem: Mapping[str, Any]) -> str:
     location = [str(part) for part in problem["loc"]]
-    if location[1:2] in (["train_image"], ["train_text"]):
-        return f"{'.'.join(location[:2])}: choose all, projection, none, or a number of last blocks"
-    if location[:2] == ["train", "micro_batch_size"]:
-        return "train.micro_batch_size: choose a number of rows from 1, or auto"
-    if location[:2] == ["comparison", "folds"]:
-        return f"comparison.folds: choose a number from 2 to {MAX_FOLDS}, or site"
-    if location[:2] == ["data", "images"]:
-        return "data.images: give a folder, an archive or a pattern, or a list of them"
-    if location[:2] == ["evaluation", "threshold"]:
-        return (
-            "evaluation.threshold: give a number from 0 to 1, or one for each of some findings; "
-            "or in a number's place a rate to reach, as in sensitivity=0.9 or specificity=0.95"
-        )
+    if choices := CHOICES.get(key := ".".join(location[:2])):
+        return f"{key}: {choices}"
     key = ".".join(location)
     if problem["type"] == "extra_forbidden":
         known = _keys_beside(location)

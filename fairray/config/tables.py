@@ -26,7 +26,7 @@ class Join(Section):
     """What to do about a row with no partner. A label that it lacks is missing, never unmentioned."""
 
 
-class Part(Section):
+class MadeColumn(Section):
     """What a regular expression finds in another column: its first group, if it has one."""
 
     of: Text

@@ -14,7 +14,7 @@ from fairray.data.images.picture import EIGHT_BITS
 from fairray.data.images.store import ImageStore
 from fairray.data.images.survey import Survey
 from fairray.data.splits import clusters_of, disagree
-from fairray.data.tables.table import Table
+from fairray.data.tables.table import InputTable
 from fairray.errors import quoted
 
 # In levels of 255. Twelve bits that are stored in sixteen span 16.
@@ -25,7 +25,7 @@ LEVEL, POWER = 0.05, 0.8
 DIFFERING_SHARE = 0.1
 
 
-def check_images(table: Table, data: Data, store: ImageStore, survey: Survey) -> dict[str, np.ndarray]:
+def check_images(table: InputTable, data: Data, store: ImageStore, survey: Survey) -> dict[str, np.ndarray]:
     """Report bad images as the job says, and return the rows that cannot be used, by reason."""
     bad = survey.faults != ""
     for fault in pd.unique(survey.faults[bad]):
@@ -48,7 +48,9 @@ def check_images(table: Table, data: Data, store: ImageStore, survey: Survey) ->
     return {"bad image": bad, "blank image": blank & (data.blank_images != "warn")}
 
 
-def check_leaks(table: Table, data: Data, survey: Survey, subjects: np.ndarray, splits: np.ndarray) -> None:
+def check_leaks(
+    table: InputTable, data: Data, survey: Survey, subjects: np.ndarray, splits: np.ndarray
+) -> None:
     """For a split that the data brings along. `splits` are codes, and -1 in the rows that are not used."""
     if data.subject:
         table.refuse(data.subject, disagree(subjects, splits), f"the same subject {INFLATES}")
@@ -60,7 +62,7 @@ def check_leaks(table: Table, data: Data, survey: Survey, subjects: np.ndarray, 
     )
 
 
-def check_repeats(table: Table, survey: Survey, labels: list[Groups], used: np.ndarray) -> None:
+def check_repeats(table: InputTable, survey: Survey, labels: list[Groups], used: np.ndarray) -> None:
     repeated = np.zeros(len(used), dtype=bool)
     repeated[used] = pd.Series(survey.pictures[used]).duplicated(keep=False)
     table.warn(repeated, f"{repeated.sum():,} rows share their image with another row")
@@ -69,7 +71,7 @@ def check_repeats(table: Table, survey: Survey, labels: list[Groups], used: np.n
         table.warn(torn, "The same image has different labels")
 
 
-def _check_scaling(table: Table, survey: Survey, decoded: np.ndarray) -> None:
+def _check_scaling(table: InputTable, survey: Survey, decoded: np.ndarray) -> None:
     deep = decoded & (survey.scalings != EIGHT_BITS)
     faint = deep & (survey.contrasts < FAINT_CONTRAST)
     if faint.sum() > deep.sum() / 2:

@@ -10,8 +10,6 @@ import numpy as np
 from fairray.data.groups import Groups
 from fairray.data.images.store import ImageStore
 
-HASHED_AT_ONCE = 4096
-
 
 @dataclass(frozen=True)
 class Dataset:
@@ -59,21 +57,13 @@ class Dataset:
         return np.flatnonzero(np.isin(self.splits.codes, [self.splits.names.index(name) for name in splits]))
 
     def take(self, rows: np.ndarray) -> "Dataset":
-        return replace(
-            self,
-            positions=self.positions[rows],
-            images=self.images[rows],
-            digests=self.digests[rows],
-            pictures=self.pictures[rows],
-            texts=self.texts[rows],
-            subjects=self.subjects[rows],
-            splits=self.splits.take(rows),
-            labels=self.labels.take(rows) if self.labels else None,
-            attributes={name: groups.take(rows) for name, groups in self.attributes.items()},
-            findings={name: groups.take(rows) for name, groups in self.findings.items()},
-            clusters=self.clusters[rows],
-            sketches=self.sketches[rows],
-        )
+        def taken(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: groups.take(rows) for name, groups in value.items()}
+            return value[rows] if isinstance(value, np.ndarray) else value and value.take(rows)
+
+        by_row = (name for name in vars(self) if name not in ("store", "reading", "joins", "warnings"))
+        return replace(self, **{name: taken(getattr(self, name)) for name in by_row})
 
     def without(self, skipped: np.ndarray, reason: str) -> "Dataset":
         """The rows in the mask `skipped` are counted with those that reading skipped."""
@@ -91,18 +81,9 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes with any image, text, subject, split, label or group, and not with where the files lie."""
         digest = hashlib.sha256(self.digests.tobytes())
-        groups = [
-            self.splits,
-            *filter(None, [self.labels]),
-            *self.attributes.values(),
-            *self.findings.values(),
-        ]
+        groups = filter(None, [self.splits, self.labels, *self.attributes.values(), *self.findings.values()])
         for column in (self.texts.tolist(), self.subjects.tolist(), *(each.values() for each in groups)):
-            # The bytes of `json.dumps(column)`, without holding them all.
-            for start in range(0, len(column), HASHED_AT_ONCE):
-                items = json.dumps(column[start : start + HASHED_AT_ONCE])[1:-1]
-                digest.update(f"{', ' if start else '['}{items}".encode())
-            digest.update(b"]")
+            digest.update(json.dumps(column).encode())
         return digest.hexdigest()[:32]
 
     def images_fingerprint(self, split: str) -> str:

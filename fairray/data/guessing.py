@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fairray.config.data import Column
-from fairray.config.tables import Part
+from fairray.config.data import Column, can_name_an_attribute
+from fairray.config.tables import MadeColumn
 from fairray.data.images.decoding import IMAGE_SUFFIXES
 from fairray.data.images.files import normalized
 from fairray.data.images.store import ImageStore
@@ -19,46 +19,22 @@ from fairray.data.sources import Manifest
 from fairray.data.splits import SPELLINGS
 from fairray.data.subjects import names_a_person, subject_columns, subject_pattern
 from fairray.data.tables.columns import MISSING_VALUES, read_groups
+from fairray.data.tables.filters import part_of
 from fairray.data.tables.labels import LONGEST_ITEM, LabelRules, items_of
-from fairray.data.tables.parts import part_of
-from fairray.data.tables.spelling import MOST_NUMERIC_CODES, canonical, number_in, words
+from fairray.data.tables.spelling import MOST_NUMERIC_CODES, canonical, has_word, number_in, words
 from fairray.errors import UserError
 
 MOST_CLASSES, SAMPLED_NAMES, SEARCHED_NAMES = 30, 20, 1_000_000
 QUARTILES = (0.25, 0.5, 0.75)
 # Words in a column's name. A label is only ever guessed by its name: many columns hold yes and no.
-TEXT_WORDS = {"text", "note", "notes", "caption", "title", "report", "impression", "findings", "description"}
-LABEL_WORDS = {
-    "label",
-    "class",
-    "cls",
-    "outcome",
-    "diagnosis",
-    "dx",
-    "disease",
-    "abnormal",
-    "glaucoma",
-    "finding",
-}
-LABEL_WORDS |= {"target", "malignant"}
-LIST_WORDS = LABEL_WORDS | {"labels", "classes", "diagnoses", "diseases", "findings", "tags"}
-ABOUT_A_LABEL = {"type", "method", "source", "date", "confidence", "confirm"}
-IMAGE_WORDS = {
-    "image",
-    "img",
-    "file",
-    "filename",
-    "dicom",
-    "scan",
-    "photo",
-    "isic",
-    "path",
-    "id",
-    "name",
-    "uid",
-}
-ATTRIBUTE_WORDS = {"age", "sex", "gender", "race", "ethnicity", "language", "marital", "maritalstatus"}
-ATTRIBUTE_WORDS |= {"site", "clinic", "hospital", "insurance", "skin", "fitzpatrick"}
+TEXT_WORDS = "text|notes?|caption|title|report|impression|findings|description"
+LABEL_WORDS = "label|class|cls|outcome|diagnosis|dx|disease|abnormal|glaucoma|finding|target|malignant"
+LIST_WORDS = f"{LABEL_WORDS}|labels|classes|diagnoses|diseases|findings|tags"
+ABOUT_A_LABEL = "type|method|source|date|confidence|confirm"
+IMAGE_WORDS = "image|img|file(name)?|dicom|scan|photo|isic|path|u?id|name"
+ATTRIBUTE_WORDS = (
+    "age|sex|gender|race|ethnicity|language|marital(status)?|site|clinic|hospital|insurance|skin|fitzpatrick"
+)
 
 
 @dataclass(frozen=True)
@@ -83,9 +59,9 @@ class Guess:
     findings: list[str]
     findings_in: str | None
     unsaid: list[str]
-    subject: str | Part | None
+    subject: str | MadeColumn | None
     split: str | None
-    attributes: list[Column]
+    attributes: dict[str, Column]
     values: dict[str, list[str]]
 
 
@@ -99,67 +75,44 @@ def guess_columns(manifest: Manifest) -> Guess:
         if 0 < len(keys[column]) <= MOST_CLASSES and cells[column].str.len().max() <= 80
     }
 
-    def named(hints: set[str]) -> list[str]:
-        return [column for column in cells if hints & set(words(column)) and len(spelt[column]) > 1]
+    def named(hints: str) -> list[str]:
+        return [column for column in cells if has_word(column, hints) and len(spelt[column]) > 1]
 
-    files = sorted(
-        (column for column in cells if _names_images(cells[column])), key=lambda of: -len(keys[of])
-    )
-    ids = [
-        column for column in named(IMAGE_WORDS) if len(keys[column]) > len(cells) / 2 and column not in files
-    ]
-    images = _find_images(manifest, files, ids)
-    attributes = [
-        found
-        for column in named(ATTRIBUTE_WORDS)
-        if len(keys[column]) > 1
-        and not names_a_person(column)
-        and (found := _attribute(cells[column], column in values))
-    ]
-    free = [column for column in cells if column not in (*files, *(each.column for each in attributes))]
+    images = _find_images(manifest, named(IMAGE_WORDS))
+    attributes = [column for column in named(ATTRIBUTE_WORDS) if not names_a_person(column)]
+    sources = {column: _attribute(cells[column], values.get(column, [])) for column in attributes}
+    free = [column for column in cells if not sources.get(column) and not _names_images(cells[column])]
     spellings = {spelling for each in SPELLINGS.values() for spelling in each}
     splits = [column for column in values if keys[column] <= spellings and not manifest.own_split]
 
-    lists = {
-        column: names for column in named(LIST_WORDS) if column in free and (names := _listed(cells[column]))
-    }
-    flags = [
-        column
-        for column in free
-        if "1" in keys[column] and keys[column] <= {"0", "1"} and len(spelt[column]) > 1
-    ]
+    lists = {of: names for of in named(LIST_WORDS) if of in free and (names := _listed(cells[of]))}
+    flags = [of for of in free if keys[of] - {"0"} == {"1"} and len(spelt[of]) > 1]
     marked = [column for column in flags if LabelRules().unsaid(spelt[column])]
-    labels = [
-        column
-        for column in named(LABEL_WORDS)
-        if column in values
-        and column in free
-        and len(keys[column]) > 1
-        and not values[column][0].startswith("[")
-        and not ABOUT_A_LABEL & set(words(column))
-    ]
-    label, findings_in = (
-        min(labels, key=lambda column: (len(values[column]), spelt[column] != keys[column]), default=None),
-        next(iter(lists), None),
-    )
-    if findings_in:
-        label, findings, sources = None, lists[findings_in], [findings_in]
+    labels = [of for of in named(LABEL_WORDS) if of in free and not has_word(of, ABOUT_A_LABEL)]
+    labels = [of for of in labels if len(values.get(of, ())) > 1 and not values[of][0].startswith("[")]
+    label = min(labels, key=lambda column: (len(values[column]), spelt[column] != keys[column]), default=None)
+    if findings_in := next(iter(lists), None):
+        label, findings, to_ask = None, lists[findings_in], [findings_in]
     elif len(marked) > 1 or (not label and (len(flags) > 1 or set(flags) & set(named(LABEL_WORDS)))):
-        label, findings, sources = None, flags, flags
+        label, findings, to_ask = None, flags, flags
     else:
-        findings, sources = [], [column for column in marked if column == label]
+        findings, to_ask = [], [column for column in marked if column == label]
     return Guess(
         images,
         text=next((of for of in named(TEXT_WORDS) if of in free and of not in (*lists, *flags)), None),
         label=label,
         findings=findings,
         findings_in=findings_in,
-        unsaid=LabelRules().unsaid(set[str]().union(*(spelt[column] for column in sources))),
+        unsaid=LabelRules().unsaid({key for column in to_ask for key in spelt[column]}),
         subject=_subject(cells, images.column),
         split=next(iter(splits), None),
-        attributes=attributes,
+        attributes={_attribute_name(column): source for column, source in sources.items() if source},
         values=values,
     )
+
+
+def _attribute_name(column: str) -> str:
+    return name if can_name_an_attribute(name := column.replace("&", "and")) else f"by {name}"
 
 
 def _listed(cells: pd.Series) -> list[str]:
@@ -177,25 +130,25 @@ def _listed(cells: pd.Series) -> list[str]:
     return sorted(commonest) if are_names and max(map(len, lists)) > 1 else []
 
 
-def _subject(cells: pd.DataFrame, image_column: str | None) -> str | Part | None:
+def _subject(cells: pd.DataFrame, image_column: str | None) -> str | MadeColumn | None:
     """A column that names people; else whatever keeps the most rows together."""
     columns = subject_columns(cells)
     if columns and names_a_person(columns[0]):
         return columns[0]
-    found: list[tuple[int, str | Part]] = [(cells[column].nunique(), column) for column in columns]
+    found: list[tuple[int, str | MadeColumn]] = [(cells[column].nunique(), column) for column in columns]
     if image_column and (pattern := subject_pattern(cells[image_column])):
         found.append(
-            (part_of(cells[image_column], pattern).nunique(), Part(of=image_column, pattern=pattern))
+            (part_of(cells[image_column], pattern).nunique(), MadeColumn(of=image_column, pattern=pattern))
         )
     return min(found, key=lambda each: each[0])[1] if found else None
 
 
-def _attribute(cells: pd.Series, has_few: bool) -> Column | None:
+def _attribute(cells: pd.Series, groups: list[str]) -> Column | None:
     """Numbers are cut at their quartiles."""
     keys = {cell: key for cell in cells.unique() if (key := canonical(cell)) not in MISSING_VALUES}
     numbers = cells.map({cell: number_in(key) for cell, key in keys.items()}).dropna().to_numpy(dtype=float)
     if len(np.unique(numbers)) <= MOST_NUMERIC_CODES:
-        return Column(column=cells.name) if has_few else None
+        return Column(column=cells.name) if len(groups) > 1 else None
     return Column(
         column=cells.name, bins=np.unique(np.quantile(numbers, QUARTILES, method="higher")).tolist()
     )
@@ -205,9 +158,11 @@ def _names_images(cells: pd.Series) -> bool:
     return cells.str.lower().str.endswith(tuple(f".{suffix}" for suffix in IMAGE_SUFFIXES)).mean() > 0.5
 
 
-def _find_images(manifest: Manifest, files: list[str], ids: list[str]) -> Images:
+def _find_images(manifest: Manifest, likely: list[str]) -> Images:
     """A store beside the table, and the column or template that names files in it."""
     cells = manifest.table.cells
+    files = sorted((of for of in cells if _names_images(cells[of])), key=lambda of: -cells[of].nunique())
+    ids = [column for column in likely if cells[column].nunique() > len(cells) / 2]
     # At random: every nth row would miss one of two places that take turns, as left and right eyes may.
     filled = {column: cells[column][cells[column] != ""] for column in (*files, *ids)}
     samples = {

@@ -18,12 +18,11 @@ from fairray.data.images.survey import Stage, Survey, no_progress, survey_images
 from fairray.data.problems import Problems, all_problems
 from fairray.data.sources import Manifest, located, read_manifest
 from fairray.data.splits import clusters_of, disagree, draw_splits, read_splits
-from fairray.data.subjects import are_shared, names_a_subject, subject_columns, subject_pattern
+from fairray.data.subjects import are_shared, subject_columns, subject_pattern
 from fairray.data.tables.columns import fill_template, read_groups, read_subjects, template_columns
 from fairray.data.tables.header import Wanted
 from fairray.data.tables.labels import LabelRules, read_findings, read_label, read_listed
-from fairray.data.tables.parts import rows_of
-from fairray.data.tables.table import Table
+from fairray.data.tables.table import InputTable
 from fairray.data.texts import captions, may_lack_notes, read_notes, text_columns
 from fairray.errors import UserError
 from fairray.storage.locations import is_uri
@@ -48,11 +47,9 @@ def read_dataset(job: Job, stage: Stage, before_images: Callable[[], None] | Non
                 f"{data.manifest} is fetched by itself, without the images beside it; set data.images to "
                 "their folder or archive"
             )
-        passed = ~np.any(
-            [np.zeros(len(manifest.table.cells), dtype=bool), *manifest.dropped.values()], axis=0
-        )
-        dropped = _dropped_totals(rows_of(manifest.table, ~passed), job) if not passed.all() else {}
-        manifest = replace(manifest, table=(table := rows_of(manifest.table, passed)))
+        passed = ~np.any([np.zeros(len(manifest.table.cells), bool), *manifest.dropped.values()], axis=0)
+        dropped = _dropped_totals(manifest.table.with_rows(~passed), job) if not passed.all() else {}
+        manifest = replace(manifest, table=(table := manifest.table.with_rows(passed)))
         (labels, findings), attributes = _labels(table, data), _attributes(table, job)
         subjects = read_subjects(table, data.subject) if data.subject else None
         splits = _given_splits(manifest, data)
@@ -128,34 +125,24 @@ def _wanted(data: Data) -> Wanted:
     named = [*template_columns(data.image), *notes * (not may_lack_notes(data)), *sources, *findings]
     named += filter(None, [data.subject, *[data.site] * (data.site not in data.attributes)])
     optional = [*notes, *[SPLIT_COLUMN] * (not data.split)]
-    return Wanted(named, optional, None if data.subject else names_a_subject)
+    return Wanted(named, optional)
 
 
 def _store(data: Data, manifest: Manifest) -> ImageStore:
     return ImageStore([*map(located, data.image_locations)] or manifest.images, data.decoding)
 
 
-def _labels(table: Table, data: Data) -> tuple[Groups | None, dict[str, Groups]]:
+def _labels(table: InputTable, data: Data) -> tuple[Groups | None, dict[str, Groups]]:
     rules = LabelRules(data.uncertain, data.unmentioned, data.missing_values, data.missing == "stop")
     if data.label:
         return read_label(table, data.label, data.classes, rules), {}
-    findings = {
-        name: (
-            of.source or name,
-            replace(
-                rules,
-                uncertain=of.uncertain or data.uncertain,
-                unmentioned=of.unmentioned or data.unmentioned,
-            ),
-        )
-        for name, of in data.findings.items()
-    }
+    findings = {name: (of.source or name, rules.with_those_of(of)) for name, of in data.findings.items()}
     if data.findings_in:
         return None, read_listed(table, data.findings_in, findings)
     return None, read_findings(table, findings)
 
 
-def _attributes(table: Table, job: Job) -> dict[str, Groups]:
+def _attributes(table: InputTable, job: Job) -> dict[str, Groups]:
     data = job.data
 
     def read(source: Column) -> Groups:
@@ -172,14 +159,14 @@ def _attributes(table: Table, job: Job) -> dict[str, Groups]:
     return attributes
 
 
-def _dropped_totals(table: Table, job: Job) -> dict[str, Any]:
+def _dropped_totals(table: InputTable, job: Job) -> dict[str, Any]:
     """Nothing in a row that is left out is an error."""
     table, subject = replace(table, problems=Problems([]), warnings=[]), job.data.subject
     subjects = read_subjects(table, subject) if subject else table.cells.index.to_numpy()
     return totals(subjects, *_labels(table, job.data), _attributes(table, job))
 
 
-def _check_notes(table: Table, data: Data, blank: np.ndarray) -> np.ndarray:
+def _check_notes(table: InputTable, data: Data, blank: np.ndarray) -> np.ndarray:
     """Returns the rows to skip. With no label either, a row has nothing to be trained or judged on."""
     skip = data.missing == "skip" or not data.labelled
     if data.missing == "stop":
@@ -190,9 +177,9 @@ def _check_notes(table: Table, data: Data, blank: np.ndarray) -> np.ndarray:
     return blank & skip
 
 
-def _check_for_patients(table: Table, data: Data) -> None:
+def _check_for_patients(table: InputTable, data: Data) -> None:
     risk = "One patient may then be in several splits, which inflates results"
-    if columns := [column for column in subject_columns(table.cells) if are_shared(table.cells[column])]:
+    if columns := [column for column in subject_columns(table.unused) if are_shared(table.unused[column])]:
         table.warnings.append(
             f"Rows share values of {columns[0]}, but the job names no subject. {risk}; set data.subject."
         )
@@ -240,8 +227,10 @@ def _first_names(images: np.ndarray, survey: Survey) -> np.ndarray:
     return np.where(survey.faults == "", images[first[positions]], images)
 
 
-def _check_subjects(table: Table, data: Data, subjects: np.ndarray, attributes: dict[str, Groups]) -> None:
-    """A column that was sorted by itself shows in subjects who change their group. Only ages do so anyway."""
+def _check_subjects(
+    table: InputTable, data: Data, subjects: np.ndarray, attributes: dict[str, Groups]
+) -> None:
+    """Subjects who change their group suggest a scrambled column. Binned values, such as ages, may change."""
     if data.subject:
         nodes = pd.factorize(subjects)[0]
         for name in (name for name, source in data.attributes.items() if not source.bins):

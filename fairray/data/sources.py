@@ -16,12 +16,12 @@ from fairray.data.groups import MISSING_NAME
 from fairray.data.images.patterns import is_pattern
 from fairray.data.problems import Problems
 from fairray.data.tables.fairvlmed import SUMMARY, read_fairvlmed, split_folders
+from fairray.data.tables.filters import part_of, passing
 from fairray.data.tables.header import Wanted
 from fairray.data.tables.joins import JoinedTable, join
-from fairray.data.tables.odir import read_odir
-from fairray.data.tables.parts import part_of, passing
+from fairray.data.tables.odir import ODIR_TABLE, with_odir_columns
 from fairray.data.tables.shards import read_shards
-from fairray.data.tables.table import Table, read_table
+from fairray.data.tables.table import InputTable, read_table
 from fairray.errors import UserError
 from fairray.storage.locations import is_uri, local_path
 
@@ -34,7 +34,7 @@ class Manifest:
     `dropped` has a mask of rows for each reason to go before their images are looked at; no row is in two.
     """
 
-    table: Table
+    table: InputTable
     images: Path
     own_split: bool = False
     holds_images: bool = True
@@ -48,89 +48,60 @@ def read_manifest(data: Data, wanted: Wanted, problems: Problems) -> Manifest:
     sources = [*(part.of for part in data.columns.values()), *data.where]
     sources += [key for each in data.join for key in each.keys]
     required = [name for name in [*wanted.required, *sources] if name not in data.columns]
-    titles: list[str] = []
-
-    def also(title: str) -> bool:
-        titles.append(title)
-        return bool(wanted.also and wanted.also(title))
-
-    # Any of several tables may be the one that has a column.
-    anywhere = Wanted((), [*required, *wanted.optional], also)
+    names = [*required, *wanted.optional]
     others = [
-        read_table(
-            located(each.table),
-            [*each.keys.values()],
-            anywhere.names,
-            sheet=each.sheet,
-            problems=problems,
-            also=also,
-        )
+        read_table(located(each.table), [*each.keys.values()], names, sheet=each.sheet, problems=problems)
         for each in data.join
     ]
+    # Any of several tables may be the one that has a column, and ODIR's are made below.
+    own = Wanted((), names) if others or location.name == ODIR_TABLE else replace(wanted, required=required)
+    manifest = open_manifest(location, own, data.sheet, problems)
     keys = {key for each in data.join for key in each.keys}
-    needed = [name for name in required if name in keys or not any(name in of.cells for of in others)]
-    own = anywhere if data.join else replace(wanted, required=required)
-    odir = read_odir(location, own, needed, problems)
-    manifest = (
-        Manifest(odir, location.parent, holds_images=False)
-        if odir
-        else open_manifest(location, own, data.sheet, problems)
+    joined = {name for other in others for name in other.cells} - keys
+    table = with_odir_columns(
+        manifest.table, [name for name in names if name not in {*manifest.table.cells, *joined}]
     )
-    if absent := [name for name in required if not any(name in of.cells for of in [manifest.table, *others])]:
-        Wanted(absent).locate(location, list(dict.fromkeys(titles)))
-    return _Assembly(data, manifest.table).run(manifest, others)
+    if absent := [name for name in required if not any(name in of.cells for of in [table, *others])]:
+        Wanted(absent).locate(
+            location, [title for of in [table, *others] for title in (*of.cells, *of.unused)]
+        )
+    return _assembled(replace(manifest, table=table), others, data)
 
 
-class _Assembly:
+def _assembled(manifest: Manifest, others: list[InputTable], data: Data) -> Manifest:
     """Columns are made and filters applied as early as they can be, since a join may need or mind them."""
+    table, unmade, filters = JoinedTable(**vars(manifest.table)), dict(data.columns), dict(data.where)
+    active, dropped, summaries = np.ones(len(table.cells), dtype=bool), dict[str, np.ndarray](), []
 
-    def __init__(self, data: Data, table: Table) -> None:
-        self.data, self.table = data, JoinedTable(**vars(table))
-        self.parts, self.filters = dict(data.columns), dict(data.where)
-        self.active, self.dropped = np.ones(len(table.cells), dtype=bool), dict[str, np.ndarray]()
+    def drop(rows: np.ndarray, reason: str) -> None:
+        dropped[reason] = dropped.get(reason, False) | (active & rows)
+        active[rows] = False
 
-    def run(self, manifest: Manifest, others: list[Table]) -> Manifest:
-        summaries = []
-        self._catch_up()
-        for settings, other in zip(self.data.join, others, strict=True):
-            if late := [key for key in settings.keys if key not in self.table.cells]:
-                raise UserError(
-                    f"{other.path} is joined on {late[0]}, which no earlier table has; join it later"
-                )
-            joined = join(self.table, other, settings, self.active)
-            self.table = joined.table
-            summaries.append(joined.summary)
-            if settings.unmatched == "skip":
-                self._drop(joined.unmatched, f"key that {other.path.name} lacks")
-            self._catch_up()
-        if self.parts:
-            raise UserError(
-                f"data.columns: {next(iter(self.parts))} is made from itself; give it another name"
-            )
-        if not self.active.any():
-            raise UserError(f"{self.table.path}: no row is left; see data.where and data.join")
-        return replace(manifest, table=self.table, dropped=self.dropped, joins=tuple(summaries))
+    def filter_and_make_columns() -> None:
+        for column in [column for column in filters if column in table.cells]:
+            drop(~passing(table, column, filters.pop(column), data.missing_values), f"filter on {column}")
+        if name := next((name for name, rule in unmade.items() if rule.of in table.cells), None):
+            rule = unmade.pop(name)
+            source = table.cells[rule.of]
+            table.cells[name] = made = part_of(source, rule.pattern).mask(source == MISSING_NAME, source)
+            unfit = active & ((made == "") & (source != "")).to_numpy(dtype=bool)
+            table.refuse(rule.of, unfit, f"the pattern of data.columns.{name} finds nothing here; correct it")
+            filter_and_make_columns()
 
-    def _catch_up(self) -> None:
-        self._filter()
-        while name := next((name for name, part in self.parts.items() if part.of in self.table.cells), None):
-            part = self.parts.pop(name)
-            source = self.table.cells[part.of]
-            self.table.cells[name] = made = part_of(source, part.pattern).mask(source == MISSING_NAME, source)
-            unfit = self.active & ((made == "") & (source != "")).to_numpy(dtype=bool)
-            self.table.refuse(
-                part.of, unfit, f"the pattern of data.columns.{name} finds nothing here; correct it"
-            )
-            self._filter()
-
-    def _filter(self) -> None:
-        for column in [column for column in self.filters if column in self.table.cells]:
-            passed = passing(self.table, column, self.filters.pop(column), self.data.missing_values)
-            self._drop(~passed, f"filter on {column}")
-
-    def _drop(self, rows: np.ndarray, reason: str) -> None:
-        self.dropped[reason] = self.dropped.get(reason, False) | (self.active & rows)
-        self.active = self.active & ~rows
+    filter_and_make_columns()
+    for settings, other in zip(data.join, others, strict=True):
+        if late := [key for key in settings.keys if key not in table.cells]:
+            raise UserError(f"{other.path} is joined on {late[0]}, which no earlier table has; join it later")
+        table, unmatched, summary = join(table, other, settings, active)
+        summaries.append(summary)
+        if settings.unmatched == "skip":
+            drop(unmatched, f"key that {other.path.name} lacks")
+        filter_and_make_columns()
+    if unmade:
+        raise UserError(f"data.columns: {next(iter(unmade))} is made from itself; give it another name")
+    if not active.any():
+        raise UserError(f"{table.path}: no row is left; see data.where and data.join")
+    return replace(manifest, table=table, dropped=dropped, joins=tuple(summaries))
 
 
 def located(location: str) -> Path:
@@ -147,7 +118,7 @@ def located(location: str) -> Path:
 def open_manifest(location: Path, wanted: Wanted, sheet: str | None, problems: Problems) -> Manifest:
     root = location.parent if location.name == SUMMARY else location
     if split_folders(root):
-        return Manifest(Table(*read_fairvlmed(root, wanted, problems), problems), root, own_split=True)
+        return Manifest(read_fairvlmed(root, wanted, problems), root, own_split=True)
     if location.is_dir():
         if not any(location.glob("*.tar")):
             raise UserError(
@@ -156,9 +127,7 @@ def open_manifest(location: Path, wanted: Wanted, sheet: str | None, problems: P
             )
         location /= "*.tar"
     if location.suffix == ".tar" or is_pattern(location):
-        cells, own_split = read_shards(location, wanted, problems)
-        return Manifest(Table(location, cells, problems), location, own_split)
-    table = read_table(
-        location, wanted.required, wanted.optional, sheet=sheet, problems=problems, also=wanted.also
-    )
+        table, own_split = read_shards(location, wanted, problems)
+        return Manifest(table, location, own_split)
+    table = read_table(location, wanted.required, wanted.optional, sheet=sheet, problems=problems)
     return Manifest(table, location.parent, holds_images=False)

@@ -11,7 +11,7 @@ from fairray.config.data import SPLITS, Column
 from fairray.data.groups import Groups
 from fairray.data.tables.columns import read_groups
 from fairray.data.tables.spelling import words
-from fairray.data.tables.table import Table
+from fairray.data.tables.table import InputTable
 
 SPELLINGS = {
     "train": ["train", "training"],
@@ -41,7 +41,7 @@ def draw_positions(clusters: np.ndarray, digests: np.ndarray, seed: int) -> np.n
     return positions[clusters]
 
 
-def read_splits(table: Table, source: Column) -> Groups:
+def read_splits(table: InputTable, source: Column) -> Groups:
     found = read_groups(table, Column(column=source.column, map=source.map or SPELLINGS), required=True)
     return Groups(np.array([*map(SPLITS.index, found.names), -1])[found.codes], SPLITS)
 

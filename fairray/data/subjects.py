@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from fairray.data.tables.parts import part_of
+from fairray.data.tables.filters import part_of
 from fairray.data.tables.spelling import fold
 
 _ID = r"(id|uid|uuid|no|nr|num|number|key|code|name|hash|pseudonym)"

@@ -11,11 +11,11 @@ from fairray.data.images.files import NO_SUCH_IMAGE
 from fairray.data.images.picture import BadImage
 from fairray.data.images.store import ImageStore
 from fairray.data.sources import located
-from fairray.data.tables.cells import LONG_CELL, MAX_CELL_BYTES
 from fairray.data.tables.columns import fill_template, read_texts, template_columns
+from fairray.data.tables.grid import LONG_CELL, MAX_CELL_BYTES
 from fairray.data.tables.spelling import fold
-from fairray.data.tables.table import Table
-from fairray.data.tables.text import reading_of
+from fairray.data.tables.table import InputTable
+from fairray.data.tables.text import decoded
 
 WITHOUT_A_LABEL = "an image"
 _HEADING = re.compile(r"^[ \t]*([^\W\d_][^:\n.]{0,40}):", re.MULTILINE)
@@ -30,7 +30,7 @@ def may_lack_notes(data: Data) -> bool:
     return data.labelled and data.text in (None, DEFAULT_TEXT)
 
 
-def read_notes(table: Table, data: Data, beside: Path) -> np.ndarray | None:
+def read_notes(table: InputTable, data: Data, beside: Path) -> np.ndarray | None:
     """Blank where a row has none, and None if the job has none at all."""
     if data.text is None:
         return None
@@ -67,7 +67,7 @@ def captions(
     return np.array([caption(pattern.tobytes()) for pattern in patterns], dtype=object)[of_row]
 
 
-def _from_files(table: Table, source: TextFiles, location: Path) -> np.ndarray:
+def _from_files(table: InputTable, source: TextFiles, location: Path) -> np.ndarray:
     store, names = ImageStore(location), fill_template(source.file, table.cells)
     table.cells[source.file] = names
     of_row, distinct = names.factorize()
@@ -80,7 +80,7 @@ def _from_files(table: Table, source: TextFiles, location: Path) -> np.ndarray:
             continue
         if len(content) > MAX_CELL_BYTES:
             faults[index] = f"as a text, {LONG_CELL}; shorten it"
-        elif (reading := reading_of(content)) is None or "\0" in str(reading):
+        elif (reading := decoded(content)) is None or "\0" in str(reading):
             faults[index] = "the file is no plain text; save it as UTF-8"
         else:
             texts[index] = " ".join(_sections(str(reading), source.sections).split())

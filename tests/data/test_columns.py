@@ -6,11 +6,11 @@ import pytest
 from fairray import UserError
 from fairray.config.data import Column
 from fairray.data.tables.columns import read_groups, read_subjects, read_texts
-from fairray.data.tables.table import Table
+from fairray.data.tables.table import InputTable
 
 
 def table_of(cells):
-    return Table(Path("rows.csv"), pd.DataFrame({"x": map(str, cells)}, index=range(2, len(cells) + 2)))
+    return InputTable(Path("rows.csv"), pd.DataFrame({"x": map(str, cells)}, index=range(2, len(cells) + 2)))
 
 
 def groups(cells, names=None, **source):

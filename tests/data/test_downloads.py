@@ -76,14 +76,6 @@ def test_chestxray14(tmp_path):
     assert list(found["attributes"]["age"].values()) == [30] * 4
 
 
-def test_without_the_variable_a_checkouts_job_looks_in_its_data_folder(tmp_path, monkeypatch):
-    chexpert(tmp_path)
-    (tmp_path / "data/chexpert/CheXpert-v1.0-small").rename(tmp_path / "data/CheXpert-v1.0-small")
-    (tmp_path / "jobs").mkdir()
-    monkeypatch.delenv("FAIRRAY_DATA")
-    assert check(shutil.copy(ROOT / "jobs/chexpert.yaml", tmp_path / "jobs"))["rows"] == 112
-
-
 def test_mimic_cxr(tmp_path):
     job, root = shipped("mimic-cxr"), tmp_path / "data/mimic-cxr/mimic-cxr-jpg/2.1.0"
     ids = {

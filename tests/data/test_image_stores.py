@@ -123,6 +123,7 @@ def test_threads_share_one_index_which_a_pickle_leaves_behind(monkeypatch):
 def test_a_zips_names_may_be_utf_8_without_saying_so():
     path = write("a.zip", {"größe.png": b"x"})
     patch_directory(path, 8, bytes(2))
+    path.write_bytes(path.read_bytes()[:6] + bytes(2) + path.read_bytes()[8:])
     assert ImageStore(path).read("größe.png") == b"x"
 
 
@@ -138,7 +139,7 @@ def test_a_name_that_a_zip_holds_twice_is_an_error():
     ("offset", "value", "error", "message"),
     [
         (8, b"\x01", UserError, r"a\.zip is encrypted"),
-        (10, b"\x09", UserError, "another method than deflate"),
+        (10, b"\x09", UserError, "oddly compressed"),
         (24, struct.pack("<I", 2**30), BadImage, "limit of 512 MB"),
         # A bomb that understates its size.
         (24, struct.pack("<I", 100), BadImage, "damaged within its zip"),

@@ -59,6 +59,7 @@ def zipped(name, pieces):
     return file.getvalue()
 
 
+@pytest.mark.slow
 def test_each_limit_is_refused_under_a_cap_on_memory(tmp_path):
     require(sys.platform == "linux", "only Linux enforces the cap")
     npy.write_array_header_1_0(

@@ -126,13 +126,14 @@ def test_a_spreadsheets_export_gives_the_clean_files_data(make_job, manifest, tm
 def test_a_copy_saved_as_jpeg_is_a_lookalike_and_other_scans_are_not(make_job, tmp_path):
     dataset = load_dataset(make_job())
     for row, name in enumerate(dataset.images[:100]):
-        dataset.store.load(name).resize((256, 256)).save(tmp_path / f"{row}.png")
+        dataset.store.load(name).resize((256, 256)).save(tmp_path / f"{row}.png", compress_level=0)
     Image.open(tmp_path / "7.png").save(tmp_path / "copy.jpg", quality=98, subsampling=0)
     names, store = np.array([*(f"{row}.png" for row in range(100)), "copy.jpg"]), ImageStore(tmp_path)
     pairs = survey_images(store, names, no_progress).lookalikes
     assert {(first, second) for first, second in pairs if first < second} == {(7, 100)}
 
 
+@pytest.mark.slow
 def test_odir_has_its_published_counts_and_its_twin_patients_share_a_split():
     require_real_data()
     dataset = load_dataset(load_job(ROOT / "jobs/odir.yaml"))
@@ -142,12 +143,12 @@ def test_odir_has_its_published_counts_and_its_twin_patients_share_a_split():
     assert len(set(dataset.splits.codes[np.isin(dataset.subjects, ["2487", "3185"])])) == 1
 
 
+@pytest.mark.slow
 def test_odirs_own_table_gives_the_manifests_data():
     require_real_data()
     job = load_job(ROOT / "jobs/odir.yaml")
     sides = {"_left": "Left-Diagnostic Keywords", "_right": "Right-Diagnostic Keywords"}
     own = {
-        "data.manifest": job.data.manifest.replace("manifest.csv", "full_df.csv"),
         "data.image": "preprocessed_images/{filename}",
         "data.text": {"by": "filename", "contains": sides},
         "data.label": {"column": "labels", "map": {"no": "['N']", "yes": [f"['{c}']" for c in "DGCAHMO"]}},
@@ -157,9 +158,11 @@ def test_odirs_own_table_gives_the_manifests_data():
     }
     expected = load_dataset(job).fingerprint()
     assert load_dataset(override_job(job, own)).fingerprint() == expected
-    assert load_dataset(override_job(job, {"data.manifest": own["data.manifest"]})).fingerprint() == expected
+    plain = job.data.manifest.replace("full_df.csv", "manifest.csv")
+    assert load_dataset(override_job(job, {"data.manifest": plain})).fingerprint() == expected
 
 
+@pytest.mark.slow
 def test_fairface_ages_merge_into_two_classes():
     require_real_data()
     counts = load_dataset(load_job(ROOT / "jobs/fairface.yaml")).counts()

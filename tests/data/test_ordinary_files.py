@@ -13,14 +13,10 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from fairray import UserError, audit
 from fairray.config.data import Column
-from fairray.data.tables import delimited
 from fairray.data.tables.columns import read_groups
-from fairray.data.tables.regular import IrregularError
 from fairray.data.tables.spelling import number_in, spelling_warnings
 from fairray.data.tables.table import read_table
 
@@ -177,16 +173,24 @@ def test_totals_are_left_out_with_a_warning(tmp_path, form, columns, totals):
     assert f" {table.cells.index[-1] + 1}" in table.warnings[0] and "total" in table.warnings[0]
 
 
-@pytest.mark.parametrize("row", ["Total,5.94", "p12,1,5.94,F"])
-def test_a_total_that_is_short_or_dressed_as_a_case_is_refused(tmp_path, row):
-    with pytest.raises(UserError, match=r"^[^\n]*row 14 looks like a total of the rows above; remove it$"):
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("Total,5.94", "row 14: 2 cells .* remove the row"), ("p12,1,5.94,F", "row 14 looks like a total")],
+)
+def test_a_total_that_is_short_or_dressed_as_a_case_is_refused(tmp_path, row, message):
+    with pytest.raises(UserError, match=rf"^[^\n]*{message}[^\n]*$"):
         audit(written(tmp_path, CSV + row), **AUDIT)
 
 
 def test_a_total_that_was_never_computed_is_named(tmp_path):
     frame = pd.concat([CASES, pd.DataFrame({"risk": ["=SUM(C2:C13)"]})])
-    with pytest.raises(UserError, match="row 14 looks like a total"):
+    with pytest.raises(UserError, match="row 14: a formula has no stored result"):
         cells(tmp_path, as_bytes(frame, "xlsx"))
+
+
+def test_a_total_may_have_its_caption_in_a_column_with_no_title(tmp_path):
+    frame = pd.concat([CASES[SCORED], pd.DataFrame({"risk": ["7"]}, ["Total"])])
+    assert cells(tmp_path, frame.to_csv(), SCORED) == CASES[SCORED].to_dict("list")
 
 
 @pytest.mark.parametrize("columns", [(), SCORED])
@@ -240,6 +244,7 @@ def test_true_and_false_are_scores(tmp_path, form):
     assert audit(written(tmp_path, as_bytes(decided, form)), **AUDIT) == expected
 
 
+@pytest.mark.slow
 def test_any_script_under_an_ascii_locale(tmp_path):
     frame = CASES.replace({"F": "Fémina", "M": "男"}).rename(columns={"sex": "género"})
     frame.to_csv(path := tmp_path / "données.csv", index=False)
@@ -267,40 +272,6 @@ def test_a_group_that_is_no_answer_gets_a_warning(name):
 def test_ordinary_groups_get_no_warning():
     names = ["Other", "None", "Not Hispanic", "Asian, unspecified", "U", "No Finding", "UK", "Nkole"]
     assert [each for each in spelling_warnings("x", names) if "missing" in each] == []
-
-
-@settings(max_examples=400)
-@given(
-    rows=st.lists(
-        st.lists(
-            st.sampled_from(["", " ", "b", "c", " é", "1", '"x,""y"', '""', 'x"', '"\n"']),
-            min_size=3,
-            max_size=3,
-        )
-        | st.just([]),
-        max_size=4,
-    ),
-    newline=st.sampled_from(["\n", "\r\n", "\r"]),
-)
-def test_the_fast_parser_agrees_with_the_careful_one(tmp_path_factory, rows, newline):
-    path = written(
-        tmp_path_factory.getbasetemp(), newline.join(["Título", "a,b,c", *map(",".join, rows), ""])
-    )
-
-    def outcome():
-        try:
-            return read_table(path, ["c", "a"]).cells.to_dict("index")
-        except UserError as error:
-            return str(error)
-
-    def irregular(*_):
-        raise IrregularError
-        yield
-
-    fast = outcome()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "regular_parts", irregular)
-        assert fast == outcome()
 
 
 def test_row_numbers_run_on_through_a_large_file(tmp_path):

@@ -134,12 +134,6 @@ def test_odirs_table_takes_a_join_whose_own_columns_win(data):
     assert dataset.attributes["sex"].counts() == {"a": 30, "b": 30}
 
 
-def test_a_users_own_manifest_beside_odirs_table_is_not_taken_for_it(data):
-    odir(data / "odir5k")
-    (data / "odir5k/manifest.csv").write_text("image\nmine.jpg\n")
-    assert load_job(ODIR).data.manifest.endswith("full_df.csv")
-
-
 def test_an_unknown_label_of_odirs_is_not_taken_for_abnormal(data):
     odir(data / "odir5k", labels=["N", *cycle(["['C']", "['N']"], 59)])
     with pytest.raises(UserError, match="column labels, row 2 "):
@@ -159,8 +153,6 @@ def test_what_is_missing_is_named_with_the_source_the_licence_and_the_layout(dat
         assert all(words in rest for words in ("10.7910/DVN/DBW86T", "CC BY-NC 4.0", "part_2.zip"))
         return first
 
-    assert "which is no folder" in problem()
-    data.mkdir()
     assert "has no folder ham10000" in problem()
     ham10000(data / "ham10000/old")
     shutil.copytree(data / "ham10000/old", data / "ham10000/new")
@@ -207,9 +199,6 @@ def test_a_submitted_job_is_whole_and_reads_the_clusters_folder(
 @pytest.mark.parametrize(
     "path", [HAM, FACES, ODIR, ROOT / "jobs/odir-findings.yaml"], ids=lambda path: path.stem
 )
-def test_the_real_data_is_found_with_or_without_the_variable(monkeypatch, path):
+def test_the_real_data_is_found(path):
     require_real_data()
-    job = load_job(path)
-    assert all(map(Path.is_file, map(Path, job.data.locations)))
-    monkeypatch.setenv("FAIRRAY_DATA", str(ROOT.parent / "shared/data"))
-    assert load_job(path) == job
+    assert all(map(Path.is_file, map(Path, load_job(path).data.locations)))

@@ -1,6 +1,6 @@
 # ODIR-5K's own eight labels. They are the patient's, so an image may show a finding's healthy other eye.
 data:
-  manifest: builtin:odir5k/findings
+  manifest: builtin:odir5k/table
   images: builtin:odir5k/images
   image: "preprocessed_images/{filename}"
   text: null

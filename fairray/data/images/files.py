@@ -3,12 +3,12 @@
 import os
 import posixpath
 import stat
-import struct
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -21,9 +21,7 @@ NO_SUCH_IMAGE = "no such image"
 # Where macOS puts a namesake of each file, which holds its attributes.
 MACOS_FOLDER = "__MACOSX"
 ZIP_START = b"PK\x03\x04"
-# A zip member's own header: its start, and the lengths of the two fields that follow it.
-ZIP_HEADER = struct.Struct("<4s22xHH")
-ENCRYPTED, UTF_8 = 0x1, 0x800
+UTF_8_FLAG = 0x800
 
 
 class LooseFile(NamedTuple):
@@ -63,39 +61,20 @@ class TarMember(NamedTuple):
 
 
 class ZipMember(NamedTuple):
-    """Read without `ZipFile`, which would list the whole archive each time or have to stay open."""
-
     place: Path
     name: str
-    offset: int
-    size: int
-    packed_size: int
-    method: int
-    encrypted: bool
-    checksum: int
+    entry: zipfile.ZipInfo
 
     def __str__(self) -> str:
         return f"{self.place}/{self.name}"
 
     def read(self) -> bytes:
-        if self.encrypted:
-            raise UserError(
-                f"{quoted(self.place)} is encrypted; unpack it with its password, and name the folder"
-            )
-        if self.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise UserError(f"{quoted(self.place)} is compressed by another method than deflate; unpack it")
-        _limited(self.size)
-        with _opened(self.place) as file, suppress(struct.error, zlib.error):
-            file.seek(self.offset)
-            start, *lengths = ZIP_HEADER.unpack(file.read(ZIP_HEADER.size))
-            file.seek(sum(lengths), os.SEEK_CUR)
-            content = file.read(_limited(self.packed_size))
-            if self.method == zipfile.ZIP_DEFLATED:
-                # No further than the stated size, which a bomb understates.
-                content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, self.size + 1)
-            if (start, len(content), zlib.crc32(content)) == (ZIP_START, self.size, self.checksum):
-                return content
-        raise BadImage("the file is damaged within its zip; copy the archive again")
+        try:
+            return _zip_at(self.place).open(self.entry).read(_limited(self.entry.file_size) + 1)
+        except RuntimeError:
+            raise UserError(f"{quoted(self.place)} is encrypted or oddly compressed; unpack it") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError):
+            raise BadImage("the file is damaged within its zip; copy the archive again") from None
 
 
 File = LooseFile | TarMember | ZipMember
@@ -129,7 +108,7 @@ def files_in(place: Path) -> Iterator[File]:
         yield from _zip_members(place)
     else:
         # In a tar, a later file replaces an earlier one of its name.
-        yield from {member[0]: TarMember(place, *member) for member in members(place)}.values()
+        yield from {member.name: member for member in tar_members(place)}.values()
 
 
 def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
@@ -148,8 +127,8 @@ def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
             yield from _walk(f"{folder}/{name}", f"{prefix}{name}/", (*above, real))
 
 
-def members(path: Path) -> Iterator[tuple[str, int, int]]:
-    """Each file's name, offset and size. Symbolic links are not followed."""
+def tar_members(path: Path) -> Iterator[TarMember]:
+    """Symbolic links are not followed."""
     spans: dict[str, tuple[int, int]] = {}
     try:
         with tarfile.open(path, "r:") as archive:
@@ -163,7 +142,7 @@ def members(path: Path) -> Iterator[tuple[str, int, int]]:
                     spans[name] = spans[normalized(member.linkname)]
                 else:
                     continue
-                yield name, *spans[name]
+                yield TarMember(path, name, *spans[name])
             # tarfile stops silently at a damaged header, at a cut between files, and at a second archive.
             archive.fileobj.seek(archive.offset)
             end = archive.fileobj.read(2**20)
@@ -180,8 +159,7 @@ def members(path: Path) -> Iterator[tuple[str, int, int]]:
 def _zip_members(path: Path) -> Iterator[ZipMember]:
     """Symbolic links are not followed."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            entries = archive.infolist()
+        entries = _zip_at(path).infolist()
         # A cut zip may end in a stored npz, whose list of files zipfile would take for the archive's.
         if _start(path).startswith(ZIP_START) and all(entry.header_offset for entry in entries):
             raise zipfile.BadZipFile
@@ -191,16 +169,24 @@ def _zip_members(path: Path) -> Iterator[ZipMember]:
         raise UserError(f"{quoted(path)} is not one whole zip; copy it again, or unpack it") from None
     for entry in entries:
         name = entry.filename
-        if not entry.flag_bits & UTF_8:
+        if not entry.flag_bits & UTF_8_FLAG:
             # macOS and Linux write UTF-8 without saying so.
             with suppress(UnicodeError):
                 name = name.encode("cp437").decode()
         is_file = not (name.endswith(("/", "\\")) or stat.S_ISLNK(entry.external_attr >> 16))
         if is_file and MACOS_FOLDER not in (name := normalized(name)).split("/"):
-            span = (entry.header_offset, entry.file_size, entry.compress_size)
-            yield ZipMember(
-                path, name, *span, entry.compress_type, bool(entry.flag_bits & ENCRYPTED), entry.CRC
-            )
+            yield ZipMember(path, name, entry)
+
+
+def _zip_at(path: Path) -> zipfile.ZipFile:
+    """Kept open, since opening a zip lists all of it; but not across a change to the file, or a fork."""
+    status = path.stat()
+    return _open_zip(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns, os.getpid()))
+
+
+@lru_cache(maxsize=64)
+def _open_zip(path: Path, version: tuple[int, ...]) -> zipfile.ZipFile:
+    return zipfile.ZipFile(path)
 
 
 def _start(path: Path) -> bytes:

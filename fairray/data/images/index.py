@@ -1,6 +1,7 @@
 """Which files answer to a name, among archives and several folders."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from fairray.data.images.files import (
@@ -17,24 +18,6 @@ from fairray.data.images.patterns import is_pattern, labelled, matches
 from fairray.errors import UserError, quoted
 
 
-class _Names:
-    """Files by name. Nearly all names have one, and a list for each would double the memory."""
-
-    def __init__(self) -> None:
-        self._first: dict[str, File] = {}
-        self._further: dict[str, list[File]] = {}
-
-    def add(self, name: str, file: File) -> None:
-        if self._first.setdefault(name, file) is not file:
-            self._further.setdefault(name, []).append(file)
-
-    def __getitem__(self, name: str) -> list[File]:
-        return [self._first[name], *self._further.get(name, ())] if name in self._first else []
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._first)
-
-
 class Index:
     """A name is a path within any place, or such a path after the place's label, or else a bare file name."""
 
@@ -44,24 +27,24 @@ class Index:
         by_file_name = several or is_zip(locations[0])
         self._labels = {place: f"{label}/" if several else "" for label, place in places.items()}
         self._folders = [place for place in places.values() if place.is_dir()]
-        self.paths, self._file_names = _Names(), _Names()
+        self.paths, self._file_names = defaultdict[str, list[File]](list), defaultdict[str, list[File]](list)
         for place, label in self._labels.items():
             for file in files_in(place):
-                self.paths.add(file.name, file)
+                self.paths[file.name].append(file)
                 if label:
-                    self.paths.add(normalized(label + file.name), file)
+                    self.paths[normalized(label + file.name)].append(file)
                 # A hidden folder holds such things as thumbnails, which must not stand in for an image.
                 if by_file_name and "/" in file.name and not is_hidden(file.name):
-                    self._file_names.add(file.name.rpartition("/")[2], file)
+                    self._file_names[file.name.rpartition("/")[2]].append(file)
 
     def find(self, name: str) -> list[File]:
         """`name` is normalized."""
-        found = self.paths[name]
+        found = list(self.paths.get(name, ()))
         # What is hidden in a folder, or lies outside it, is not in the index.
         if name.startswith(("/", ".")) or "/." in name:
             loose = (LooseFile(folder, name) for folder in self._folders)
             found += {file.place / name: file for file in loose if file.exists()}.values()
-        return found or self._file_names[name]
+        return found or self._file_names.get(name, [])
 
     def ambiguity(self, name: str, first: File, second: File) -> str:
         if str(first) == str(second):

@@ -1,7 +1,6 @@
 """Images by name, from folders, tars and zips, or from a pattern of them."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -12,9 +11,8 @@ from PIL import Image
 
 from fairray.config.data import Decoding
 from fairray.data.images.decoding import decode
-from fairray.data.images.files import NO_SUCH_IMAGE, File, LooseFile, normalized
+from fairray.data.images.files import NO_SUCH_IMAGE, File, LooseFile, files_in, normalized
 from fairray.data.images.index import Index
-from fairray.data.images.patterns import labelled, matches
 from fairray.data.images.picture import BadImage, Picture
 from fairray.data.tables.spelling import fold
 from fairray.errors import UserError, quoted
@@ -31,7 +29,7 @@ def load_image(path: str | Path, decoding: Decoding | Mapping[str, Any] | None =
 
 
 class ImageStore:
-    """Holds no open file, and leaves its index behind when it is pickled."""
+    """Can be pickled, which leaves its index behind."""
 
     def __init__(self, location: Path | Sequence[Path], decoding: Decoding | None = None) -> None:
         self._locations = (location,) if isinstance(location, Path) else tuple(dict.fromkeys(location))
@@ -59,12 +57,7 @@ class ImageStore:
 
     def names(self) -> Iterator[str]:
         """Every file in the store."""
-        if not self._folder:
-            yield from self._indexed().paths
-            return
-        for folder, _, files in os.walk(self._folder):
-            prefix = Path(folder).relative_to(self._folder)
-            yield from ((prefix / name).as_posix() for name in sorted(files))
+        return (file.name for file in files_in(self._folder)) if self._folder else iter(self._indexed().paths)
 
     def similar_name(self, name: str) -> str | None:
         """A file that is called the same but for its folder, case or suffix."""
@@ -112,11 +105,6 @@ class ImageStore:
 
 def digest_of(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
-
-
-def archives_at(location: Path) -> dict[str, Path]:
-    """The archives of `scans.tar`, `shards/*.tar` or `shard-{000..015}.tar`, by their shortest paths."""
-    return labelled(matches(location))
 
 
 def _stem(name: str) -> str:

@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
 from itertools import pairwise
 
 import numpy as np
@@ -19,14 +18,14 @@ from fairray.data.tables.spelling import (
     plain_number,
     spelling_warnings,
 )
-from fairray.data.tables.table import Table
+from fairray.data.tables.table import InputTable
 
 MISSING_VALUES = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "null", "unknown", "missing", "-", "--", ".", "?", "-1", MISSING_NAME}
     # As pandas, databases and Excel write it.
     | {"<na>", "\\n", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}
 )
-_ROUNDED_ID = re.compile(r"\d([.,]\d+)?e\+\d+")
+_ROUNDED_ID = r"\d([.,]\d+)?e\+\d+"
 _OPEN_ENDED = re.compile(r"(?P<below><=?) ?(?P<under>\d+)|(?:>=?|\u2265) ?(?P<over>\d+)|(?P<plus>\d+) ?\+")
 UNLISTED = -2
 # Negative and positive, where the words leave no doubt.
@@ -35,25 +34,18 @@ SHORT_CELL = 12
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
-@dataclass(frozen=True)
-class Distinct:
-    """A column's distinct cells, their canonical keys, and which of them each row has."""
-
-    cells: list[str]
-    keys: list[str]
-    of_row: np.ndarray
-
-    @classmethod
-    def of(cls, table: Table, column: str) -> "Distinct":
-        of_row, cells = table.cells[column].factorize()
-        return cls(spelt := cells.tolist(), list(map(canonical, spelt)), of_row)
-
-    def by_row(self, values: Sequence | np.ndarray) -> np.ndarray:
-        return np.array(values)[self.of_row]
+def canonical_keys(cells: pd.Series) -> pd.Series:
+    """`canonical` of each cell, as categories, so that `map` looks at each distinct key once."""
+    of_row, distinct = cells.factorize()
+    # Most ids need only their case folded, which Arrow does far faster.
+    keys, is_odd = pd.Series(distinct.str.lower()), ~distinct.str.fullmatch("[A-Za-z0-9_/-]*")
+    keys[is_odd] = pd.array(list(map(canonical, distinct[is_odd].tolist())), keys.dtype)
+    codes, categories = keys.factorize()
+    return pd.Series(pd.Categorical.from_codes(codes[of_row], categories), cells.index)
 
 
 def read_groups(
-    table: Table,
+    table: InputTable,
     source: Column,
     names: Sequence[str] | None = None,
     *,
@@ -66,20 +58,19 @@ def read_groups(
     If a value is `required`, a missing one is an error too. `settled` gives some otherwise missing cells a
     place among `names`, or -1 to leave them out without a word.
     """
-    column, distinct = source.column, Distinct.of(table, source.column)
+    column, keys = source.column, canonical_keys(table.cells[source.column])
     missing = MISSING_VALUES | {*map(canonical, also_missing), *(settled := settled or {})}
     if source.bins:
-        groups = _binned(table, column, distinct, missing, source.bins)
+        groups = _binned(table, column, keys, missing, source.bins)
     elif members := source.map or {name: [name] for name in names or ()}:
-        groups = _mapped(table, column, distinct, missing, members)
+        groups = _mapped(table, column, keys, missing, members)
     else:
-        groups = _as_spelt(table, column, distinct, missing)
-    absent = distinct.by_row([key in missing and key not in settled for key in distinct.keys])
-    absent &= groups.codes < 0
+        groups = _as_spelt(table, column, keys, missing)
+    absent = keys.isin(missing - set(settled)) & (groups.codes < 0)
     if required:
         table.refuse(column, absent, "the value is missing; fill it in, or remove the row")
-    elif (absent := absent & distinct.by_row([key != MISSING_NAME for key in distinct.keys])).any():
-        # Said aloud, since NA could be a region and -1 a measurement.
+    elif (absent := absent & (keys != MISSING_NAME)).any():
+        # The spellings are listed, since NA could be a region and -1 a measurement.
         spelt = table.cells[column][absent].value_counts().items()
         listed = ", ".join(f"{count:,} {repr(cell) if cell else 'blank'}" for cell, count in spelt)
         table.warn(absent, f"Taken as missing in {column}: {listed}")
@@ -89,31 +80,25 @@ def read_groups(
         table.problems.add(f"data.prompts has the classes {list(names)}; the label's are {groups.names}")
         return groups
     codes = np.array([*map(names.index, groups.names), -1])[groups.codes]
-    stated = distinct.by_row([settled.get(key, -1) for key in distinct.keys])
+    stated = keys.map(lambda key: settled.get(key, -1)).to_numpy(int)
     return Groups(np.where(codes < 0, stated, codes), list(names))
 
 
-def read_subjects(table: Table, column: str) -> np.ndarray:
+def read_subjects(table: InputTable, column: str) -> np.ndarray:
     """Each row's subject, in its first spelling. Leading zeros count: 007 is not 7."""
-    distinct = Distinct.of(table, column)
-    unknown = distinct.by_row([key in MISSING_VALUES for key in distinct.keys])
+    keys = canonical_keys(cells := table.cells[column])
+    ids, unknown = keys.cat.categories, keys.isin(MISSING_VALUES).to_numpy()
     table.refuse(column, unknown, "the subject is missing; give the row an id of its own")
-    table.refuse(
-        column,
-        distinct.by_row([bool(_ROUNDED_ID.fullmatch(key)) for key in distinct.keys]),
-        "a spreadsheet has rounded this id, which may merge subjects; export the column again, as text",
-    )
-    unpadded = {key.lstrip("0") or "0" for key in distinct.keys if len(key) > 1 and key.startswith("0")}
+    rounded = "a spreadsheet has rounded this id, which may merge subjects; export the column again, as text"
+    table.refuse(column, keys.isin(ids[ids.str.fullmatch(_ROUNDED_ID)]), rounded)
+    unpadded = ids[ids.str.match("0.")].str.replace("^0+(.)", r"\1", regex=True)
     table.warn(
-        distinct.by_row([key in unpadded for key in distinct.keys]),
+        keys.isin(ids.intersection(unpadded)),
         f"Some ids in {column} also occur with leading zeros, and count as other subjects than those",
     )
-    subjects = pd.factorize(np.array(distinct.keys, dtype=object))[0]
-    first_spellings = [
-        plain_number(distinct.cells[first]) for first in np.unique(subjects, return_index=True)[1]
-    ]
+    spellings = np.array(list(map(plain_number, cells[~keys.duplicated()].tolist())), dtype=object)
     # Rows without an id are not one subject, whom later checks would find in every split.
-    found = np.array(first_spellings, dtype=object)[subjects[distinct.of_row]]
+    found = spellings[keys.cat.codes]
     found[unknown] = [f"{MISSING_NAME} {row}" for row in np.flatnonzero(unknown)]
     return found
 
@@ -125,10 +110,10 @@ def evident_positive(names: Sequence[str]) -> str | None:
 
 
 def _binned(
-    table: Table, column: str, distinct: Distinct, missing: frozenset[str], edges: Sequence[float]
+    table: InputTable, column: str, keys: pd.Series, missing: Set[str], edges: Sequence[float]
 ) -> Groups:
-    known = distinct.by_row([-1 if key in missing else _outer_bin(key, edges) for key in distinct.keys])
-    ages = np.array([age_in(key) for key in distinct.keys], dtype=float)[distinct.of_row]
+    known = keys.map(lambda key: -1 if key in missing else _outer_bin(key, edges)).to_numpy(int)
+    ages = keys.map(age_in).to_numpy(float)
     is_age = ~np.isnan(ages) & (known == UNLISTED)
     # The column could be a stay in days, with bins in days.
     table.warn(is_age & (ages % 1 > 0), f"Values with a unit in {column} are read in years, like its bins")
@@ -150,47 +135,39 @@ def _outer_bin(key: str, edges: Sequence[float]) -> int:
 
 
 def _mapped(
-    table: Table,
-    column: str,
-    distinct: Distinct,
-    missing: frozenset[str],
-    members: Mapping[str, Sequence[str]],
+    table: InputTable, column: str, keys: pd.Series, missing: Set[str], members: Mapping[str, Sequence[str]]
 ) -> Groups:
     code_of: dict[str, int] = {}
     for code, values in enumerate(members.values()):
         for value in values:
             if code_of.setdefault(canonical(value), code) != code:
                 table.problems.add(f"the job puts {value!r} of column {column} in two groups; keep one")
-    found = [code_of.get(key, -1 if key in missing else UNLISTED) for key in distinct.keys]
-    codes = distinct.by_row(found)
+    codes = keys.map(lambda key: code_of.get(key, -1 if key in missing else UNLISTED)).to_numpy(int)
     listed = [value for values in members.values() for value in values]
-    dates = any(
-        code == UNLISTED and looks_like_date(key) for key, code in zip(distinct.keys, found, strict=True)
-    )
+    dates = any(map(looks_like_date, keys[codes == UNLISTED].unique()))
     fix = DATES if dates else "correct the cell, or add the value"
     table.refuse(column, codes == UNLISTED, f"not among {listed[:30]}; {fix}")
     return Groups(codes.clip(-1), list(members))
 
 
-def _as_spelt(table: Table, column: str, distinct: Distinct, missing: frozenset[str]) -> Groups:
-    keys = set(distinct.keys) - missing
-    if not 0 < len(keys) <= MAX_GROUPS:
+def _as_spelt(table: InputTable, column: str, keys: pd.Series, missing: Set[str]) -> Groups:
+    present = set(keys.cat.categories) - missing
+    if not 0 < len(present) <= MAX_GROUPS:
         table.problems.add(
-            f"{table.path}: column {column} has {len(keys):,} distinct values, over the limit of "
+            f"{table.path}: column {column} has {len(present):,} distinct values, over the limit of "
             f"{MAX_GROUPS} groups; cut it into bins or merge values with a map"
-            if keys
+            if present
             else f"{table.path}: column {column} has no values; fill it in or choose another"
         )
-        return Groups(np.full(len(table.cells), -1), [])
+        return Groups(np.full(len(keys), -1), [])
+    # A group takes the name of its commonest spelling.
     name_of: dict[str, str] = {}
-    for _, cell, key in sorted(
-        zip(-np.bincount(distinct.of_row), distinct.cells, distinct.keys, strict=True)
-    ):
-        name_of.setdefault(key, plain_number(" ".join(unicodedata.normalize("NFC", cell).split())))
-    code_of = {key: code for code, key in enumerate(sorted(keys, key=_natural_order))}
-    groups = Groups(
-        distinct.by_row([code_of.get(key, -1) for key in distinct.keys]), [name_of[key] for key in code_of]
-    )
+    for _, cell in sorted((-count, cell) for cell, count in table.cells[column].value_counts().items()):
+        name_of.setdefault(
+            canonical(cell), plain_number(" ".join(unicodedata.normalize("NFC", cell).split()))
+        )
+    order = sorted(present, key=_natural_order)
+    groups = Groups(keys.cat.set_categories(order).cat.codes.to_numpy(), [name_of[key] for key in order])
     table.warnings.extend(spelling_warnings(column, groups.names))
     return groups
 
@@ -219,12 +196,12 @@ def fill_template(template: str, cells: pd.DataFrame) -> pd.Series:
     return filled
 
 
-def read_texts(table: Table, source: str | Choice) -> pd.Series:
+def read_texts(table: InputTable, source: str | Choice) -> pd.Series:
     texts = _chosen(table, source) if isinstance(source, Choice) else _filled(table, source)
     return texts.str.replace("\N{NO-BREAK SPACE}", " ")
 
 
-def _filled(table: Table, source: str) -> pd.Series:
+def _filled(table: InputTable, source: str) -> pd.Series:
     cells = {}
     for column in dict.fromkeys(template_columns(source)):
         cells[column] = found = table.cells[column]
@@ -238,7 +215,7 @@ def _filled(table: Table, source: str) -> pd.Series:
     return fill_template(source, pd.DataFrame(cells))
 
 
-def _chosen(table: Table, choice: Choice) -> pd.Series:
+def _chosen(table: InputTable, choice: Choice) -> pd.Series:
     by = table.cells[choice.by]
     hits = np.stack([by.str.contains(part, case=False, regex=False) for part in choice.contains])
     table.refuse(

@@ -8,10 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairray.data.tables.cells import from_parts
-from fairray.data.tables.header import Wanted
-from fairray.data.tables.parquet import as_text
-from fairray.errors import UserError
+from fairray.data.tables.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -24,16 +21,13 @@ class Frame:
     def __str__(self) -> str:
         return self.name
 
-    def cells(self, wanted: Wanted) -> pd.DataFrame:
+    def grid(self) -> Grid:
         """A named index counts as a column."""
         rows = self.rows
-        if not len(rows):
-            raise UserError(f"{self}: the table has no rows")
         levels = [name for name in rows.index.names if name is not None and name not in rows.columns]
         columns = [*(column for _, column in rows.items()), *map(rows.index.get_level_values, levels)]
-        places = wanted.locate(Path(self.name), [str(column.name) for column in columns])
-        texts = [_texts(pd.Series(columns[place])) for place in places.values()]
-        return from_parts(Path(self.name), list(places), [(np.arange(len(rows)), texts)])
+        titles = [str(column.name) for column in columns]
+        return Grid(pa.table(list(map(_array, map(pd.Series, columns))), titles), np.arange(len(rows)))
 
 
 Source = Path | Frame
@@ -44,8 +38,6 @@ def source_of(table: AnyTable, name: str = "the DataFrame") -> Source:
     return Frame(name, table) if isinstance(table, pd.DataFrame) else Path(table)
 
 
-def _texts(column: pd.Series) -> pa.Array:
-    if pd.api.types.is_float_dtype(column):
-        return as_text(pa.array(column.to_numpy(float, na_value=np.nan), from_pandas=True))
-    cells = zip(column.astype(object), column.isna(), strict=True)
-    return pa.array(["" if missing else str(cell) for cell, missing in cells], pa.large_string())
+def _array(column: pd.Series) -> pa.Array:
+    is_float = pd.api.types.is_float_dtype(column)
+    return pa.array(column if is_float else column.astype("string"), from_pandas=True)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +17,10 @@ OPEN_CLIP_NAMES = {"image": "filepath", "text": "title"}
 
 @dataclass(frozen=True)
 class Wanted:
-    """The columns to read; if none is named, all of them. `also` picks further ones by their titles."""
+    """The columns to read; if none is named, all of them."""
 
     required: Sequence[str] = ()
     optional: Sequence[str] = ()
-    also: Callable[[str], bool] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -31,28 +30,28 @@ class Wanted:
         """How many of the required columns `header` has; if none is required, of the optional ones."""
         return sum(bool(matches(name, header)) for name in set(self.required or self.optional))
 
-    def further(self, header: Sequence[str]) -> dict[str, int]:
-        titles = (title.strip() for title in header)
-        return {title: place for place, title in enumerate(titles) if self.also and self.also(title)}
-
     def locate(self, path: Path, header: Sequence[str]) -> dict[str, int]:
         """The position of each wanted column, under the name by which it was asked for."""
         if not self.names:
             titles = [title.strip() for title in header]
             return {title: place for place, title in enumerate(titles) if title and titles.count(title) == 1}
-        positions, absent = {}, []
+        found = {name: matches(name, header) for name in self.names}
+        # In a table that lacks its header, these are a row's cells.
+        titles, strange = [title.strip()[:60] for title in header if title.strip()], []
         with all_problems() as problems:
-            for name in self.names:
-                found = matches(name, header)
-                if len(found) > 1:
-                    problems.add(f"{path}: {len(found)} columns are called {name!r}; rename all but one")
-                elif found:
-                    positions[name] = found[0]
-                elif name in self.required:
-                    absent.append(name)
-            for problem in _absences(absent, header):
-                problems.add(f"{path}: {problem}")
-        return self.further(header) | positions
+            for name, places in found.items():
+                if len(places) > 1:
+                    problems.add(f"{path}: {len(places)} columns are called {name!r}; rename all but one")
+                elif places or name not in self.required:
+                    continue
+                elif close := difflib.get_close_matches(name, titles, n=1):
+                    problems.add(f"{path}: no column {name!r}; did you mean {quoted(repr(close[0]))}?")
+                else:
+                    strange.append(repr(name))
+            if strange:
+                hint = f"its columns are {quoted(titles[:40])}" if titles else "the table is empty"
+                problems.add(f"{path}: no column {' or '.join(strange)}; {hint}")
+        return {name: places[0] for name, places in found.items() if places}
 
 
 def matches(name: str, header: Sequence[str]) -> list[int]:
@@ -79,8 +78,9 @@ def header_position(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
     return next((position for position, count in enumerate(filled) if count > 0.7 * max(filled)), 0)
 
 
-def check_above(path: Path, top: Sequence[Sequence[str]]) -> None:
+def check_top(path: Path, top: Sequence[Sequence[str]], wanted: Wanted) -> None:
     """`top` ends with the header. Titles above it are dropped, but sorting a table can put data there."""
+    wanted.locate(path, top[-1])
     *above, width = (sum(bool(cell.strip()) for cell in row) for row in top)
     if width > 1 and (full := [number for number, count in enumerate(above, start=1) if count >= width]):
         raise UserError(
@@ -91,16 +91,3 @@ def check_above(path: Path, top: Sequence[Sequence[str]]) -> None:
 
 def _squeezed(title: str) -> str:
     return re.sub(r"[ _-]", "", fold(title))
-
-
-def _absences(names: Sequence[str], header: Sequence[str]) -> Iterator[str]:
-    # In a table that lacks its header, these are a row's cells.
-    titles, strange = [title.strip()[:60] for title in header if title.strip()], []
-    for name in names:
-        if close := difflib.get_close_matches(name, titles, n=1):
-            yield f"no column {name!r}; did you mean {quoted(repr(close[0]))}?"
-        else:
-            strange.append(repr(name))
-    if strange:
-        hint = f"its columns are {quoted(titles[:40])}" if titles else "the table is empty"
-        yield f"no column {' or '.join(strange)}; {hint}"

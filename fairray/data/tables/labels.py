@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from fairray.config.data import SIDES, Column, Meaning
+from fairray.config.data import SIDES, Column, Finding, Meaning
 from fairray.data.groups import Groups
-from fairray.data.tables.columns import MISSING_VALUES, Distinct, read_groups
+from fairray.data.tables.columns import MISSING_VALUES, read_groups
 from fairray.data.tables.spelling import canonical
-from fairray.data.tables.table import Table
+from fairray.data.tables.table import InputTable
 from fairray.errors import quoted, shown
 
 ANSWERS = {
@@ -40,6 +38,9 @@ class LabelRules:
     required: bool = False
     prefix: str = "data."
 
+    def with_those_of(self, finding: Finding) -> "LabelRules":
+        return replace(self, **finding.model_dump(include=set(MARKS), exclude_none=True))
+
     def settled(self) -> dict[str, int]:
         """The code of each cell whose meaning is stated."""
         return {
@@ -63,7 +64,7 @@ class LabelRules:
         )
 
 
-def read_label(table: Table, source: Column, classes: Sequence[str], rules: LabelRules) -> Groups:
+def read_label(table: InputTable, source: Column, classes: Sequence[str], rules: LabelRules) -> Groups:
     """A mark is a missing label. It asks if one of two classes is absent, or 0 and 1 have both kinds."""
     members = source.map or {name: [name] for name in classes}
     listed = {canonical(value) for values in members.values() for value in values}
@@ -78,19 +79,14 @@ def read_label(table: Table, source: Column, classes: Sequence[str], rules: Labe
             table.warnings.append(f"Some labels in {source.column} are left out; {rules.question(kinds)}.")
     settled = rules.settled()
     if classes and set(map(canonical, members.get(classes[0], ()))) & set(ANSWERS["positive"]):
-        # The score stands for 0 or "no" here, and yet a negative label is one of those.
+        # The job made 0 or "no" the class that is scored, but a negative label still means that answer.
         settled = {key: code if code < 0 else 1 - code for key, code in settled.items()}
     return read_groups(
-        table,
-        source,
-        classes,
-        also_missing=rules.also_missing,
-        required=rules.required,
-        settled=settled,
+        table, source, classes, also_missing=rules.also_missing, required=rules.required, settled=settled
     )
 
 
-def read_findings(table: Table, findings: Mapping[str, tuple[str, LabelRules]]) -> dict[str, Groups]:
+def read_findings(table: InputTable, findings: Mapping[str, tuple[str, LabelRules]]) -> dict[str, Groups]:
     """Each from a column of its own, by its rules. It asks once for all."""
     found, unclear = {}, {}
     for name, (column, rules) in findings.items():
@@ -123,31 +119,24 @@ def items_of(cells: Sequence[str], whole: Collection[str] = ()) -> list[list[str
 
 
 def read_listed(
-    table: Table, column: str, findings: Mapping[str, tuple[str, LabelRules]]
+    table: InputTable, column: str, findings: Mapping[str, tuple[str, LabelRules]]
 ) -> dict[str, Groups]:
     """From one column that lists each row's findings. Each finding has its name there, and its rules."""
-    distinct = Distinct.of(table, column)
+    of_row, cells = table.cells[column].factorize()
     named = {_item_key(source) for source, _ in findings.values()}
-    items = [{_item_key(item): item for item in each} for each in items_of(distinct.cells, named)]
+    items = [{_item_key(item): item for item in each} for each in items_of(cells.tolist(), named)]
     known = {key: item for each in items for key, item in each.items() if key not in MISSING_VALUES}
-    found = {}
+    keys, found = cells.map(canonical), {}
     for name, (source, rules) in findings.items():
-        if _item_key(source) not in known:
+        if (key := _item_key(source)) not in known:
             table.problems.add(
                 f"{table.path}: column {column} never lists {source!r}; it has {_some(known.values())}"
             )
-        if kinds := rules.unsaid(set(distinct.keys)):
-            table.problems.add(f"{table.path}, column {column}: {rules.question(kinds)}")
-        missing = MISSING_VALUES | set(map(canonical, rules.also_missing))
-        special = dict.fromkeys(missing, -1) | rules.settled()
-        absent = distinct.by_row([key in missing and key not in rules.settled() for key in distinct.keys])
-        if rules.required:
-            table.refuse(column, absent, "the value is missing; fill it in, or remove the row")
-        table.warn(absent, f"Taken as missing in {column}: {absent.sum():,} cells")
-        codes = [
-            special.get(key, _item_key(source) in own) for key, own in zip(distinct.keys, items, strict=True)
-        ]
-        found[name] = Groups(distinct.by_row(np.array(codes, dtype=np.int64)), SIDES)
+        # The finding's own column: yes or no, or the cell itself where that is a mark or is missing.
+        is_mark = keys.isin({*MISSING_VALUES, *MARKS["uncertain"], *map(canonical, rules.also_missing)})
+        own = cells.where(is_mark, ["yes" if key in each else "no" for each in items])[of_row]
+        alone = replace(table, cells=own.to_frame(name=column).set_axis(table.cells.index))
+        found |= read_findings(alone, {name: (column, rules)})
     if unused := [item for key, item in known.items() if key not in named]:
         table.warnings.append(
             shown(f"Column {column} also lists {_some(unused)}, which no finding stands for.")

@@ -7,30 +7,28 @@ keep those splits.
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
-
-import pandas as pd
+from typing import Any
 
 from fairray.data.images.decoding import IMAGE_SUFFIXES
-from fairray.data.images.files import members, normalized
-from fairray.data.images.store import archives_at
+from fairray.data.images.files import TarMember, normalized, tar_members
+from fairray.data.images.patterns import labelled, matches
 from fairray.data.problems import Problems
 from fairray.data.splits import split_named_in
-from fairray.data.tables.cells import LONG_CELL, MAX_CELL_BYTES
+from fairray.data.tables.grid import LONG_CELL, MAX_CELL_BYTES
 from fairray.data.tables.header import Wanted
-from fairray.data.tables.text import ONE_OBJECT, from_records, parse_object
+from fairray.data.tables.json_lines import ONE_OBJECT, from_records, parse_object
+from fairray.data.tables.table import InputTable, chosen_columns
 from fairray.errors import quoted
 
 TEXT_SUFFIXES = {"txt": "text", "text": "text", "cls": "cls"}
 
 
-def read_shards(location: Path, wanted: Wanted, problems: Problems) -> tuple[pd.DataFrame, bool]:
+def read_shards(location: Path, wanted: Wanted, problems: Problems) -> tuple[InputTable, bool]:
     """A row for each sample, and whether the shards' names tell the splits.
 
-    Its columns are the keys of its JSON, `image`, `text`, `cls`, `key`, `shard` and `split`. A second
-    image, such as `001.mask.png`, is under its suffix.
+    A second image, such as `001.mask.png`, is in a column that is named for its suffix.
     """
-    archives = archives_at(location)
+    archives = labelled(matches(location))
     splits = {label: split_named_in(label) for label in archives}
     named = len(set(splits.values()) - {None}) > 1
     if named and (unnamed := [label for label, split in splits.items() if split is None]):
@@ -38,62 +36,47 @@ def read_shards(location: Path, wanted: Wanted, problems: Problems) -> tuple[pd.
             f"{location}: other shards are named for a split, but {quoted(unnamed[0])} is not; rename it"
         )
 
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        number = 0
+    def records() -> Iterator[dict[str, Any]]:
         for label, path in archives.items():
-            samples = _samples(path, problems)
-            with path.open("rb") as file:
-                for key, files in samples.items():
-                    number += 1
-                    record = {"key": key, "shard": label} | ({"split": splits[label]} if named else {})
-                    prefix = "" if path == location else f"{label}/"
-                    yield number, _record(file, key, files, prefix, record, problems)
+            for key, files in _samples(path, problems).items():
+                known = {"key": key, "shard": label} | ({"split": splits[label]} if named else {})
+                yield known | _described(files, problems) | _images(files, f"{label}/" * (path != location))
 
-    return from_records(location, records, wanted), named
+    grid = from_records(location, enumerate(records(), start=1), wanted)
+    return chosen_columns(location, grid, wanted, problems), named
 
 
-def _samples(path: Path, problems: Problems) -> dict[str, dict[str, tuple[int, int]]]:
-    samples: dict[str, dict[str, tuple[int, int]]] = {}
-    for name, offset, size in members(path):
-        stem, _, suffix = name.rpartition("/")[2].partition(".")
+def _samples(path: Path, problems: Problems) -> dict[str, dict[str, TarMember]]:
+    """Each sample's files, by their suffixes."""
+    samples: dict[str, dict[str, TarMember]] = {}
+    for file in tar_members(path):
+        stem, _, suffix = file.name.rpartition("/")[2].partition(".")
         # Hidden files, such as those that macOS adds, belong to no sample.
         if stem and suffix:
-            files = samples.setdefault(name.removesuffix(f".{suffix}"), {})
-            if suffix in files:
-                problems.add(f"{quoted(path)} holds {quoted(name)} twice; give each sample a name of its own")
-            files[suffix] = (offset, size)
+            files = samples.setdefault(file.name.removesuffix(f".{suffix}"), {})
+            if files.setdefault(suffix.lower(), file) is not file:
+                problems.add(f"{quoted(file)} is there twice; give each sample a name of its own")
     return samples
 
 
-def _record(
-    file: IO[bytes],
-    key: str,
-    files: dict[str, tuple[int, int]],
-    prefix: str,
-    known: dict[str, Any],
-    problems: Problems,
-) -> dict[str, Any]:
-    described, images, texts = {}, {}, {}
-    for suffix, (offset, size) in files.items():
-        place, kind = quoted(f"{file.name}, {key}.{suffix}"), suffix.lower()
-        if kind.rpartition(".")[2] in IMAGE_SUFFIXES:
-            images[kind] = normalized(f"{prefix}{key}.{suffix}")
-        elif kind == "json" or kind in TEXT_SUFFIXES:
-            if size > MAX_CELL_BYTES:
-                problems.add(f"{place}: {LONG_CELL}; shorten it")
-                continue
-            file.seek(offset)
-            try:
-                text = file.read(size).decode("utf-8-sig")
-            except UnicodeDecodeError:
-                problems.add(f"{place}: not UTF-8 text; write it as that")
-                continue
-            if kind in TEXT_SUFFIXES:
-                texts[TEXT_SUFFIXES[kind]] = text
-            elif (parsed := parse_object(text)) is None:
-                problems.add(f"{place}: {ONE_OBJECT}; correct it")
-            else:
-                described = parsed
+def _described(files: dict[str, TarMember], problems: Problems) -> dict[str, Any]:
+    record: dict[str, Any] = {}
+    for suffix in (suffix for suffix in ("json", *TEXT_SUFFIXES) if suffix in files):
+        try:
+            if files[suffix].size > MAX_CELL_BYTES:
+                raise ValueError(LONG_CELL)
+            text = files[suffix].read().decode("utf-8-sig")
+            if (found := parse_object(text) if suffix == "json" else {TEXT_SUFFIXES[suffix]: text}) is None:
+                raise ValueError(ONE_OBJECT)
+            record |= found
+        except ValueError as error:
+            problems.add(f"{quoted(files[suffix])}: {error}; correct it")
+    return record
+
+
+def _images(files: dict[str, TarMember], prefix: str) -> dict[str, str]:
+    kinds = [suffix for suffix in files if suffix.rpartition(".")[2] in IMAGE_SUFFIXES]
+    images = {kind: normalized(prefix + files[kind].name) for kind in kinds}
     # With several images and none that plainly is the one, the job must name it by its suffix.
-    plain = [name for kind, name in images.items() if "." not in kind] or list(images.values())
-    return known | described | texts | images | ({"image": plain[0]} if len(plain) == 1 else {})
+    plain = [kind for kind in kinds if "." not in kind] or kinds
+    return images | ({"image": images[plain[0]]} if len(plain) == 1 else {})

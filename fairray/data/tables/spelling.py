@@ -100,6 +100,10 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
+def has_word(name: str, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, word) for word in words(name))
+
+
 def looks_like_date(key: str) -> bool:
     return bool(_DATE.fullmatch(key))
 

@@ -20,29 +20,34 @@ warning, or refused if they could be cases.
 """
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fairray.data.problems import Problems, row_list
 from fairray.data.tables.compressed import ZIP, unpacked
 from fairray.data.tables.delimited import read_delimited
 from fairray.data.tables.frames import Frame, Source
-from fairray.data.tables.header import Wanted
+from fairray.data.tables.grid import LONG_CELL, MAX_CELL_BYTES, Grid
+from fairray.data.tables.header import SEARCHED_ROWS, Wanted
+from fairray.data.tables.json_lines import from_records, json_records
 from fairray.data.tables.parquet import read_parquet
 from fairray.data.tables.spelling import NUMBER
-from fairray.data.tables.text import open_text, read_json_lines
-from fairray.data.tables.totals import MOST_ROWS, Ending, without_totals
+from fairray.data.tables.text import lines_of
+from fairray.data.tables.totals import count_totals
 from fairray.errors import UserError, quoted, shown
 
 CELLS_SHOWN, RANGES_IN_A_WARNING = 5, 10
 # The minus sign, and what East Asian keyboards type. NFKC would also make 102 of ten squared.
 _PLAIN_DIGITS = {0x2212: "-"} | {ord(mark) + 0xFEE0: mark for mark in "0123456789+-.,"}
+PARQUET = b"PAR1"
 UNREAD_FORMS = {
     rb"\xd0\xcf\x11\xe0": "an old or encrypted workbook; save it as xlsx without a password, or as CSV",
     rb"\x1f\x8b|\xfd7zXZ|BZh[1-9]1AY": "compressed twice; unpack it",
@@ -52,7 +57,7 @@ UNREAD_FORMS = {
 
 
 @dataclass(frozen=True)
-class Table:
+class InputTable:
     """Cells as stripped text, indexed by the row number that a spreadsheet shows.
 
     `warnings` end up in a run's records, so they give rows' numbers in place of cells.
@@ -64,6 +69,11 @@ class Table:
     # Where semicolons part the cells, a point may part thousands.
     semicolons: bool = False
     warnings: list[str] = field(default_factory=list)
+    # The file's other columns, with all of its rows. One of them may be the patient.
+    unused: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def with_rows(self, kept: np.ndarray) -> Self:
+        return self if kept.all() else replace(self, cells=self.cells[kept])
 
     def refuse(self, column: str, bad: Iterable[bool], problem: str) -> None:
         """If any row is `bad`, report the problem, with the first few cells and the other rows' numbers."""
@@ -89,9 +99,9 @@ class Table:
         if text.str.contains(r"[^\x00-\x7f]").any():
             text = text.str.translate(_PLAIN_DIGITS)
         pointed = text.str.replace(",", ".")
-        readable = wanted & _holds(pointed.str.fullmatch(NUMBER))
-        commas, points = (readable & _holds(text.str.contains(mark, regex=False)) for mark in ",.")
-        thousands = _holds(pointed.str.fullmatch(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"))
+        readable = wanted & pointed.str.fullmatch(NUMBER).to_numpy(bool)
+        commas, points = (readable & text.str.contains(mark, regex=False).to_numpy(bool) for mark in ",.")
+        thousands = pointed.str.fullmatch(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}").to_numpy(bool)
         if commas.any() and points.any():
             self.refuse(column, min(points, commas, key=np.sum), "mixes decimal points and commas; use one")
         elif thousands[marked := commas | (points & self.semicolons)].all():
@@ -116,52 +126,75 @@ def read_table(
     *,
     sheet: str | None = None,
     problems: Problems | None = None,
-    also: Callable[[str], bool] | None = None,
-) -> Table:
+) -> InputTable:
     """Read the named columns, or all, of a table. Its content decides the format, and not its name."""
-    wanted, problems = Wanted(columns, optional, also), problems or Problems()
+    wanted, problems = Wanted(columns, optional), problems or Problems()
     if isinstance(path, Frame):
-        return Table(Path(path.name), path.cells(wanted), problems)
-    ending: Ending = deque(maxlen=MOST_ROWS)
+        return chosen_columns(Path(path.name), path.grid(), wanted, problems)
     try:
-        table = _read(path, wanted, sheet, problems, ending)
-        cases, warnings = without_totals(path, table.cells, ending)
-        return replace(table, cells=cases, warnings=table.warnings + warnings)
+        table = chosen_columns(path, grid := _read(path, wanted, sheet, problems), wanted, problems)
     except OSError as error:
         raise UserError(f"{path}: cannot read the table: {error.strerror or error}") from None
     except MemoryError:
         raise UserError(f"{path}: the table does not fit into memory; keep fewer rows") from None
+    # The caption of a total may stand in a column that is not read, or that has no title.
+    used = wanted.locate(path, titles := grid.columns.column_names).values()
+    first = [place for place in range(len(titles))[:2] if place not in used]
+    count = count_totals(path, table.cells.join(_texts(grid, dict(enumerate(first)))))
+    is_total = np.arange(len(table.cells)) >= len(table.cells) - count
+    table.warn(is_total, f"What looks like a total at the end of {path.name} is left out")
+    return table.with_rows(~is_total)
 
 
-def _read(path: Path, wanted: Wanted, sheet: str | None, problems: Problems, ending: Ending) -> Table:
-    content = unpacked(path)
+def _read(path: Path, wanted: Wanted, sheet: str | None, problems: Problems) -> Grid:
     with path.open("rb") as file:
-        start = file.read(512) if content is None else content[:512]
-    if form := next((form for mark, form in UNREAD_FORMS.items() if re.match(mark, start)), None):
+        # Parquet may hold the images too, so it is not read whole.
+        if file.read(len(PARQUET)) == PARQUET:
+            return read_parquet(path, path, wanted)
+    content = unpacked(path)
+    if form := next((form for mark, form in UNREAD_FORMS.items() if re.match(mark, content)), None):
         raise UserError(f"{path}: this file is {form}")
-    if start.startswith(b"PAR1"):
-        return Table(path, read_parquet(path, content, wanted, ending), problems)
-    if start.startswith(ZIP):
+    if content.startswith(PARQUET):
+        return read_parquet(path, pa.py_buffer(content), wanted)
+    if content.startswith(ZIP):
         # openpyxl takes a while to import.
         from fairray.data.tables.workbook import read_workbook
 
-        return Table(path, read_workbook(path, content, wanted, sheet, problems, ending), problems)
-    return _read_text(path, content, wanted, problems, ending)
+        return read_workbook(path, content, wanted, sheet, problems)
+    lines = lines_of(path, content)
+    first = list(islice(lines, SEARCHED_ROWS))
+    if re.match(r"\s*\[\s*\{", start := "".join(first)):
+        raise UserError(f"{path}: this is one JSON list; write JSON Lines, with an object on each line")
+    if re.match(r'((#|//|```).*\n)*\s*\{\s*["}]', start):
+        return from_records(path, json_records(path, chain(first, lines), problems), wanted)
+    return read_delimited(path, chain(first, lines), wanted, problems)
 
 
-def _read_text(
-    path: Path, content: bytes | None, wanted: Wanted, problems: Problems, ending: Ending
-) -> Table:
-    with open_text(path, path.read_bytes() if content is None else content) as file:
-        start = file.read(4096)
-        file.seek(0)
-        if re.match(r"\s*\[\s*\{", start):
-            raise UserError(f"{path}: this is one JSON list; write JSON Lines, with an object on each line")
-        if re.match(r'((#|//|```).*\n)*\s*\{\s*["}]', start):
-            return Table(path, read_json_lines(path, file, wanted, problems, ending), problems)
-        cells, layout = read_delimited(path, file, wanted, problems, ending)
-    return Table(path, cells, problems, semicolons=layout.delimiter == ";", warnings=layout.warnings(path))
+def chosen_columns(path: Path, grid: Grid, wanted: Wanted, problems: Problems) -> InputTable:
+    """Each under the name by which it is wanted."""
+    if not len(grid.numbers):
+        raise UserError(f"{path}: the table has no rows")
+
+    places, every = (each.locate(path, grid.columns.column_names) for each in (wanted, Wanted()))
+    unused = _texts(grid, {title: place for title, place in every.items() if place not in places.values()})
+    table = InputTable(path, _texts(grid, places), problems, grid.semicolons, list(grid.warnings), unused)
+    for name, cells in table.cells.items():
+        table.refuse(name, pc.binary_length(pa.array(cells)).to_numpy() > MAX_CELL_BYTES, LONG_CELL)
+    return table
 
 
-def _holds(tests: pd.Series) -> np.ndarray:
-    return tests.to_numpy(dtype=bool)
+def _texts(grid: Grid, places: Mapping[Any, int]) -> pd.DataFrame:
+    columns = {name: _as_text(grid.columns.column(place)) for name, place in places.items()}
+    return pd.DataFrame(columns, index=grid.numbers, copy=False)
+
+
+def _as_text(values: pa.ChunkedArray) -> pd.arrays.ArrowStringArray:
+    if pa.types.is_floating(values.type):
+        # A float32 printed as such would read back as a slightly different float64.
+        values = values.cast(pa.float64())
+        # pandas makes floats of a column of ids that has a blank, and long ones would print with an exponent.
+        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))
+        digits = pc.if_else(whole, values, 0.0).cast(pa.int64()).cast(pa.string())
+        values = pc.if_else(whole, digits, values.cast(pa.string()))
+    text = values.cast(pa.large_string()).combine_chunks().fill_null("")
+    return pd.arrays.ArrowStringArray(pc.utf8_trim_whitespace(pc.replace_substring(text, "\r\n", "\n")))
