@@ -107,7 +107,7 @@ def measure(folder: Path) -> None:
     from fairray.data.images.picture import EIGHT_BITS
     from fairray.data.images.survey import SKETCH_SIZE, Survey
 
-    def survey(store: object, names: np.ndarray, stage: object) -> Survey:
+    def survey(store: object, names: np.ndarray, *others: object) -> Survey:
         digests = np.random.default_rng(0).integers(2**63, size=len(names), dtype=np.uint64)
         faults, scalings = (np.array([text], dtype=object).repeat(len(names)) for text in ("", EIGHT_BITS))
         sketches = np.zeros((len(names), SKETCH_SIZE), np.float16)

@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,37 +17,31 @@ BUILT_IN = {PREFIX + path.stem: path for path in sorted(Path(__file__).with_name
 Origins = dict[tuple[str, ...], Path]
 
 
-@dataclass(frozen=True)
-class JobFile:
-    path: Path
-    tree: dict[str, Any]
+def job_files(path: Path) -> dict[Path, dict[str, Any]]:
+    """Each file's keys, after those of the files that it includes, so the job's own come last."""
+    files: dict[Path, dict[str, Any]] = {}
+    for count, (file, tree) in enumerate(_with_includes(path, ())):
+        if count >= MAX_FILES:
+            raise UserError(f"{path}: a job may be made of {MAX_FILES} files; include fewer")
+        # A shared base would otherwise undo the changes of the first file that includes it.
+        if not any(map(file.samefile, files)):
+            files[file] = tree
+    return files
 
 
-def job_files(path: Path) -> list[JobFile]:
-    """Each file once, after those that it includes, so the job's own comes last."""
-    files = list(islice(_with_includes(path, ()), MAX_FILES + 1))
-    if len(files) > MAX_FILES:
-        raise UserError(f"{path}: a job may be made of {MAX_FILES} files; include fewer")
-    # A shared base would otherwise undo the changes of the first file that includes it.
-    first: dict[Path, JobFile] = {}
-    for file in files:
-        first.setdefault(file.path.resolve(), file)
-    return list(first.values())
-
-
-def merged(files: Sequence[JobFile]) -> tuple[dict[str, Any], Origins]:
+def merged(files: dict[Path, dict[str, Any]]) -> tuple[dict[str, Any], Origins]:
     """Within a section, a later key replaces an earlier one whole: merged prompts would keep old classes."""
     tree: dict[str, Any] = {}
     origins: Origins = {}
-    for file in files:
-        for section, value in file.tree.items():
+    for file, own in files.items():
+        for section, value in own.items():
             if isinstance(value, dict) and isinstance(tree.get(section), dict):
                 tree[section] = tree[section] | value
             else:
                 tree[section] = value
                 origins = {key: origin for key, origin in origins.items() if key[0] != section}
             keys = [(section, key) for key in value] if isinstance(value, dict) else [(section,)]
-            origins |= dict.fromkeys(keys, file.path)
+            origins |= dict.fromkeys(keys, file)
     return tree, origins
 
 
@@ -61,7 +53,7 @@ def origin_of(location: Sequence[Any], origins: Origins) -> Path | None:
     return files.pop() if len(files) == 1 and files.isdisjoint(BUILT_IN.values()) else None
 
 
-def _with_includes(path: Path, above: tuple[Path, ...]) -> Iterator[JobFile]:
+def _with_includes(path: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
     tree = read_yaml(path)
     if not isinstance(tree, dict):
         needs = "of sections, as a job is" if above else "with at least a `data` section"
@@ -82,7 +74,7 @@ def _with_includes(path: Path, above: tuple[Path, ...]) -> Iterator[JobFile]:
         if len(chain) >= MAX_FILES:
             raise UserError(f"{chain[0]}: a job may be made of {MAX_FILES} files; include fewer")
         yield from _with_includes(included, chain)
-    yield JobFile(path, tree)
+    yield path, tree
 
 
 def _included(name: Any, by: Path) -> Path:

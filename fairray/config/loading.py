@@ -21,6 +21,7 @@ from fairray.config.schema import FREE_KEYS, Job
 from fairray.errors import UserError
 
 BUILT_IN_DATA = ("builtin:demo", "builtin:shortcut")
+NO_PATHS = ("", *BUILT_IN_DATA, *PARTS)
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".npz")
 DATA_LOCATIONS = ("data.manifest", "data.images", "data.join.table", "data.reports")
 SHAPE_A_RUN = (
@@ -60,8 +61,8 @@ def portable_job(path: str | Path, overrides: Overrides = ()) -> Job:
     """Whole, but with FAIRRAY_DATA left to the machine that runs it."""
     path = Path(path)
     files = job_files(path)
-    for file in files:
-        _anchor_paths(file.tree, file.path.absolute().parent)
+    for file, own in files.items():
+        _anchor_paths(own, file.absolute().parent)
     tree, origins = merged(files)
     tree.setdefault("name", path.stem)
     return _build(tree, overrides, str(path), origins)
@@ -72,22 +73,24 @@ def as_job(job: JobSource) -> Job:
         return load_job(job)
     if PARTS.keys().isdisjoint(job.data.locations):
         return job
-    return _rebuilt(job, lambda tree: _build(_locate(tree), (), job.name))
+    found = job.model_dump(include={"data": {"manifest", "images", "join", "reports"}})
+    for key in DATA_LOCATIONS:
+        _edit(found, key.split("."), in_data_folder)
+    return _rebuilt(job, flatten(found))
 
 
 def override_job(job: JobSource, overrides: Overrides) -> Job:
     """A validated copy of `job` with some keys changed, as by `--set`: dependent defaults follow."""
-    job, overrides = as_job(job), overrides if isinstance(overrides, Mapping) else list(overrides)
-    return _rebuilt(job, lambda tree: _build(tree, overrides, job.name))
+    return _rebuilt(as_job(job), overrides if isinstance(overrides, Mapping) else list(overrides))
 
 
-def _rebuilt(job: Job, build: Callable[[dict[str, Any]], Job]) -> Job:
+def _rebuilt(job: Job, overrides: Overrides) -> Job:
     stated = job.model_dump(exclude_unset=True)
     # Where a program has edited the job in place, or an override leans on a default, every key stays.
     with suppress(UserError, ValidationError):
         if Job.model_validate(stated) == job:
-            return build(stated)
-    return build(job.model_dump())
+            return _build(stated, overrides, job.name)
+    return _build(job.model_dump(), overrides, job.name)
 
 
 def settings_that_matter(job: Job) -> dict[str, Any]:
@@ -182,11 +185,7 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
 
     def anchor(key: str, prefix: str = "", suffixes: tuple[str, ...] = ("",)) -> None:
         def anchored(value: str) -> str:
-            is_path = (
-                value.startswith(prefix)
-                and value.endswith(suffixes)
-                and value not in ("", *BUILT_IN_DATA, *PARTS)
-            )
+            is_path = value.startswith(prefix) and value.endswith(suffixes) and value not in NO_PATHS
             return prefix + absolute(value.removeprefix(prefix)) if is_path else value
 
         _edit(tree, key.split("."), anchored)
@@ -205,12 +204,6 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
     anchor("model.pretrained", suffixes=WEIGHT_SUFFIXES)
     anchor("tracking.uri", prefix="sqlite:///")
     _anchor_arms(tree, base)
-
-
-def _locate(tree: dict[str, Any]) -> dict[str, Any]:
-    for key in DATA_LOCATIONS:
-        _edit(tree, key.split("."), in_data_folder)
-    return tree
 
 
 def _anchor_arms(tree: dict[str, Any], base: Path) -> None:

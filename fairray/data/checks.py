@@ -88,15 +88,14 @@ def _check_scaling(table: InputTable, survey: Survey, decoded: np.ndarray) -> No
 
 def subjects_by_cell(split: Dataset, attribute: str) -> np.ndarray:
     """Subjects, as (groups, classes), since a subject's rows may all tell the same. No label is one class."""
-    if split.findings:
-        return np.hstack([subjects_by_cell(each, attribute) for each in split.by_finding().values()])
-    groups = split.attributes[attribute]
-    labels = split.labels.codes if split.labels else np.zeros(len(split), dtype=int)
-    classes = len(split.labels.names) if split.labels else 1
-    known = (groups.codes >= 0) & (labels >= 0)
-    size = len(groups.names) * classes
-    members = pd.factorize(split.subjects)[0] * size + groups.codes * classes + labels
-    return np.bincount(pd.unique(members[known]) % size, minlength=size).reshape(-1, classes)
+    groups, subjects, cells = split.attributes[attribute], pd.factorize(split.subjects)[0], []
+    for labels in split.findings.values() or [split.labels or Groups(np.zeros(len(split)), [""])]:
+        known, size = (groups.codes >= 0) & (labels.codes >= 0), len(groups.names) * len(labels.names)
+        members = subjects * size + groups.codes * len(labels.names) + labels.codes
+        cells.append(
+            np.bincount(pd.unique(members[known]) % size, minlength=size).reshape(len(groups.names), -1)
+        )
+    return np.hstack(cells)
 
 
 def detectable_gap(split: Dataset, attribute: str) -> dict[str, Any]:
@@ -132,12 +131,9 @@ def detectable_change(judging: Dataset, attribute: str) -> float | None:
     The verdict needs more, since the gap is the widest of all pairs and rates.
     Of findings, it is the easiest one's.
     """
-    if judging.findings:
-        changes = (detectable_change(each, attribute) for each in judging.by_finding().values())
-        return min(filter(None, changes), default=None)
     scarcest = np.sort(subjects_by_cell(judging, attribute), axis=0)[:2]
-    if len(scarcest) < 2 or not scarcest.all():
-        return None
+    by_finding = np.hsplit(scarcest, len(judging.findings) or 1)
+    variances = [(1 / cells).sum(axis=0).max() for cells in by_finding if len(cells) == 2 and cells.all()]
     quantiles = NormalDist().inv_cdf(1 - LEVEL / 2) + NormalDist().inv_cdf(POWER)
-    change = quantiles * np.sqrt(DIFFERING_SHARE * (1 / scarcest).sum(axis=0).max())
+    change = quantiles * np.sqrt(DIFFERING_SHARE * min(variances, default=np.inf))
     return float(change) if change < 1 else None

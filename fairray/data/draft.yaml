@@ -8,15 +8,15 @@
 {% endfor %}
 data:
   manifest: {{ location | relative }}  # Paths are relative to this file.
-{% if guess.images.places is none %}
+{% if guess.places is none %}
   images: null  # TO DO: set data.images to the images' folders or archives.
-{% elif guess.images.places is sequence %}
-  images: [{{ guess.images.places | map("relative") | join(", ") }}]  # Files are found by name.
-{% elif guess.images.places != manifest.images %}
-  images: {{ guess.images.places | relative }}
+{% elif guess.places is sequence %}
+  images: [{{ guess.places | map("relative") | join(", ") }}]  # Files are found by name.
+{% elif guess.places != manifest.images %}
+  images: {{ guess.places | relative }}
 {% endif %}
-{% if guess.images.image %}
-  image: {{ guess.images.image | yaml }}
+{% if guess.image %}
+  image: {{ guess.image | yaml }}
 {% else %}
   image: null  # TO DO: set data.image to a column, or a template such as "{id}.png".
 {% endif %}

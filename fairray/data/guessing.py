@@ -18,7 +18,7 @@ from fairray.data.images.store import ImageStore
 from fairray.data.sources import Manifest
 from fairray.data.splits import SPELLINGS
 from fairray.data.subjects import names_a_person, subject_columns, subject_pattern
-from fairray.data.tables.columns import MISSING_VALUES, read_groups
+from fairray.data.tables.columns import MISSING_VALUES, read_groups, template_columns
 from fairray.data.tables.filters import part_of
 from fairray.data.tables.labels import LONGEST_ITEM, LabelRules, items_of
 from fairray.data.tables.spelling import MOST_NUMERIC_CODES, canonical, has_word, number_in, words
@@ -37,13 +37,8 @@ ATTRIBUTE_WORDS = (
 )
 
 
-@dataclass(frozen=True)
-class Images:
-    """`places` is as `data.images`, and `image` as `data.image`, which is made of `column`."""
-
-    places: Path | tuple[Path, ...] | None
-    image: str | None = None
-    column: str | None = None
+# As `data.images`.
+Places = Path | tuple[Path, ...] | None
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,8 @@ class Guess:
     `unsaid` are the kinds of mark in the labels that the user must give a meaning.
     """
 
-    images: Images
+    places: Places
+    image: str | None
     text: str | None
     label: str | None
     findings: list[str]
@@ -78,7 +74,7 @@ def guess_columns(manifest: Manifest) -> Guess:
     def named(hints: str) -> list[str]:
         return [column for column in cells if has_word(column, hints) and len(spelt[column]) > 1]
 
-    images = _find_images(manifest, named(IMAGE_WORDS))
+    places, image = _find_images(manifest, named(IMAGE_WORDS))
     attributes = [column for column in named(ATTRIBUTE_WORDS) if not names_a_person(column)]
     sources = {column: _attribute(cells[column], values.get(column, [])) for column in attributes}
     free = [column for column in cells if not sources.get(column) and not _names_images(cells[column])]
@@ -98,13 +94,14 @@ def guess_columns(manifest: Manifest) -> Guess:
     else:
         findings, to_ask = [], [column for column in marked if column == label]
     return Guess(
-        images,
+        places,
+        image,
         text=next((of for of in named(TEXT_WORDS) if of in free and of not in (*lists, *flags)), None),
         label=label,
         findings=findings,
         findings_in=findings_in,
         unsaid=LabelRules().unsaid({key for column in to_ask for key in spelt[column]}),
-        subject=_subject(cells, images.column),
+        subject=_subject(cells, image and template_columns(image)[0]),
         split=next(iter(splits), None),
         attributes={_attribute_name(column): source for column, source in sources.items() if source},
         values=values,
@@ -158,7 +155,7 @@ def _names_images(cells: pd.Series) -> bool:
     return cells.str.lower().str.endswith(tuple(f".{suffix}" for suffix in IMAGE_SUFFIXES)).mean() > 0.5
 
 
-def _find_images(manifest: Manifest, likely: list[str]) -> Images:
+def _find_images(manifest: Manifest, likely: list[str]) -> tuple[Places, str | None]:
     """A store beside the table, and the column or template that names files in it."""
     cells = manifest.table.cells
     files = sorted((of for of in cells if _names_images(cells[of])), key=lambda of: -cells[of].nunique())
@@ -173,12 +170,12 @@ def _find_images(manifest: Manifest, likely: list[str]) -> Images:
         try:
             for column in files:
                 if _most([name in store for name in samples[column]]):
-                    return Images(store.location, column, column)
+                    return store.location, column
             if store.location != manifest.images.parent and (found := _search(store, samples)):
                 return found
         except UserError:  # An archive that is none of the job's.
             continue
-    return Images(None, *files[:1] * 2)
+    return None, next(iter(files), None)
 
 
 def _stores(manifest: Manifest) -> Iterator[ImageStore]:
@@ -192,7 +189,7 @@ def _stores(manifest: Manifest) -> Iterator[ImageStore]:
             yield ImageStore(archives)
 
 
-def _search(store: ImageStore, samples: dict[str, list[str]]) -> Images | None:
+def _search(store: ImageStore, samples: dict[str, list[str]]) -> tuple[Places, str] | None:
     """For names that lack their folder, or their suffix."""
     wanted = {posixpath.basename(name) for names in samples.values() for name in names}
     paths = defaultdict(list)
@@ -212,17 +209,18 @@ def _search(store: ImageStore, samples: dict[str, list[str]]) -> Images | None:
         if not _most(list(map(bool, found))):
             continue
         (prefix, suffix), _ = Counter(place for each in found for place in each).most_common(1)[0]
-        if _most([(prefix, suffix) in each for each in found]) and not isinstance(store.location, tuple):
-            return Images(
-                store.location, f"{prefix}{{{column}}}{suffix}" if prefix or suffix else column, column
+        places = store.location
+        if isinstance(places, tuple) or not _most([(prefix, suffix) in each for each in found]):
+            prefix, places = (
+                "",
+                _several(places, {place.partition("/")[0] for each in found for place, _ in each}),
             )
-        tops = sorted({place.partition("/")[0] for each in found for place, _ in each})
-        return Images(_several(store.location, tops), f"{{{column}}}{suffix}" if suffix else column, column)
+        return places, f"{prefix}{{{column}}}{suffix}" if prefix or suffix else column
     return None
 
 
-def _several(location: Path | tuple[Path, ...], tops: list[str]) -> Path | tuple[Path, ...]:
-    """Places in which files are found by name. A sample may have missed a folder, which a pattern covers."""
+def _several(location: Path | tuple[Path, ...], tops: set[str]) -> Path | tuple[Path, ...]:
+    """For images in several folders: a pattern, which also covers folders that the sample missed."""
     if isinstance(location, tuple) or not location.is_dir():
         return location
     stems = {top.rstrip("0123456789") for top in tops}

@@ -80,9 +80,14 @@ def read_dataset(
         if splits:
             check_leaks(table, data, survey, subjects, np.where(usable, splits.codes, -1))
 
+    all_skipped = UserError(f"{table.path}: every row is skipped; see data.missing and data.blank_images")
+    if not usable.any():
+        raise all_skipped
     # Drawn before rows with missing values go, so that the policy on those moves no other row.
     clusters = _clusters(subjects, survey, usable)
-    splits = splits or _drawn_splits(clusters, survey, usable, data.split_seed)
+    if not splits:
+        splits = Groups(np.full(len(usable), -1), SPLITS)
+        splits.codes[usable] = draw_splits(clusters[usable], survey.digests[usable], data.split_seed).codes
     skipped["missing text"] = no_note
     if data.missing == "skip":
         lacking = [groups.codes < 0 for groups in (labels, *attributes.values()) if groups]
@@ -90,7 +95,7 @@ def read_dataset(
         skipped["missing value"] = usable & ~no_note & np.any(lacking, axis=0)
     used = ~np.any(list(skipped.values()), axis=0)
     if not used.any():
-        raise UserError(f"{table.path}: every row is skipped; see data.missing and data.blank_images")
+        raise all_skipped
     check_repeats(table, survey, [labels] if labels else list(findings.values()), used)
     _check_subjects(table, data, subjects, attributes)
     texts = np.full(len(images), "", dtype=object) if notes is None else notes
@@ -214,18 +219,10 @@ def _given_splits(manifest: Manifest, data: Data) -> Groups | None:
 def _clusters(subjects: np.ndarray, survey: Survey, usable: np.ndarray) -> np.ndarray:
     pairs = survey.lookalikes[usable[survey.lookalikes].all(axis=1)]
     clusters = np.full(len(usable), -1)
-    if usable.any():
-        clusters[usable] = clusters_of(
-            subjects[usable], survey.pictures[usable], pairs=(usable.cumsum() - 1)[pairs]
-        )
+    clusters[usable] = clusters_of(
+        subjects[usable], survey.pictures[usable], pairs=(usable.cumsum() - 1)[pairs]
+    )
     return clusters
-
-
-def _drawn_splits(clusters: np.ndarray, survey: Survey, usable: np.ndarray, seed: int) -> Groups:
-    codes = np.full(len(usable), -1)
-    if usable.any():
-        codes[usable] = draw_splits(clusters[usable], survey.digests[usable], seed).codes
-    return Groups(codes, SPLITS)
 
 
 def _first_names(images: np.ndarray, survey: Survey) -> np.ndarray:

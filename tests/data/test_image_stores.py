@@ -131,7 +131,7 @@ def test_a_zips_names_may_be_utf_8_without_saying_so():
 def test_a_name_that_a_zip_holds_twice_is_an_error():
     with zipfile.ZipFile(write("a.zip", {"x.png": b"1"}), "a") as archive:
         archive.writestr("x.png", b"2")
-    with pytest.raises(UserError, match=r"two different files called x\.png"):
+    with pytest.raises(UserError, match=r"x\.png, which differ; pack the archive again"):
         ImageStore(Path("a.zip")).read("x.png")
 
 

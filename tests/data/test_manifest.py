@@ -9,8 +9,9 @@ from PIL import Image
 
 from fairray import UserError, check, load_job, override_job
 from fairray.data.images.store import ImageStore
-from fairray.data.images.survey import no_progress, survey_images
+from fairray.data.images.survey import survey_images
 from fairray.data.manifest import load_dataset
+from fairray.data.row_cache import no_progress
 from fairray.data.splits import clusters_of, draw_splits
 from tests.support import ROOT, edited_manifest, require_real_data
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from fairray.data.images.decoding import IMAGE_SUFFIXES
 from fairray.data.images.picture import BadImage
@@ -32,16 +32,14 @@ class LooseFile(NamedTuple):
         return str(self.place / self.name)
 
     def exists(self) -> bool:
-        try:
-            # Not a pipe or a device, whose reading would never end.
+        # Not a pipe or a device, whose reading would never end.
+        with _reading():
             return (self.place / self.name).is_file()
-        except OSError as error:
-            raise _unreadable(error) from None
 
     def read(self) -> bytes:
         if not self.exists():
             raise BadImage(NO_SUCH_IMAGE)
-        with _opened(self.place / self.name) as file:
+        with _reading(), (self.place / self.name).open("rb") as file:
             return file.read(_limited(os.fstat(file.fileno()).st_size))
 
 
@@ -55,7 +53,7 @@ class TarMember(NamedTuple):
         return f"{self.place}/{self.name}"
 
     def read(self) -> bytes:
-        with _opened(self.place) as file:
+        with _reading(), self.place.open("rb") as file:
             file.seek(self.offset)
             return file.read(_limited(self.size))
 
@@ -197,22 +195,17 @@ def _start(path: Path) -> bytes:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
+def _reading() -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            yield file
+        yield
     except OSError as error:
-        raise _unreadable(error) from None
+        raise BadImage(f"cannot read the file ({error.strerror}); check the disk and your rights") from None
 
 
 def _limited(size: int) -> int:
     if size > MAX_FILE_BYTES:
         raise BadImage(f"the file is over the limit of {MAX_FILE_BYTES // 2**20} MB; scale it down")
     return size
-
-
-def _unreadable(error: OSError) -> BadImage:
-    return BadImage(f"cannot read the file ({error.strerror}); check the disk and your rights")
 
 
 def _unopened(place: Path | str, error: OSError) -> UserError:

@@ -47,15 +47,10 @@ class Index:
         return found or self._file_names.get(name, [])
 
     def ambiguity(self, name: str, first: File, second: File) -> str:
-        if str(first) == str(second):
-            return (
-                f"{quoted(first.place)} holds two different files called {quoted(first.name)}; "
-                "pack it again with one"
-            )
-        return (
-            f"{quoted(name)} could be {quoted(first)} or {quoted(second)}, which differ; write more of its "
-            f"path, as in {quoted(self._labels[first.place] + first.name)}, or narrow data.images"
-        )
+        longer = quoted(self._labels[first.place] + first.name)
+        fix = f"write more of its path, as in {longer}, or narrow data.images"
+        fix = "pack the archive again with one" if str(first) == str(second) else fix
+        return f"{quoted(name)} could be {quoted(first)} or {quoted(second)}, which differ; {fix}"
 
 
 def _places(location: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence, Set
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
@@ -34,14 +34,19 @@ SHORT_CELL = 12
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
-def canonical_keys(cells: pd.Series) -> pd.Series:
-    """`canonical` of each cell, as categories, so that `map` looks at each distinct key once."""
+def canonical_codes(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's place among the distinct `canonical` keys, and those keys in the order of their rows."""
     of_row, distinct = cells.factorize()
     # Most ids need only their case folded, which Arrow does far faster.
     keys, is_odd = pd.Series(distinct.str.lower()), ~distinct.str.fullmatch("[A-Za-z0-9_/-]*")
     keys[is_odd] = pd.array(list(map(canonical, distinct[is_odd].tolist())), keys.dtype)
-    codes, categories = keys.factorize()
-    return pd.Series(pd.Categorical.from_codes(codes[of_row], categories), cells.index)
+    codes, keys = (np.arange(len(keys)), distinct) if (distinct == keys).all() else keys.factorize()
+    return codes[of_row], keys
+
+
+def canonical_keys(cells: pd.Series) -> pd.Series:
+    """`canonical` of each cell, as categories, so that `map` looks at each distinct key once."""
+    return pd.Series(pd.Categorical.from_codes(*canonical_codes(cells)), cells.index)
 
 
 def read_groups(
@@ -86,19 +91,20 @@ def read_groups(
 
 def read_subjects(table: InputTable, column: str) -> np.ndarray:
     """Each row's subject, in its first spelling. Leading zeros count: 007 is not 7."""
-    keys = canonical_keys(cells := table.cells[column])
-    ids, unknown = keys.cat.categories, keys.isin(MISSING_VALUES).to_numpy()
+    codes, ids = canonical_codes(cells := table.cells[column])
+    unknown = ids.isin(MISSING_VALUES)[codes]
     table.refuse(column, unknown, "the subject is missing; give the row an id of its own")
     rounded = "a spreadsheet has rounded this id, which may merge subjects; export the column again, as text"
-    table.refuse(column, keys.isin(ids[ids.str.fullmatch(_ROUNDED_ID)]), rounded)
+    table.refuse(column, ids.str.fullmatch(_ROUNDED_ID)[codes], rounded)
     unpadded = ids[ids.str.match("0.")].str.replace("^0+(.)", r"\1", regex=True)
     table.warn(
-        keys.isin(ids.intersection(unpadded)),
+        ids.astype(object).isin(unpadded.tolist())[codes],
         f"Some ids in {column} also occur with leading zeros, and count as other subjects than those",
     )
-    spellings = np.array(list(map(plain_number, cells[~keys.duplicated()].tolist())), dtype=object)
+    firsts = np.unique(codes, return_index=True)[1]
+    spellings = np.array(list(map(plain_number, cells.iloc[firsts].tolist())), dtype=object)
     # Rows without an id are not one subject, whom later checks would find in every split.
-    found = spellings[keys.cat.codes]
+    found = spellings[codes]
     found[unknown] = [f"{MISSING_NAME} {row}" for row in np.flatnonzero(unknown)]
     return found
 
@@ -179,10 +185,7 @@ def _natural_order(key: str) -> tuple[list[str | int], str]:
 
 def template_columns(template: str | Choice) -> list[str]:
     if isinstance(template, Choice):
-        return [
-            template.by,
-            *(name for each in template.contains.values() for name in template_columns(each)),
-        ]
+        return [template.by, *chain.from_iterable(map(template_columns, template.contains.values()))]
     return _PLACEHOLDER.findall(template) or [template]
 
 

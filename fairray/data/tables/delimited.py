@@ -114,7 +114,9 @@ def _rows(
         for number, cells in enumerate(reader, start=len(dialect.top) + 1):
             spans_lines, last_line = reader.line_num > last_line + 1, reader.line_num
             # Files that were joined end to end repeat their header.
-            if not any(map(str.strip, cells)) or (most > 1 and cells[1:] == header[1:]):
+            if not cells or (cells[-1] == header[-1] and most > 1 and cells[1:] == header[1:]):
+                continue
+            if not cells[0].strip() and not any(map(str.strip, cells)):
                 continue
             if len(cells) != most and _is_ragged(cells, width, most):
                 fault = (

@@ -81,9 +81,7 @@ def read_fairvlmed(root: Path, wanted: Wanted, problems: Problems) -> InputTable
 
 def _summary(path: Path, files: list[tuple[str, str]], problems: Problems) -> pd.DataFrame:
     table = read_table(path, ["filename", "use"], problems=problems)
-    rows = table.cells.assign(**table.unused).assign(
-        split=[split_named_in(use) or use for use in table.cells.use]
-    )
+    rows = table.with_unused().cells.assign(split=[split_named_in(use) or use for use in table.cells.use])
     present = rows.filename.isin([name for name, _ in files])
     misplaced = present & ~pd.MultiIndex.from_frame(rows[["filename", "split"]]).isin(files)
     table.refuse("filename", misplaced, "the file lies in the folder of another split than use says; move it")

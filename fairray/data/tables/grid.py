@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ MAX_COLUMNS = 16_384
 MAX_EXPANSION, ALWAYS_UNPACKED_BYTES = 200, 64 * 2**20
 LONG_CELL = f"a cell is over the limit of {MAX_CELL_BYTES // 2**20} MB"
 # So that a large table is never held as Python objects.
-ROWS_AT_ONCE = 512
+ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,20 @@ class Grid:
 
 def from_rows(header: Sequence[str], rows: Iterable[tuple[int, Sequence[str]]]) -> Grid:
     """Each row is its number, and a cell for each title."""
-    rows, numbers, batches = iter(rows), list[int](), []
-    while some := list(islice(rows, ROWS_AT_ONCE)):
-        numbers += [number for number, _ in some]
-        columns = zip(*[cells for _, cells in some], strict=True)
-        batches.append(pa.record_batch([pa.array(cells, pa.large_string()) for cells in columns], header))
-    return Grid(pa.Table.from_batches(batches) if batches else pa.table({}), np.array(numbers))
+    numbers, cells, batches, width = list[int](), list[str](), [], len(header)
+
+    def pack() -> None:
+        columns = [pa.array(cells[place::width], pa.large_string()) for place in range(width)]
+        batches.append(pa.record_batch(columns, header))
+        cells.clear()
+
+    for number, row in rows:
+        numbers.append(number)
+        cells.extend(row)
+        if not len(numbers) % ROWS_AT_ONCE:
+            pack()
+    pack()
+    return Grid(pa.Table.from_batches(batches), np.array(numbers))
 
 
 def check_width(path: Path, columns: int) -> None:

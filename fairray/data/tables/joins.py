@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairray.config.tables import Join
 from fairray.data.groups import MISSING_NAME
-from fairray.data.tables.columns import MISSING_VALUES, canonical_keys
+from fairray.data.tables.columns import MISSING_VALUES, canonical_codes
 from fairray.data.tables.table import InputTable
 from fairray.errors import UserError, quoted, shown
 
@@ -114,19 +114,17 @@ def join(
 
 def _codes(*columns: pd.Series) -> np.ndarray:
     """For the columns end to end: equal for cells that mean the same."""
-    return canonical_keys(pd.concat(columns)).cat.codes.to_numpy()
+    return canonical_codes(pd.concat(columns))[0]
 
 
 def _key_codes(table: InputTable, other: InputTable, keys: Mapping[str, str]) -> list[np.ndarray]:
     """For each table's rows: equal for equal keys, and 0 for a key that lacks a part."""
-    parts = pd.DataFrame(
-        {
-            ours: canonical_keys(pd.concat([table.cells[ours], other.cells[theirs]], ignore_index=True))
-            for ours, theirs in keys.items()
-        }
-    )
-    codes = parts.groupby(list(keys), sort=False).ngroup() + 1
-    return np.split(np.where(parts.isin(MISSING_VALUES).any(axis=1), 0, codes), [len(table.cells)])
+    combined, is_whole = np.array(0), np.array(True)
+    for ours, theirs in keys.items():
+        codes, distinct = canonical_codes(pd.concat([table.cells[ours], other.cells[theirs]]))
+        combined = pd.factorize(combined * len(distinct) + codes)[0]
+        is_whole = is_whole & ~distinct.isin(MISSING_VALUES)[codes]
+    return np.split((combined + 1) * is_whole, [len(table.cells)])
 
 
 def _settled(values: pd.DataFrame, rule: str) -> pd.Series:

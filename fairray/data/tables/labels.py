@@ -90,8 +90,10 @@ def read_findings(table: InputTable, findings: Mapping[str, tuple[str, LabelRule
     """Each from a column of its own, by its rules. It asks once for all."""
     found, unclear = {}, {}
     for name, (column, rules) in findings.items():
-        table.cells[column] = table.cells[column].str.replace(_SCIENTIFIC, r"\1\2", regex=True)
-        if kinds := rules.unsaid(set(map(canonical, table.cells[column].unique()))):
+        of_row, cells = table.cells[column].factorize()
+        cells = cells.str.replace(_SCIENTIFIC, r"\1\2", regex=True)
+        table.cells[column] = cells.take(of_row)
+        if kinds := rules.unsaid(set(map(canonical, cells))):
             unclear[column] = kinds
         found[name] = read_groups(
             table,

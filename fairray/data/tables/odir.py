@@ -14,7 +14,7 @@ ABNORMAL = {"['N']": "no"} | {f"['{letter}']": "yes" for letter in "DGCAHMO"}
 
 def with_odir_columns(table: InputTable, lacking: Sequence[str]) -> InputTable:
     """Adds those that are `lacking`, if the table is ODIR's."""
-    whole = replace(table, cells=table.cells.assign(**table.unused))
+    whole = table.with_unused()
     if table.path.name != ODIR_TABLE or not set(SOURCES) <= set(cells := whole.cells):
         return table
     side = cells["filename"].str.extract(r"_(left|right)\.", expand=False).fillna("")

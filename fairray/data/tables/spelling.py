@@ -10,7 +10,7 @@ years. `>89` and `90+` are read where they lie within one bin.
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
@@ -112,8 +112,12 @@ def spelling_warnings(column: str, names: Sequence[str]) -> Iterator[str]:
     """Warnings on a column whose values are taken as groups just as they are."""
     keys = {name: canonical(name) for name in names}
     if dates := [name for name, key in keys.items() if looks_like_date(key)]:
-        yield f"Column {column} has the groups {_some(dates)}: {DATES}."
-    if unknown := _without_answer(keys):
+        yield f"Column {column} has the groups {', '.join(map(repr, dates[:5]))}: {DATES}."
+    # U means unknown beside M and F, but elsewhere it may be a ward or a stage.
+    letter = "u" if any(pair <= set(keys.values()) for pair in _SEXES) else None
+    if unknown := [
+        name for name in names if _NO_ANSWER.search(" ".join(words(name))) or keys[name] == letter
+    ]:
         yield (
             f"Column {column} has groups that may mean a missing value: {', '.join(map(repr, unknown))}. "
             "If so, list them in data.missing_values of the job, or give each to audit with --missing."
@@ -123,16 +127,6 @@ def spelling_warnings(column: str, names: Sequence[str]) -> Iterator[str]:
         yield f"Column {column} holds numbers and has no bins, so each of its {len(keys)} values is a group."
     elif alike := [f"{a!r} and {b!r}" for a, b in combinations(names, 2) if may_be_one(keys[a], keys[b])]:
         yield f"Column {column} has groups that may be one: {'; '.join(alike[:5])}. If so, merge them."
-
-
-def _without_answer(keys: Mapping[str, str]) -> list[str]:
-    # Elsewhere U may be a ward or a stage.
-    coded = any(pair <= set(keys.values()) for pair in _SEXES)
-    return [
-        name
-        for name, key in keys.items()
-        if _NO_ANSWER.search(" ".join(words(name))) or (coded and key == "u")
-    ]
 
 
 def may_be_one(first: str, second: str) -> bool:
@@ -148,7 +142,3 @@ def _bare(key: str) -> str:
     if re.fullmatch(NUMBER, key):
         return str(float(key))
     return re.sub(r"[ _.'\"]|-(?=[a-z])", "", key)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:5]))

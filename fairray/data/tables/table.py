@@ -72,6 +72,11 @@ class InputTable:
     # The file's other columns, with all of its rows. One of them may be the patient.
     unused: pd.DataFrame = field(default_factory=pd.DataFrame)
 
+    def with_unused(self) -> Self:
+        return replace(
+            self, cells=self.cells.join(self.unused.drop(columns=list(self.cells), errors="ignore"))
+        )
+
     def with_rows(self, kept: np.ndarray) -> Self:
         return self if kept.all() else replace(self, cells=self.cells[kept])
 
@@ -196,5 +201,7 @@ def _as_text(values: pa.ChunkedArray) -> pd.arrays.ArrowStringArray:
         whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))
         digits = pc.if_else(whole, values, 0.0).cast(pa.int64()).cast(pa.string())
         values = pc.if_else(whole, digits, values.cast(pa.string()))
-    text = values.cast(pa.large_string()).combine_chunks().fill_null("")
-    return pd.arrays.ArrowStringArray(pc.utf8_trim_whitespace(pc.replace_substring(text, "\r\n", "\n")))
+    text = pc.utf8_trim_whitespace(values.cast(pa.large_string()).combine_chunks().fill_null(""))
+    # Searching all the bytes at once is far faster than replacing in each cell.
+    has_returns = b"\r" in text.buffers()[2].to_pybytes()
+    return pd.arrays.ArrowStringArray(pc.replace_substring(text, "\r\n", "\n") if has_returns else text)

@@ -3,7 +3,6 @@
 import io
 import logging
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import charset_normalizer
@@ -33,7 +32,7 @@ def lines_of(path: Path, content: bytes) -> Iterator[str]:
             f"that are UTF-8; if it has those, {SAVE_AS_UTF8}."
         )
     file = io.TextIOWrapper(io.BytesIO(str(reading).encode()), "utf-8")
-    for number, line in enumerate(iter(partial(file.readline, MAX_LINE), ""), start=1):
-        if len(line) == MAX_LINE:
-            raise UserError(f"{path}, line {number}: over the limit of {MAX_LINE // 2**20} MB a line")
-        yield line
+    while lines := file.readlines(2**16):
+        if len(lines[-1]) > MAX_LINE:
+            raise UserError(f"{path}: over the limit of {MAX_LINE // 2**20} MB a line")
+        yield from lines

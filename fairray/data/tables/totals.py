@@ -56,8 +56,10 @@ def _kind(above: pd.Series, cell: str) -> str:
         return "blank"
     if not re.fullmatch(NUMBER, cell.replace(",", ".")):
         return "caption" if _CAPTION.fullmatch(fold(cell[:80])) and not (above == cell).any() else "text"
-    above, cell = above.str.replace(",", "."), cell.replace(",", ".")
-    if not len(terms := above[above.str.fullmatch(NUMBER)].astype("float64[pyarrow]").to_numpy(float)):
+    of_row, distinct = above.factorize()
+    distinct, cell = distinct.str.replace(",", "."), cell.replace(",", ".")
+    terms = distinct.where(distinct.str.fullmatch(NUMBER)).astype("float64[pyarrow]").to_numpy(float)[of_row]
+    if not len(terms := terms[np.isfinite(terms)]):
         return "other"
     value, rounding = float(cell), 0.5 * 10.0 ** -len(cell.partition(".")[2]) + 1e-9
     if terms.min() <= value <= terms.max():
