@@ -115,7 +115,8 @@ def measure(folder: Path) -> None:
             faults, digests, digests, scalings, np.full(len(names), 200), np.empty((0, 2), int), sketches
         )
 
-    with patch("fairray.data.manifest.survey_images", survey):
+    no_copies = patch("fairray.data.checks.copied_pairs", return_value=[])
+    with patch("fairray.data.manifest.survey_images", survey), no_copies:
         found = fairray.check(fairray.load_job(folder / "job.yaml"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print({name: split["rows"] for name, split in found["splits"].items()})

@@ -13,6 +13,7 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -31,6 +32,10 @@ SPLITS = ["train", "validation", "test"]
 # Columns of predictions.parquet that an attribute would overwrite.
 RESERVED_NAMES = ("row", "image", "subject", "split", "label", "score", "similarity", "rank")
 RESERVED_PREFIXES = ("score_", "initial_score", "probe_score")
+_DENIAL = re.compile(
+    r"0(\.0*)?|-1(\.0*)?|n|false|neg|nein|none|well|clear|(no|non|not|without)([ _-].*)?"
+    r"|(negative|absent|normal|healthy|benign|controls?|unaffected)([ _-].*)?|.*[ _-](negative|absent|free)"
+)
 
 Template = Annotated[str, Field(min_length=1, max_length=1000)]
 # What an uncertain (-1) or an unmentioned (blank) label counts as.
@@ -202,11 +207,11 @@ class Data(Section):
     uncertain: Meaning | None = None
     """What a label of `-1` counts as. A row that is left out of one finding still counts for the others."""
     unmentioned: Meaning | None = None
-    """What a blank label counts as. If this or `uncertain` is needed and not set, fairray asks; but in a
-    label of 1 and 0 with one kind of mark, those rows have no label, and it warns."""
+    """What a blank label counts as. If this or `uncertain` is needed and not set, fairray asks."""
     subject: Text | None = None
-    """The patient's column. Splits and intervals keep a subject's rows together. By default each distinct
-    image is a subject."""
+    """The patient's column. Splits and intervals keep a subject's rows together. `null` says that
+    each distinct image is a subject. Without the key, fairray stops if a column or part of the paths behaves
+    like a patient's id."""
     split: Column | None = None
     """A column that says `train` or `training`; `validation`, `val`, `valid`, `validate` or `dev`; `test` or
     `testing`. Other words need a map. By default 60/20/20 are drawn."""
@@ -224,7 +229,8 @@ class Data(Section):
     prompts: dict[Text, Texts] = Field(default_factory=dict)
     """For each class, a sentence that describes it, or a list of them."""
     positive: Text | None = None
-    """Of two classes, the one that the score stands for; by default the last in `prompts`."""
+    """Of two classes, the one that the score stands for; by default the one beside a class such as `no`, `0`,
+    `normal`, `benign` or `no glaucoma`, and else the last in `prompts`."""
     missing: Literal["overall", "group", "skip", "stop"] = "overall"
     """What becomes of a row with no group. `overall` counts it in overall figures and in no group, and
     `group` puts it in `(not stated)`; under both, a row with no label is left out of what needs one. `skip`
@@ -235,6 +241,9 @@ class Data(Section):
     """What to do about an absent or unreadable image."""
     blank_images: Literal["warn", "stop", "skip"] = "warn"
     """What to do about an image in which 98% of the pixels lie within 3 of the 255 levels."""
+    copies: Literal["stop", "skip"] = "stop"
+    """What to do about a validation or test image that is a copy, even a resized or compressed one, of an
+    image in an earlier split, or of one that the job's model was trained on."""
     decoding: Decoding = Field(default_factory=Decoding)
     """How a file becomes a picture."""
     long_texts: Literal["truncate", "window"] = "truncate"
@@ -257,6 +266,12 @@ class Data(Section):
     def _from_one(cls, value: Any) -> Any:
         return [value] if isinstance(value, dict) else value or []
 
+    @model_serializer(mode="wrap")
+    def _without_an_unstated_subject(self, serialize: Any) -> dict[str, Any]:
+        """Written as null, it would say that there is none."""
+        keys = serialize(self)
+        return {key: keys[key] for key in keys if key != "subject" or key in self.model_fields_set}
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         for name in self.attributes:
@@ -276,7 +291,7 @@ class Data(Section):
         if self.prompts and not self.label:
             raise ValueError("prompts need a label column; set label, or remove prompts")
         if len(self.prompts) == 2:
-            self.derive(positive=list(self.prompts)[-1])
+            self.derive(positive=likely_positive(list(self.prompts)))
             if self.positive not in self.prompts:
                 raise ValueError(f"positive is {self.positive!r}; choose one of {list(self.prompts)}")
         elif self.positive:
@@ -327,6 +342,12 @@ class Data(Section):
     def classes(self) -> list[str]:
         """The classes in the order of their codes: of two, the positive one is 1."""
         return sorted(self.class_prompts, key=lambda name: name == self.positive)
+
+
+def likely_positive(classes: list[str]) -> str:
+    """Of two classes, the last, unless it alone denies a finding."""
+    first, last = (bool(_DENIAL.fullmatch(name.strip().casefold())) for name in classes)
+    return classes[0 if last and not first else 1]
 
 
 def finding_classes(findings: Iterable[str]) -> list[str]:

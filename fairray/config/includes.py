@@ -1,7 +1,9 @@
 """A job file and the files that it includes, as one tree."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from fairray.errors import UserError
 INCLUDE = "include"
 MAX_FILES = 50
 BUILT_IN = {PREFIX + path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.yaml"))}
+# Elsewhere null removes an included key.
+MEANINGFUL_NULLS = (("data", "subject"), ("data", "text"))
 # By a key's section and name, or its name alone at the top: the file that gave it.
 Origins = dict[tuple[str, ...], Path]
 
@@ -30,19 +34,52 @@ def job_files(path: Path) -> dict[Path, dict[str, Any]]:
 
 
 def merged(files: dict[Path, dict[str, Any]]) -> tuple[dict[str, Any], Origins]:
-    """Within a section, a later key replaces an earlier one whole: merged prompts would keep old classes."""
     tree: dict[str, Any] = {}
     origins: Origins = {}
     for file, own in files.items():
         for section, value in own.items():
             if isinstance(value, dict) and isinstance(tree.get(section), dict):
-                tree[section] = tree[section] | value
+                if section == "model":
+                    tree[section] = without_stale_weights(tree[section], value)
+                for key in value:
+                    put(tree[section], (section, key), value[key])
             else:
-                tree[section] = value
+                put(tree, (section,), value)
                 origins = {key: origin for key, origin in origins.items() if key[0] != section}
             keys = [(section, key) for key in value] if isinstance(value, dict) else [(section,)]
             origins |= dict.fromkeys(keys, file)
     return tree, origins
+
+
+def put(mapping: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+    """Give the last key of `path` a later value, as a whole: merged prompts would keep old classes."""
+    earlier, in_filters = mapping.get(key := path[-1]), path[:2] == ("data", "where")
+    if value is None and path not in MEANINGFUL_NULLS and (len(path) < 3 or in_filters):
+        mapping.pop(key, None)
+    elif not (in_filters and earlier and value):
+        mapping[key] = value
+    # Filters add up, or the rows that an included job leaves out would come back.
+    elif len(path) < 4:
+        mapping[key], value = (of if isinstance(of, dict) else {"keep": of} for of in (earlier, value))
+        for name in value:
+            put(mapping[key], (*path, name), value[name])
+    else:
+        lists = (of if isinstance(of, list) else [of] for of in (earlier, value))
+        mapping[key] = list(chain(*lists)) if key == "exclude" else value
+
+
+def without_stale_weights(model: dict[str, Any], later: dict[str, Any], *, keep_tag: bool = False) -> dict:
+    """The `model` section without the keys that belong to another model than `later` names.
+
+    With `keep_tag`, a tag such as `openai` stays for a new open_clip name, which needs one.
+    """
+    name = later.get("name")
+    stale = {"name", "pretrained"} if later.get("image_tower") or later.get("text_tower") else set()
+    if name and name != model.get("name"):
+        are_words = not any(re.search(r"[/:]", str(each)) for each in (name, model.get("pretrained")))
+        stays = keep_tag and are_words and not Path(str(name)).is_dir()
+        stale = {"image_tower", "text_tower", *([] if stays else ["pretrained"])}
+    return {key: value for key, value in model.items() if key not in stale}
 
 
 def origin_of(location: Sequence[Any], origins: Origins) -> Path | None:
@@ -58,22 +95,21 @@ def _with_includes(path: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, 
     if not isinstance(tree, dict):
         needs = "of sections, as a job is" if above else "with at least a `data` section"
         raise UserError(f"{path}: {'an included' if above else 'a job'} file is a YAML mapping {needs}")
-    version = str(tree.get("format_version", FORMAT_VERSION))
+    version = str(tree.get("format_version"))
     if version.isdigit() and int(version) > FORMAT_VERSION:
         raise UserError(f"{path}: format version {version} comes from a newer fairray; upgrade to read it")
-    tree = {key: value for key, value in tree.items() if value is not None}
     if above:
         # Two jobs of one name would write to one folder.
         tree.pop("name", None)
-    names, chain = tree.pop(INCLUDE, []), (*above, path)
+    names, trail = tree.pop(INCLUDE, None) or [], (*above, path)
     for name in names if isinstance(names, list) else [names]:
         included = _included(name, path)
-        if any(included.samefile(each) for each in chain):
-            circle = " includes ".join(map(str, (*chain, included)))
+        if any(included.samefile(each) for each in trail):
+            circle = " includes ".join(map(str, (*trail, included)))
             raise UserError(f"{path}: the includes form a circle: {circle}; remove one")
-        if len(chain) >= MAX_FILES:
-            raise UserError(f"{chain[0]}: a job may be made of {MAX_FILES} files; include fewer")
-        yield from _with_includes(included, chain)
+        if len(trail) >= MAX_FILES:
+            raise UserError(f"{trail[0]}: a job may be made of {MAX_FILES} files; include fewer")
+        yield from _with_includes(included, trail)
     yield path, tree
 
 

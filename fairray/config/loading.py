@@ -14,7 +14,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from fairray.config.data import MAX_FOLDS, Choice, Data, TextFiles
-from fairray.config.includes import INCLUDE, Origins, job_files, merged, origin_of
+from fairray.config.includes import INCLUDE, Origins, job_files, merged, origin_of, put, without_stale_weights
 from fairray.config.plain_yaml import as_stored, parse_yaml
 from fairray.config.public_data import PARTS, in_data_folder
 from fairray.config.schema import FREE_KEYS, Job
@@ -100,6 +100,8 @@ def settings_that_matter(job: Job) -> dict[str, Any]:
     keys |= {key: as_stored(value) for key, value in keys.items() if key.startswith("search.space.")}
     # Mappings compare equal in any order, but the order of the prompts numbers the classes.
     keys["data.prompts"] = job.data.classes
+    # An unstated subject is none, and the data's fingerprint tells whether copies were skipped.
+    keys["data.subject"], keys["data.copies"] = job.data.subject, None
     return keys | ({"cluster.workers": job.cluster.workers} if job.fairness.scope == "shard" else {})
 
 
@@ -136,7 +138,11 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _build(tree: dict[str, Any], overrides: Overrides, source: str, origins: Origins | None = None) -> Job:
     origins = dict(origins or {})
-    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    pairs = list(overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides))
+    changes = {key.removeprefix("model."): value for key, value in pairs if key.startswith("model.")}
+    if isinstance(model := tree.get("model"), dict):
+        own = origins.get(("model", "pretrained"), Path(source)) == Path(source)
+        tree["model"] = without_stale_weights(model, changes, keep_tag=own)
     for key, value in pairs:
         _assign(tree, key, copy.deepcopy(value))
         origins[tuple(key.split(".")[:2])] = Path(source)
@@ -174,7 +180,7 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
         if not isinstance(tree[parent], dict):
             raise UserError(f"--set {key}: {parent} is not a mapping in this job; set {parent} as a whole")
         tree = tree[parent]
-    tree[last] = value
+    put(tree, (*parents, last), value)
 
 
 def _anchor_paths(tree: dict[str, Any], base: Path) -> None:

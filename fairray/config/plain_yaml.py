@@ -48,7 +48,11 @@ def parse_yaml(content: str | bytes, source: str) -> Any:
                 raise UserError(f"{place}: a key must be plain text; put templates in quotes")
             if key.value in mapping:
                 raise UserError(f"{place}: {key.value} is given twice; keep one")
-            mapping[key.value] = convert(value, depth + 1)
+            # A section whose keys are all commented out is not the word null, which removes an included one.
+            if depth or not (
+                value.value == "" and value.tag.endswith(":null") and isinstance(content, bytes)
+            ):
+                mapping[key.value] = convert(value, depth + 1)
         return mapping
 
     try:

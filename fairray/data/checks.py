@@ -9,17 +9,19 @@ import pandas as pd
 from fairray.config.data import Data
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
+from fairray.data.images.copies import copied_pairs
 from fairray.data.images.files import NO_SUCH_IMAGE
 from fairray.data.images.picture import EIGHT_BITS
 from fairray.data.images.store import ImageStore
 from fairray.data.images.survey import Survey
-from fairray.data.splits import clusters_of, disagree
+from fairray.data.splits import disagree
 from fairray.data.tables.table import InputTable
 from fairray.errors import quoted
 
 # In levels of 255. Twelve bits that are stored in sixteen span 16.
 BLANK_CONTRAST, FAINT_CONTRAST = 3, 32
 INFLATES = "is in two splits, which inflates results; keep it in one"
+COPY = "copy of a training image"
 LEVEL, POWER = 0.05, 0.8
 # Of the decisions, between a fair model and its control. A gentler change is measured more closely.
 DIFFERING_SHARE = 0.1
@@ -54,12 +56,41 @@ def check_leaks(
     """For a split that the data brings along. `splits` are codes, and -1 in the rows that are not used."""
     if data.subject:
         table.refuse(data.subject, disagree(subjects, splits), f"the same subject {INFLATES}")
-    same = disagree(survey.pictures, splits)
-    table.refuse(data.image, same, f"the same image {INFLATES}")
-    alike = disagree(clusters_of(survey.pictures, pairs=survey.lookalikes), splits) & ~same
-    table.warn(
-        alike, "Images that look the same are in two splits, which inflates results if they are copies"
+    if data.copies == "stop":
+        table.refuse(data.image, disagree(survey.pictures, splits), f"the same image {INFLATES}")
+
+
+def check_copies(
+    table: InputTable,
+    data: Data,
+    store: ImageStore,
+    survey: Survey,
+    splits: np.ndarray,
+    clusters: np.ndarray | None,
+) -> np.ndarray:
+    """The rows to skip: of two copies in different splits, or in different `clusters`, the later one.
+
+    `splits` are codes, and -1 in the rows that are not used.
+    """
+    rows, names = np.flatnonzero(splits >= 0), table.cells[data.image]
+    sides = [side[rows] for side in (splits, clusters) if side is not None]
+    pairs = copied_pairs(
+        survey.sketches[rows],
+        lambda first, second: any(side[first] != side[second] for side in sides),
+        lambda row: store.load(names.iloc[rows[row]]),
     )
+    copied = np.zeros(len(splits), dtype=bool)
+    copied[[max(rows[list(pair)], key=lambda row: (splits[row], row)) for pair in pairs]] = True
+    # Blank images are alike without being copies.
+    copied &= survey.contrasts > BLANK_CONTRAST
+    if data.copies == "stop":
+        table.refuse(
+            data.image,
+            copied,
+            "a copy of an image that a model would learn from or be selected on, which inflates results; "
+            "remove the row, or set data.copies: skip",
+        )
+    return copied
 
 
 def check_repeats(table: InputTable, survey: Survey, labels: list[Groups], used: np.ndarray) -> None:

@@ -79,9 +79,9 @@ data:
   subject: patient  # TO DO: confirm data.subject, which is a guess at the patient in the paths.
 {% endif %}
 {% elif manifest.own_split %}
-  subject: null  # If a person can have several rows, name their id's column.
+  # subject: COLUMN  # If a person can have several rows, name their id's column.
 {% else %}
-  subject: null  # TO DO: set data.subject to the patient's column, if any has two images.
+  # subject: COLUMN  # TO DO: set data.subject to the patient's column, if any has two images.
 {% endif %}
 {% if guess.split %}
   split: {{ guess.split | yaml }}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from fairray.config.data import likely_positive
 from fairray.data.guessing import Guess, guess_columns
 from fairray.data.problems import Problems
 from fairray.data.sources import Manifest, open_manifest
@@ -27,7 +28,7 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
     location, out = Path(table).absolute(), Path(out)
     manifest = open_manifest(location, Wanted(), sheet, Problems())
     guess = guess_columns(manifest)
-    classes = guess.values[guess.label] if guess.label else [""]
+    classes = guess.values[guess.label] if guess.label else []
     evident, (device, blocks, precision) = evident_positive(classes), _suited_to_this_machine()
     text = _template(out.absolute().parent).render(
         location=location,
@@ -38,7 +39,7 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
         columns={column: _values_of(column, manifest, guess) for column in manifest.table.cells},
         classes=classes,
         evident=evident,
-        positive=next((name for name in classes if canonical(name) == evident), classes[-1]),
+        positive=likely_positive(classes) if len(classes) == 2 else None,
         marks=SHOWN_AS,
         device=device,
         blocks=blocks,

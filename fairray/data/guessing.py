@@ -17,9 +17,8 @@ from fairray.data.images.files import normalized
 from fairray.data.images.store import ImageStore
 from fairray.data.sources import Manifest
 from fairray.data.splits import SPELLINGS
-from fairray.data.subjects import names_a_person, subject_columns, subject_pattern
+from fairray.data.subjects import likely_subject, names_a_person
 from fairray.data.tables.columns import MISSING_VALUES, read_groups, template_columns
-from fairray.data.tables.filters import part_of
 from fairray.data.tables.labels import LONGEST_ITEM, LabelRules, items_of
 from fairray.data.tables.spelling import MOST_NUMERIC_CODES, canonical, has_word, number_in, words
 from fairray.errors import UserError
@@ -77,6 +76,7 @@ def guess_columns(manifest: Manifest) -> Guess:
     places, image = _find_images(manifest, named(IMAGE_WORDS))
     attributes = [column for column in named(ATTRIBUTE_WORDS) if not names_a_person(column)]
     sources = {column: _attribute(cells[column], values.get(column, [])) for column in attributes}
+    groups = {of: read_groups(manifest.table, Column(column=of)) for of in attributes if of in values}
     free = [column for column in cells if not sources.get(column) and not _names_images(cells[column])]
     spellings = {spelling for each in SPELLINGS.values() for spelling in each}
     splits = [column for column in values if keys[column] <= spellings and not manifest.own_split]
@@ -101,7 +101,8 @@ def guess_columns(manifest: Manifest) -> Guess:
         findings=findings,
         findings_in=findings_in,
         unsaid=LabelRules().unsaid({key for column in to_ask for key in spelt[column]}),
-        subject=_subject(cells, image and template_columns(image)[0]),
+        subject=likely_subject(cells, groups, image and template_columns(image)[0])
+        or next(filter(names_a_person, cells), None),
         split=next(iter(splits), None),
         attributes={_attribute_name(column): source for column, source in sources.items() if source},
         values=values,
@@ -125,19 +126,6 @@ def _listed(cells: pd.Series) -> list[str]:
     commonest = [name for name, _ in rows.most_common(MOST_CLASSES)]
     are_names = all(len(name) <= LONGEST_ITEM and words(name) and rows[name] > 1 for name in commonest)
     return sorted(commonest) if are_names and max(map(len, lists)) > 1 else []
-
-
-def _subject(cells: pd.DataFrame, image_column: str | None) -> str | MadeColumn | None:
-    """A column that names people; else whatever keeps the most rows together."""
-    columns = subject_columns(cells)
-    if columns and names_a_person(columns[0]):
-        return columns[0]
-    found: list[tuple[int, str | MadeColumn]] = [(cells[column].nunique(), column) for column in columns]
-    if image_column and (pattern := subject_pattern(cells[image_column])):
-        found.append(
-            (part_of(cells[image_column], pattern).nunique(), MadeColumn(of=image_column, pattern=pattern))
-        )
-    return min(found, key=lambda each: each[0])[1] if found else None
 
 
 def _attribute(cells: pd.Series, groups: list[str]) -> Column | None:

@@ -9,7 +9,8 @@ import pandas as pd
 
 from fairray.config import INTERSECTION, Job
 from fairray.config.data import SPLITS, Column, Data
-from fairray.data.checks import check_images, check_leaks, check_repeats
+from fairray.config.tables import MadeColumn
+from fairray.data.checks import COPY, check_copies, check_images, check_leaks, check_repeats
 from fairray.data.dataset import Dataset, added, totals
 from fairray.data.groups import Groups, intersect
 from fairray.data.hold_outs import with_hold_outs
@@ -19,7 +20,7 @@ from fairray.data.problems import Problems, all_problems
 from fairray.data.row_cache import Filling, Stage, fill, no_progress
 from fairray.data.sources import Manifest, located, read_manifest
 from fairray.data.splits import clusters_of, disagree, draw_splits, read_splits
-from fairray.data.subjects import are_shared, subject_columns, subject_pattern
+from fairray.data.subjects import likely_subject
 from fairray.data.tables.columns import fill_template, read_groups, read_subjects, template_columns
 from fairray.data.tables.header import Wanted
 from fairray.data.tables.labels import LabelRules, read_findings, read_label, read_listed
@@ -59,6 +60,8 @@ def read_dataset(
         manifest = replace(manifest, table=(table := manifest.table.with_rows(passed)))
         (labels, findings), attributes = _labels(table, data), _attributes(table, job)
         subjects = read_subjects(table, data.subject) if data.subject else None
+        if "subject" not in data.model_fields_set:
+            _check_for_patients(table, data, attributes)
         splits = _given_splits(manifest, data)
         notes = read_notes(table, data, manifest.images)
 
@@ -76,7 +79,6 @@ def read_dataset(
         no_note = _check_notes(table, data, textless) if notes is not None else np.zeros_like(usable)
         if subjects is None:
             subjects = _first_names(images, survey)
-            _check_for_patients(table, data)
         if splits:
             check_leaks(table, data, survey, subjects, np.where(usable, splits.codes, -1))
 
@@ -96,6 +98,11 @@ def read_dataset(
     used = ~np.any(list(skipped.values()), axis=0)
     if not used.any():
         raise all_skipped
+    # Folds and sites hold out other rows than the usual splits do, but always whole clusters.
+    held_out = clusters if job.comparison.folds or data.held_out else None
+    table = replace(table, problems=Problems())
+    skipped[COPY] = check_copies(table, data, store, survey, np.where(used, splits.codes, -1), held_out)
+    used &= ~skipped[COPY]
     check_repeats(table, survey, [labels] if labels else list(findings.values()), used)
     _check_subjects(table, data, subjects, attributes)
     texts = np.full(len(images), "", dtype=object) if notes is None else notes
@@ -189,21 +196,26 @@ def _check_notes(table: InputTable, data: Data, blank: np.ndarray) -> np.ndarray
     return blank & skip
 
 
-def _check_for_patients(table: InputTable, data: Data) -> None:
-    risk = "One patient may then be in several splits, which inflates results"
-    if columns := [column for column in subject_columns(table.unused) if are_shared(table.unused[column])]:
-        table.warnings.append(
-            f"Rows share values of {columns[0]}, but the job names no subject. {risk}; set data.subject."
+def _check_for_patients(table: InputTable, data: Data, attributes: dict[str, Groups]) -> None:
+    by_column = {source.column: attributes[name] for name, source in data.attributes.items()}
+    paths = fill_template(data.image, table.cells)
+    column = max(template_columns(data.image), key=lambda name: table.cells[name].nunique())
+    known = [data.text, data.label and data.label.column, data.findings_in, data.site]
+    cells = table.with_unused().cells
+    cells = cells[[title for title in cells if title == column or title not in known]]
+    # Rows with one image are one subject as it is.
+    rows = np.flatnonzero(~paths.duplicated())
+    found = likely_subject(cells.iloc[rows], {of: each.take(rows) for of, each in by_column.items()}, column)
+    if isinstance(found, MadeColumn):
+        made = f"{{patient: {{of: {found.of!r}, pattern: '{found.pattern}'}}}}"
+        sign, fix = f"part of the paths in {found.of}", f"patient, with data.columns: {made}"
+    else:
+        sign, fix = f"column {found}", str(found)
+    if found:
+        table.problems.add(
+            f"{table.path}: {sign} looks like a patient who has several rows, and who would be in several "
+            f"splits, which inflates results. Set data.subject: {fix}; or if it is none, data.subject: null"
         )
-        return
-    for column in template_columns(data.image):
-        if pattern := subject_pattern(table.cells[column]):
-            table.warnings.append(
-                f"The paths in {column} look as if rows share a patient, but the job names no subject. "
-                f"{risk}; set data.subject: patient, with "
-                f"data.columns: {{patient: {{of: {column!r}, pattern: '{pattern}'}}}}."
-            )
-            return
 
 
 def _given_splits(manifest: Manifest, data: Data) -> Groups | None:

@@ -1,20 +1,25 @@
-"""Signs that rows share a patient, where a job names no subject."""
+"""Finds the patient in a table, where nobody has named the subject."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import pandas as pd
 
+from fairray.config.tables import MadeColumn
+from fairray.data.groups import Groups
+from fairray.data.tables.columns import MISSING_VALUES, canonical_codes
 from fairray.data.tables.filters import part_of
-from fairray.data.tables.spelling import fold
+from fairray.data.tables.spelling import fold, has_word, number_in
 
 _ID = r"(id|uid|uuid|no|nr|num|number|key|code|name|hash|pseudonym)"
-# People first. A lesion or a study holds only some of a patient's rows, but is better than nothing.
-_TITLES = (
+_PERSON = (
     rf"(anon|deid)?(patient|subject|participant|person|pat|pt|subj){_ID}?|mrn|pid|empi"
-    r"|(hospital|nhs|medicalrecord|chart)(no|nr|number)",
-    rf"id|(lesion|case|study|accession|encounter|exam){_ID}",
+    r"|(hospital|nhs|medicalrecord|chart)(no|nr|number)"
 )
+_CASE = rf"id|(record|lesion|case|study|accession|encounter|exam){_ID}"
+_TRAITS = "sex|gender|race|ethnicity"
+_NO_SUBJECT = f"{_TRAITS}|age|year|site|cent(er|re)|clinic|hospital|scanner|device|country|region"
 _NAMED_IN_A_PATH = (
     r"(?:^|[/_-])((?i:patient|subject|participant|person|case|subj|sub|pat|pt|pid|p|id)[-_ ]?[0-9]{%d,})"
 )
@@ -23,50 +28,48 @@ _IN_A_FILE_NAME = (
     *(f"(?:^|/){'[^/_-]+[_-]' * place}([^/_-]+)[_-][^/]*$" for place in range(4)),
     "([^/]+)[_-][^/_-]*$",
 )
-# With more rows than this to a value, it is a class, a site or a batch.
-MOST_ROWS_A_SUBJECT = 50
-FEWEST_SUBJECTS = 5
-SAMPLED_ROWS = 50_000
+# Fewer values are classes, sites or batches. So are up to ten times as many, if each has many rows.
+FEWEST_SUBJECTS, MANY_ROWS = 10, 50
+# Rows of one id may differ in a trait this share as often as by chance, which must give a few differences.
+MOST_DIFFERING, FEWEST_BY_CHANCE = 0.15, 4
+OLDEST = 120
 
 
-def names_a_subject(title: str) -> bool:
-    return _rank(title) < len(_TITLES)
+def likely_subject(
+    cells: pd.DataFrame, attributes: Mapping[str, Groups], paths: str | None = None
+) -> str | MadeColumn | None:
+    """The column that ties rows together as a patient's id does, or such a part of the column `paths`.
+
+    It has many values, and rows that share one agree in sex and race, or where the table has neither, in one
+    of the `attributes`, which are given by their columns. A title such as `patient_id` is evidence too.
+    """
+    traits = [_known_codes(cells[title])[0] for title in cells if has_word(title, _TRAITS)]
+    groups = [each.codes for each in attributes.values()]
+    titles = [title for title in cells if names_a_person(title) or not has_word(title, _NO_SUBJECT)]
+    candidates: list[tuple[str | MadeColumn, pd.Series]] = [
+        (of, cells[of]) for of in titles if of not in attributes
+    ]
+    for pattern in _patterns(cells[paths].iloc[0].replace("\\", "/")) if paths else ():
+        if (ids := part_of(cells[paths], pattern)).str.contains("[0-9]").all():
+            candidates.append((MadeColumn(of=str(paths), pattern=pattern), ids))
+    found = []
+    for source, ids in candidates:
+        codes, values = _known_codes(ids)
+        if not 2 < len(values) < (rows := np.count_nonzero(codes >= 0)):
+            continue
+        is_person = names_a_person(source) if isinstance(source, str) else is_named(source.pattern)
+        has_many = len(values) >= np.clip(rows / MANY_ROWS, FEWEST_SUBJECTS, 10 * FEWEST_SUBJECTS)
+        is_case = isinstance(source, str) and _is_titled(source, _CASE)
+        if is_person or (
+            has_many and (is_case or (_are_ids(codes, values) and _agree(codes, traits, groups)))
+        ):
+            found.append((not is_person, len(values), len(found), source))
+    # A person's column, else whatever keeps the most rows together.
+    return min(found)[-1] if found else None
 
 
 def names_a_person(title: str) -> bool:
-    return _rank(title) == 0
-
-
-def subject_columns(cells: pd.DataFrame) -> list[str]:
-    """The likeliest first. One that names no person must at least repeat."""
-    titles = sorted(filter(names_a_subject, cells), key=_rank)
-    return [title for title in titles if names_a_person(title) or are_shared(cells[title])]
-
-
-def are_shared(ids: pd.Series) -> bool:
-    known = ids[ids != ""]
-    return 1 < known.nunique() < len(known)
-
-
-def subject_pattern(paths: pd.Series) -> str | None:
-    """What finds the patient in each path, if some part of them seems to be one that rows share."""
-    paths = paths.drop_duplicates()
-    # Neighbours, so that a patient's rows are sampled together.
-    paths = paths.sort_values()[:SAMPLED_ROWS] if len(paths) > SAMPLED_ROWS else paths
-
-    def first_of(patterns: Iterable[str], fewest: float) -> tuple[int, str]:
-        for pattern in patterns:
-            ids = part_of(paths, pattern)
-            if ids.str.contains("[0-9]").all() and fewest <= ids.nunique() < len(ids):
-                return ids.nunique(), pattern
-        return 0, ""
-
-    example, fewest = paths.iloc[0].replace("\\", "/"), max(FEWEST_SUBJECTS, len(paths) / MOST_ROWS_A_SUBJECT)
-    if named := first_of(_named_patterns(example), 2)[1]:
-        return named
-    folders = ("([^/]+)" + "/[^/]+" * depth + "$" for depth in range(example.count("/"), 0, -1))
-    # Patients outnumber the batches and months that folders are also named for.
-    return max(first_of(folders, fewest), first_of(_IN_A_FILE_NAME, fewest))[1] or None
+    return _is_titled(title, _PERSON)
 
 
 def is_named(pattern: str) -> bool:
@@ -74,13 +77,48 @@ def is_named(pattern: str) -> bool:
     return pattern[0].isalpha()
 
 
-def _named_patterns(path: str) -> Iterator[str]:
+def _is_titled(title: str, pattern: str) -> bool:
+    return bool(re.fullmatch(pattern, re.sub(r"[ _.#-]", "", fold(title))))
+
+
+def _patterns(path: str) -> Iterator[str]:
     # MIMIC-CXR keeps p10000032 inside p10.
     for digits, number in ((4, "[0-9]{4,}"), (1, "[0-9]+")):
         if word := re.search(_NAMED_IN_A_PATH % digits, path):
             yield word[1].rstrip("0123456789") + number
+            return
+    yield from ("([^/]+)" + "/[^/]+" * depth + "$" for depth in range(path.count("/"), 0, -1))
+    yield from (pattern for pattern in _IN_A_FILE_NAME if re.search(pattern, path))
 
 
-def _rank(title: str) -> int:
-    squeezed = re.sub(r"[ _.#-]", "", fold(title))
-    return next((rank for rank, form in enumerate(_TITLES) if re.fullmatch(form, squeezed)), len(_TITLES))
+def _known_codes(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """With -1 for a missing value."""
+    codes, keys = canonical_codes(cells)
+    return np.where((missing := keys.isin(MISSING_VALUES))[codes], -1, codes), keys[~missing]
+
+
+def _are_ids(codes: np.ndarray, values: pd.Index) -> bool:
+    """Not prose, fractions, ages, or an age with codes such as `20_0_1`."""
+    if values.str.fullmatch(r"(?s)(\S+\s){3}.*|-?\d*\.\d+|\d{1,3}([_-]\d)+").mean() > 0.5:
+        return False
+    ages = np.array(list(map(number_in, values[: OLDEST + 2])), dtype=float)
+    # Small ids are counted from 0 or 1, or else each one's rows follow each other.
+    is_scattered = np.count_nonzero(np.diff(codes[codes >= 0])) >= len(values)
+    return not (((ages > 1) & (ages <= OLDEST)).all() and is_scattered)
+
+
+def _agree(ids: np.ndarray, traits: list[np.ndarray], attributes: list[np.ndarray]) -> bool:
+    """In every trait that can tell; if none can, in any attribute, since one such as the view may vary."""
+
+    def verdicts(columns: list[np.ndarray]) -> Iterator[bool]:
+        sizes = np.bincount(ids[ids >= 0])
+        for codes in columns:
+            rows = pd.DataFrame({"id": ids, "code": codes})[(ids >= 0) & (codes >= 0)]
+            # Pairs of rows with one id and two known codes, and how many shuffling the codes would give.
+            differing = (rows.id.value_counts() ** 2).sum() - (rows.value_counts() ** 2).sum()
+            shares = np.bincount(rows.code) / sizes.sum()
+            by_chance = (sizes * (sizes - 1)).sum() * (shares.sum() ** 2 - (shares**2).sum())
+            if by_chance >= 2 * FEWEST_BY_CHANCE:
+                yield differing <= MOST_DIFFERING * by_chance
+
+    return all(of_traits) if (of_traits := list(verdicts(traits))) else any(verdicts(attributes))

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from fairray.config import Job
-from fairray.data.checks import detectable_change, detectable_gap, subjects_by_cell
+from fairray.data.checks import COPY, detectable_change, detectable_gap, subjects_by_cell
 from fairray.data.dataset import Dataset
 from fairray.data.groups import MISSING_NAME
-from fairray.data.images.survey import resemble
-from fairray.data.problems import Problems, all_problems
+from fairray.data.images.copies import resemble
+from fairray.data.problems import all_problems
 from fairray.data.sampler import batch_problems, strata_of
 from fairray.errors import quoted
 from fairray.evaluation.auditing import audit
@@ -28,12 +28,11 @@ CLIP_WORDS = 75
 # A study that cannot find so small a change in the gap seldom finds the one that there is.
 WANTED_CHANGE = 0.05
 TELLING_AUC = 0.6
-# This share of test images, and two more, may resemble a model's training images by chance.
-CHANCE_LOOKALIKES = 0.01
 
 
 def describe_dataset(job: Job, dataset: Dataset) -> dict[str, Any]:
     """What `check` returns."""
+    dataset = without_seen(job, dataset)
     warnings, test = check_dataset(job, dataset), dataset.take(dataset.rows_of("test"))
     return {
         **dataset.counts(),
@@ -74,10 +73,8 @@ def check_dataset(job: Job, dataset: Dataset) -> list[str]:
     with all_problems() as problems:
         for problem in _problems(job, dataset):
             problems.add(problem)
-        lookalikes = _check_unseen(job, dataset, problems)
     return [
         *dataset.warnings,
-        *lookalikes,
         *_decoding_warnings(job),
         *_group_warnings(job, dataset),
         *_site_warnings(job, dataset),
@@ -113,27 +110,26 @@ def _problems(job: Job, dataset: Dataset) -> Iterator[str]:
         yield f"{manifest}: every training text is the same; check data.text"
     if trains and len(dataset.rows_of("train")):
         yield from batch_problems(strata_of(job, dataset), job.train.batch_size)
-
-
-def _check_unseen(job: Job, dataset: Dataset, problems: Problems) -> list[str]:
-    """The model must not have learnt from the test images, nor from copies of them."""
-    digests, sketches = (seen_by(job.model, name) for name in (SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE))
-    if digests is None or not job.evaluation.test:
-        return []
-    test = dataset.take(dataset.rows_of("test"))
-    same = np.isin(test.digests, digests) | np.isin(test.pictures, digests)
-    alike = same if sketches is None else same | resemble(test.sketches, sketches)
-    if same.any() or alike.sum() > 2 + CHANCE_LOOKALIKES * len(test):
-        example = quoted(test.images[alike][0])
-        copies = f" or on copies of them, such as {example}" * bool((alike & ~same).any())
-        problems.add(
-            f"{job.model.name} was trained or selected on {alike.sum():,} of this job's test images"
-            f"{copies}, which would flatter it; use the split that it was trained with, or other data"
+    if (seen := _seen_test_rows(job, dataset)).any():
+        yield (
+            f"{job.model.name} was trained or selected on {seen.sum():,} of this job's test images or on "
+            f"copies of them, such as {quoted(dataset.images[seen][0])}, which would flatter it; use the "
+            "split that it was trained with, or other data, or set data.copies: skip"
         )
-    return [
-        f"{alike.sum():,} test images look like some that the model was trained or selected on; "
-        "if they are copies, they flatter it."
-    ] * bool(alike.any())
+
+
+def without_seen(job: Job, dataset: Dataset) -> Dataset:
+    """Under `data.copies: skip`, without the test images that the job's model has learnt from."""
+    return dataset.without(_seen_test_rows(job, dataset), COPY) if job.data.copies == "skip" else dataset
+
+
+def _seen_test_rows(job: Job, dataset: Dataset) -> np.ndarray:
+    digests, sketches = (seen_by(job.model, name) for name in (SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE))
+    seen, test = np.zeros(len(dataset), dtype=bool), dataset.rows_of("test")
+    if digests is not None and job.evaluation.test:
+        seen[test] = np.isin(dataset.digests[test], digests) | np.isin(dataset.pictures[test], digests)
+        seen[test] |= sketches is not None and resemble(dataset.sketches[test], sketches)
+    return seen
 
 
 def _decoding_warnings(job: Job) -> Iterator[str]:

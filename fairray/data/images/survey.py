@@ -30,8 +30,6 @@ PART_ROWS = 2048
 # Models store their sketches, so these must never change.
 SKETCH_SIZE = 24
 SKETCHING = np.random.RandomState(0).choice([-1, 1], (SIDE**2, SKETCH_SIZE)) / (SIDE * SKETCH_SIZE**0.5)
-# A copy at half the size, or at JPEG quality 50, lies about 0.01 from its original.
-SKETCH_TOLERANCE = 0.04
 T = TypeVar("T")
 
 # Each thread may hold an image of the largest size.
@@ -151,15 +149,6 @@ def thumbnail(image: Image.Image) -> np.ndarray:
 
 def _sketches(thumbnails: np.ndarray) -> np.ndarray:
     return (thumbnails.reshape(-1, 3, SIDE**2).mean(axis=1) @ SKETCHING).astype(np.float16)
-
-
-def resemble(sketches: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Which of `sketches` look like a copy of some picture among the `known`.
-
-    Where all pictures are alike, being near one proves little: a copy is far nearer to it than to others.
-    """
-    nearest, fourth = KDTree(known).query(sketches, [1, 4], distance_upper_bound=3 * SKETCH_TOLERANCE)[0].T
-    return (nearest < SKETCH_TOLERANCE) & (3 * nearest < fourth)
 
 
 def lookalike_pairs(thumbnails: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:

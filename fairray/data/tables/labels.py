@@ -65,18 +65,16 @@ class LabelRules:
 
 
 def read_label(table: InputTable, source: Column, classes: Sequence[str], rules: LabelRules) -> Groups:
-    """A mark is a missing label. It asks if one of two classes is absent, or 0 and 1 have both kinds."""
+    """With two classes, it asks what a mark means; but a blank beside `benign` and `malignant` is missing."""
     members = source.map or {name: [name] for name in classes}
     listed = {canonical(value) for values in members.values() for value in values}
     keys = set(map(canonical, table.cells[source.column].unique()))
     marks, answers = keys - listed, keys - (MISSING_VALUES - listed) - set(map(canonical, rules.also_missing))
     answers -= set(rules.settled()) - listed
     if not source.bins and len(classes) == 2 and (kinds := rules.unsaid(marks)):
-        is_coded = answers <= {"0", "1"}
-        if len(answers) < 2 or (is_coded and all(marks & set(of_kind) for of_kind in MARKS.values())):
+        are_answers = answers <= {*ANSWERS["negative"], *ANSWERS["positive"]}
+        if len(answers) < 2 or are_answers or "uncertain" in kinds:
             table.problems.add(f"{table.path}, column {source.column}: {rules.question(kinds)}")
-        elif is_coded:
-            table.warnings.append(f"Some labels in {source.column} are left out; {rules.question(kinds)}.")
     settled = rules.settled()
     if classes and set(map(canonical, members.get(classes[0], ()))) & set(ANSWERS["positive"]):
         # The job made 0 or "no" the class that is scored, but a negative label still means that answer.
