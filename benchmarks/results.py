@@ -57,7 +57,7 @@ def baselines(data_set: str) -> dict[str, dict[str, Any]]:
         "the recipe, at any price": unlimited,
         "thresholds by group, at any price": by_group | unlimited,
         "balanced rows": {"fairness.method": "balanced_rows"} | unlimited,
-        "FairCLIP as published": trained(data_set, lambda_=1, epsilon=0.01),
+        "FairCLIP as published": trained(data_set, lambda_=1, epsilon=0.01, score="pair"),
         "the label loss, no refit": trained(data_set, lambda_=0) | {"train.label_loss": 20},
     }
 
@@ -72,7 +72,7 @@ def folds(workspace: Workspace, job: Job, out: Path, name: str, seeds: int = 1) 
 
 
 def row(name: str, comparison: Comparison, arm: str = "candidate") -> str:
-    own, control, change = comparison[arm], comparison.control, comparison.change
+    own, control, change = getattr(comparison, arm), comparison.control, comparison.change
     excess, before = (of.gap - of.gap_floor.mean for of in (own, control))
     gap, auc, accuracy = (
         in_points(change.estimate(key), True) for key in ("gap", "auc", "balanced_accuracy")

@@ -17,12 +17,17 @@ NAMES = {
     "worst_auc": "worst group's AUC",
     "worst_recall": "worst group's recall",
 }
+COLLAPSED = "the model has collapsed: {}"
 # Where room is short, as in a terminal.
 ABBREVIATIONS = {"eodds": "EOdds", "dpd": "DPD", "es_auc": "ES-AUC", "ppv": "PPV", "npv": "NPV"}
 
 
 def name_of(metric: str) -> str:
     return NAMES.get(metric, metric.replace("_", " "))
+
+
+def title_of(metric: str) -> str:
+    return sentence(name_of(metric))
 
 
 def short_name(metric: str) -> str:
@@ -42,6 +47,10 @@ def points(fraction: float | None, signed: bool = False) -> str:
 def amount(count: float) -> str:
     """A count, or a mean of counts."""
     return f"{count:,.1f}".removesuffix(".0")
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'s' * (number != 1)}"
 
 
 def span(interval: list[float], signed: bool = False) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,8 @@ from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.origin import origin_of
 from fairray.experiments.run import perform
 from fairray.experiments.workspace import Run, Workspace
-from fairray.model.usage import has_classes_of, model_settings, read_usage, weights_fingerprint
-from fairray.results import Origin
+from fairray.model.usage import model_settings, read_usage, scores_alike, weights_fingerprint
+from fairray.results import Metrics, Origin
 from fairray.storage.folder import ARMS, RunFolder
 
 
@@ -47,12 +48,12 @@ class ExternalTest:
         stated = job.evaluation.threshold
         # The model's threshold was fitted for this target. To fit it again here would test another rule.
         own_target = origin and has_target(stated) and stated == origin.fixed_threshold
-        if (stated is None or own_target) and has_classes_of(usage, job.data):
-            job = override_job(job, {"evaluation.threshold": usage["threshold"]})
-        same_task = list(usage.get("prompts", {})) == list(job.data.class_prompts)
-        if origin and not (same_task and usage.get("judged", []) == list(task_of(job).judged)):
+        if scores_alike(usage, job.data) and (stated is None or own_target):
+            job = override_job(job, {"evaluation.threshold": _own_threshold(usage, job)})
+        same_classes = set(usage.get("prompts", {})) == set(job.data.class_prompts)
+        if origin and not (same_classes and usage.get("judged", []) == list(task_of(job).judged)):
             # Its metrics are those of another task.
-            origin = Origin(origin, metrics={})
+            origin = origin.replace(metrics=Metrics())
         dataset = workspace.dataset(job, rehearsed=True)
         if all_rows:
             if task_of(job).fits_rule(job.evaluation.threshold):
@@ -71,6 +72,16 @@ class ExternalTest:
         return Run(self.job, folder, details={"origin": self.origin, **details}, dataset=self.dataset)
 
 
+def _own_threshold(usage: dict[str, Any], job: Job) -> Any:
+    """The model's, on the score of the class that the job takes as positive."""
+    threshold = usage.get("threshold")
+    return (
+        1 - threshold
+        if isinstance(threshold, float) and usage["positive"] != job.data.positive
+        else threshold
+    )
+
+
 def folder_name(evaluations: list[ExternalTest]) -> str:
     identity = hashlib.sha256(" ".join(each.identity() for each in evaluations).encode())
     return f"{evaluations[0].job.name}-evaluation-{identity.hexdigest()[:8]}"
@@ -83,7 +94,7 @@ def study_models(study: RunFolder) -> dict[str, RunFolder]:
     if study.job().comparison.folds:
         runs = [(arm, study.child(f"{FINAL}/{arm}")) for arm in ARMS]
     else:
-        seeds = {arm: study.comparison()[arm].seeds for arm in ARMS}
+        seeds = {arm: getattr(study.comparison(), arm).seeds for arm in ARMS}
         runs = [(arm, study.child(f"{arm}/seed-{seed}")) for arm in ARMS for seed in seeds[arm]]
     return {f"{arm}/seed-{run.seed()}": run for arm, run in runs}
 
@@ -103,7 +114,7 @@ def evaluate_arms(evaluations: dict[str, ExternalTest], workspace: Workspace, fo
         comparison = compare_runs(
             arms["control"], arms["candidate"], "test" if last.job.evaluation.test else "validation"
         )
-        comparison.report = folder.location_of(folder.report_file)
+        comparison = comparison.replace(report=folder.location_of(folder.report_file))
         write_comparison(comparison, arms["control"], arms["candidate"], folder, folder.report_file)
         folder.update_summary(status="finished", verdict=comparison.verdict, description=comparison.reason)
     return folder

@@ -12,9 +12,10 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from fairray.config import FORMAT_VERSION
-from fairray.errors import RunError, UserError
+from fairray.errors import RunError
 from fairray.storage.checksums import BLANK_SEAL, matches_seal, seal
 from fairray.storage.files import atomically
+from fairray.storage.migrations import refuse_newer
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +59,20 @@ class CheckpointStore:
             scratch.write_bytes(content)
             seal(scratch)
 
+    def request(self) -> None:
+        """Ask the workers for a checkpoint after the step that they are in."""
+        self._request_file.touch()
+
+    def is_requested(self) -> bool:
+        return self._request_file.exists()
+
+    def clear_request(self) -> None:
+        self._request_file.unlink(missing_ok=True)
+
+    @property
+    def _request_file(self) -> Path:
+        return self.folder.with_name(".checkpoint-requested")
+
     def latest(self) -> Progress:
         return next(iter(self._whole()), Progress())
 
@@ -85,7 +100,6 @@ class CheckpointStore:
         def details(path: Path) -> dict[str, Any] | None:
             with suppress(SafetensorError, OSError):
                 found = _read_details(path)
-                # The first releases wrote no checksum.
                 if not by_content or matches_seal(path) is not False:
                     return found
             logger.warning("Passing over the damaged checkpoint %s", path)
@@ -99,6 +113,5 @@ class CheckpointStore:
 def _read_details(path: Path) -> dict[str, Any]:
     with safe_open(path, "numpy") as file:
         metadata = file.metadata()
-    if int(metadata["format_version"]) > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a newer fairray; upgrade to read it")
+    refuse_newer(int(metadata["format_version"]), FORMAT_VERSION, path)
     return json.loads(metadata["details"])

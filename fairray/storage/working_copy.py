@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from fairray.config.environment import local_runs_folder
 from fairray.errors import RunError, UserError
-from fairray.storage.files import cache_folder, write_text
+from fairray.storage.files import cache_folder, private_folder, write_text
 from fairray.storage.folder import SUMMARY_NAME, RunFolder, run_of
 from fairray.storage.lease import LEASE_FILE, Lease
 from fairray.storage.locations import Remote, is_uri, local_path, reaching, reason
@@ -71,7 +71,7 @@ class Uploader:
             self._sent = {path: _version(path.stat()) for path in self._sent}
 
     def send(self) -> None:
-        # A search's own files are read before its trials' and sent after them, so it never claims too much.
+        # A search's files are opened first and sent last, so they never name a trial that the bucket lacks.
         with self._sending(self._folder):
             for child in self._folder.children():
                 with self._sending(child):
@@ -91,7 +91,7 @@ class Uploader:
         self._prune(run)
 
     def _changed(self, run: RunFolder) -> Iterator[tuple[Path, BinaryIO]]:
-        """Each before what it vouches for: the summary, steps, their best epochs, then the rest."""
+        """The summary, steps, their best epochs, then the rest: each before the files that it refers to."""
         if not run.summary_file.exists():
             return
         listings = (
@@ -122,7 +122,7 @@ class Uploader:
 
 
 def _claim(folder: RunFolder, remote: Remote, held: ExitStack) -> Uploader:
-    folder.path.parent.mkdir(parents=True, exist_ok=True)
+    private_folder(folder.path.parent)
     try:
         held.enter_context(FileLock(folder.path.with_suffix(".lock"), timeout=0))
     except Timeout:

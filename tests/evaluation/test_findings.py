@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -50,7 +51,7 @@ def test_each_finding_agrees_with_scikit_learn_and_fairlearn():
         )
         own, decided = found.findings[name], scores > THRESHOLDS[name]
         age = own.attributes["age"]
-        assert own["missing_labels"] == (~known).sum()
+        assert own.missing_labels == (~known).sum()
         assert own.auc == pytest.approx(roc_auc_score(labels, scores))
         assert own.balanced_accuracy == pytest.approx(balanced_accuracy_score(labels, decided))
         assert age.groups["old"].sensitivity == pytest.approx(
@@ -71,7 +72,7 @@ def test_the_overall_figures_are_means_over_the_judged_findings():
     assert found.attributes["age"].eodds == pytest.approx(
         np.mean([of.attributes["age"].eodds for of in found.findings.values()])
     )
-    assert np.ptp(found["auc_interval"]) < min(np.ptp(of["auc_interval"]) for of in found.findings.values())
+    assert np.ptp(found.auc_interval) < min(np.ptp(of.auc_interval) for of in found.findings.values())
     one, alone = (
         audit(model(judged=["Mass"]), resamples=100),
         audit(model().by_finding["Mass"], resamples=100),
@@ -84,8 +85,8 @@ def test_a_finding_that_cannot_be_estimated_leaves_no_mean_and_is_named():
     predictions = model()
     predictions.labels[predictions.attributes["age"].codes == 2, 2] = 0
     age = audit(predictions, resamples=100).attributes["age"]
-    assert age.groups["old"].auc is None and age.groups["old"]["auc_reason"].endswith("(Mass)")
-    assert age["eodds_left_out"] == ["old"]
+    assert age.groups["old"].auc is None and age.groups["old"].auc_reason.endswith("(Mass)")
+    assert age.eodds_left_out == ["old"]
 
 
 def test_the_label_loss_is_binary_cross_entropy_over_the_known_labels():
@@ -171,8 +172,8 @@ def test_audit_and_compare_take_findings_from_tables(tmp_path, command):
     )
     listed = json.loads(command("audit", first, *options, "--label", "seen", "--resamples", 0, "--json"))
     assert listed["findings"]["Mass"]["labels"]["positive"] == expected.findings["Mass"].labels["positive"]
-    assert "EOdds by age" in command("audit", first, *by_column, "--resamples", 100)
+    assert "Error-rate gap by age" in command("audit", first, *by_column, "--resamples", 100)
     shown = command("compare", first, second, "--key", "id", *by_column, "--group-margin", 0.01)
-    assert "Verdict: improved" in shown and "AUC for Mass" in shown
+    assert "Verdict: improved" in shown and re.search(r"\nMass .* No clear harm", shown)
     with pytest.raises(UserError, match="no column 'ill_Edema'"):
         fairray.audit(first, label="ill", score="p", attributes=["age"], findings=NAMES)

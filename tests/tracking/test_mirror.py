@@ -38,9 +38,7 @@ def logged(folder, key):
 
 
 def losses(folder):
-    return [
-        (record["step"], record["metrics"]["loss"]) for record in folder.history() if record["kind"] == "step"
-    ]
+    return [(record.step, record.metrics["loss"]) for record in folder.history() if record.kind == "step"]
 
 
 @pytest.fixture(scope="module")
@@ -56,14 +54,14 @@ def run(make_job, manifest, tmp_path_factory):
 def test_mlflow_has_the_settings_versions_data_and_the_chosen_checkpoints_metrics(run):
     record = fairray.show_run(str(run.path))
     assert (record["name"], record["status"], record["fairness.lambda"]) == ("odd", "finished", "1.0")
-    assert record["version.torch"] == run.summary()["versions"]["torch"]
+    assert record["version.torch"] == run.summary().versions["torch"]
     assert (record["validation/auc"], record["test/auc"]) == tuple(
-        run.metrics()[s]["auc"] for s in ("validation", "test")
+        run.metrics()[s].auc for s in ("validation", "test")
     )
     assert set(record["artifacts"]) == {"events.log", "job.yaml", "run.json", "metrics.json", "report.html"}
     stored = open_client(recorded_at(run)["uri"]).get_run(record["id"])
     assert stored.info.status == "FINISHED"
-    assert stored.inputs.dataset_inputs[0].dataset.digest == run.summary()["fingerprint"]
+    assert stored.inputs.dataset_inputs[0].dataset.digest == run.summary().fingerprint
     assert logged(run, "train/loss") == losses(run)
     assert [epoch for epoch, _ in logged(run, "epoch/auc")] == [1, 2, 3, 4, 5, 6]
 
@@ -72,7 +70,7 @@ def test_mlflow_has_the_settings_versions_data_and_the_chosen_checkpoints_metric
 def test_any_group_name_is_logged(run, name):
     assert logged(run, f"distance/clinic/{safe_name(name)}")[0] == (
         1,
-        run.history()[0]["distances"]["clinic"][name],
+        run.history()[0].distances["clinic"][name],
     )
 
 

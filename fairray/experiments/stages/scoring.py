@@ -11,7 +11,7 @@ import torch
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.evaluation.auditing import audit
-from fairray.evaluation.head import Head, head_for
+from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.probe import linear_probe
 from fairray.evaluation.tasks import task_of
@@ -42,7 +42,7 @@ class Scores:
 def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, refit: Refit | None) -> Scores:
     job, folder, dataset, task = run.job, run.folder, prepared.dataset, task_of(run.job)
     rows = {split: found for split in ("validation", "test") if len(found := dataset.rows_of(split))}
-    head = refit.head if refit else head_for(job)
+    head = refit.head if refit else prepared.head
 
     def by_prompts(embeddings: EmbeddedRows) -> BySplit:
         return {split: embeddings.zero_shot(task, dataset, rows[split]) for split in rows}
@@ -64,7 +64,7 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
 
     columns = {"score": judged, "initial_score": initial, "probe_score": probe}
     frames = [_frame(dataset.take(rows[split]), split, columns) for split in rows]
-    with atomically(folder.predictions_file) as scratch:
+    with atomically(folder.predictions_file, private=True) as scratch:
         pd.concat(frames).sort_values("row").to_parquet(scratch, index=False, write_page_checksum=True)
     # Intervals are for the reader of the report, which comes with the export.
     resamples = job.evaluation.resamples if run.last_stage == "export" else 0
@@ -72,7 +72,7 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
     write_json(folder.metrics_file, metrics)
 
     first, summary, progress = next(iter(rows)), folder.summary(), trained.progress
-    failure = [found] if summary.origin and (found := run_failure(folder)) else []
+    failure = [cause] if summary.origin and (cause := run_failure(folder)) else []
     folder.update_summary(
         selected_epoch=progress.best_epoch,
         **judged[first].rule.stored(),
@@ -109,12 +109,11 @@ def _probed(job: Job, dataset: Dataset, embedded: EmbeddedRows, zero_shot: BySpl
 
 
 def _audit(job: Job, judged: Predictions, probe: Predictions | None, resamples: int) -> Audit:
-    result = audit(judged, resamples=resamples)
-    if probe:
-        result.probe = audit(probe, resamples=resamples)
-    if sites := judged.by_site(job.data.site):
-        result.sites = {site: audit(there, resamples=resamples) for site, there in sites.items()}
-    return result
+    sites = {site: audit(there, resamples=resamples) for site, there in judged.by_site(job.data.site).items()}
+    further = {"probe": probe and audit(probe, resamples=resamples), "sites": sites}
+    return audit(judged, resamples=resamples).replace(
+        **{key: found for key, found in further.items() if found}
+    )
 
 
 def _frame(rows: Dataset, split: str, scores: dict[str, BySplit]) -> pd.DataFrame:
@@ -147,14 +146,13 @@ def _warnings(
             "or on a GPU set fairness.solver: host."
         )
     if collapsed := [
-        name
-        for name in first.task.findings
-        if any(rows.by_finding[name].collapse for rows in judged.values())
+        name for name in first.task.findings if any(rows.findings[name].collapse for rows in judged.values())
     ]:
         yield f"The model does not tell rows apart for {listing(collapsed)}."
     for finding, summary in refit.summaries.items() if refit else ():
         if objection := summary.kept.objection:
             place = f" for {finding}" * bool(finding)
-            yield f"At the strength that the job fixes, on held-out rows{place}, {objection}."
+            chooser = "study's folds chose" if run.strengths else "job fixes"
+            yield f"At the strength that the {chooser}, on held-out rows{place}, {objection}."
     if progress.step:
         yield from idle_penalty_warnings(run.job, run.folder.history(), progress.best_epoch, first)
