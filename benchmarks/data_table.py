@@ -107,7 +107,7 @@ def measure(folder: Path) -> None:
     from fairray.data.images.picture import EIGHT_BITS
     from fairray.data.images.survey import SKETCH_SIZE, Survey
 
-    def survey(store: object, names: np.ndarray, stage: object) -> Survey:
+    def survey(store: object, names: np.ndarray, *others: object) -> Survey:
         digests = np.random.default_rng(0).integers(2**63, size=len(names), dtype=np.uint64)
         faults, scalings = (np.array([text], dtype=object).repeat(len(names)) for text in ("", EIGHT_BITS))
         sketches = np.zeros((len(names), SKETCH_SIZE), np.float16)
@@ -115,7 +115,8 @@ def measure(folder: Path) -> None:
             faults, digests, digests, scalings, np.full(len(names), 200), np.empty((0, 2), int), sketches
         )
 
-    with patch("fairray.data.manifest.survey_images", survey):
+    no_copies = patch("fairray.data.checks.copied_pairs", return_value=[])
+    with patch("fairray.data.manifest.survey_images", survey), no_copies:
         found = fairray.check(fairray.load_job(folder / "job.yaml"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print({name: split["rows"] for name, split in found["splits"].items()})

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import unquote, urlparse
@@ -15,13 +14,14 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from fairray.config.data import MAX_FOLDS, Choice, Data, TextFiles
-from fairray.config.includes import INCLUDE, Origins, job_files, merged, origin_of
+from fairray.config.includes import INCLUDE, Origins, job_files, merged, origin_of, put, without_stale_weights
 from fairray.config.plain_yaml import as_stored, parse_yaml
-from fairray.config.public_data import PARTS, Found, beside_checkout, in_data_folder
+from fairray.config.public_data import PARTS, in_data_folder
 from fairray.config.schema import FREE_KEYS, Job
 from fairray.errors import UserError
 
 BUILT_IN_DATA = ("builtin:demo", "builtin:shortcut")
+NO_PATHS = ("", *BUILT_IN_DATA, *PARTS)
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".npz")
 DATA_LOCATIONS = ("data.manifest", "data.images", "data.join.table", "data.reports")
 SHAPE_A_RUN = (
@@ -33,6 +33,16 @@ SHAPE_A_RUN = (
     "evaluation.select",
     "evaluation.threshold",
 )
+# For a key that has several forms, pydantic would give an error for each.
+CHOICES = {
+    "model.train_image": "choose all, projection, none, or a number of last blocks",
+    "model.train_text": "choose all, projection, none, or a number of last blocks",
+    "train.micro_batch_size": "choose a number of rows from 1, or auto",
+    "comparison.folds": f"choose a number from 2 to {MAX_FOLDS}, or site",
+    "data.images": "give a folder, an archive or a pattern, or a list of them",
+    "evaluation.threshold": "give a number from 0 to 1, or one for each of some findings; or in a number's "
+    "place a rate to reach, as in sensitivity=0.9 or specificity=0.95",
+}
 TEXT_KINDS: dict[str, type[BaseModel]] = {"choice": Choice, "files": TextFiles}
 Overrides = Mapping[str, Any] | Iterable[str]
 JobSource = Job | str | Path
@@ -51,13 +61,10 @@ def portable_job(path: str | Path, overrides: Overrides = ()) -> Job:
     """Whole, but with FAIRRAY_DATA left to the machine that runs it."""
     path = Path(path)
     files = job_files(path)
-    for file in files:
-        _anchor_paths(file.tree, file.path.absolute().parent)
+    for file, own in files.items():
+        _anchor_paths(own, file.absolute().parent)
     tree, origins = merged(files)
     tree.setdefault("name", path.stem)
-    for folder in dict.fromkeys(file.path.absolute().parent.resolve() for file in files):
-        if folder.name == "jobs":
-            _locate(tree, partial(beside_checkout, checkout=folder.parent))
     return _build(tree, overrides, str(path), origins)
 
 
@@ -66,22 +73,24 @@ def as_job(job: JobSource) -> Job:
         return load_job(job)
     if PARTS.keys().isdisjoint(job.data.locations):
         return job
-    return _rebuilt(job, lambda tree: _build(_locate(tree, in_data_folder), (), job.name))
+    found = job.model_dump(include={"data": {"manifest", "images", "join", "reports"}})
+    for key in DATA_LOCATIONS:
+        _edit(found, key.split("."), in_data_folder)
+    return _rebuilt(job, flatten(found))
 
 
 def override_job(job: JobSource, overrides: Overrides) -> Job:
     """A validated copy of `job` with some keys changed, as by `--set`: dependent defaults follow."""
-    job, overrides = as_job(job), overrides if isinstance(overrides, Mapping) else list(overrides)
-    return _rebuilt(job, lambda tree: _build(tree, overrides, job.name))
+    return _rebuilt(as_job(job), overrides if isinstance(overrides, Mapping) else list(overrides))
 
 
-def _rebuilt(job: Job, build: Callable[[dict[str, Any]], Job]) -> Job:
+def _rebuilt(job: Job, overrides: Overrides) -> Job:
     stated = job.model_dump(exclude_unset=True)
     # Where a program has edited the job in place, or an override leans on a default, every key stays.
     with suppress(UserError, ValidationError):
         if Job.model_validate(stated) == job:
-            return build(stated)
-    return build(job.model_dump())
+            return _build(stated, overrides, job.name)
+    return _build(job.model_dump(), overrides, job.name)
 
 
 def settings_that_matter(job: Job) -> dict[str, Any]:
@@ -91,6 +100,8 @@ def settings_that_matter(job: Job) -> dict[str, Any]:
     keys |= {key: as_stored(value) for key, value in keys.items() if key.startswith("search.space.")}
     # Mappings compare equal in any order, but the order of the prompts numbers the classes.
     keys["data.prompts"] = job.data.classes
+    # An unstated subject is none, and the data's fingerprint tells whether copies were skipped.
+    keys["data.subject"], keys["data.copies"] = job.data.subject, None
     return keys | ({"cluster.workers": job.cluster.workers} if job.fairness.scope == "shard" else {})
 
 
@@ -127,7 +138,11 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _build(tree: dict[str, Any], overrides: Overrides, source: str, origins: Origins | None = None) -> Job:
     origins = dict(origins or {})
-    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    pairs = list(overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides))
+    changes = {key.removeprefix("model."): value for key, value in pairs if key.startswith("model.")}
+    if isinstance(model := tree.get("model"), dict):
+        own = origins.get(("model", "pretrained"), Path(source)) == Path(source)
+        tree["model"] = without_stale_weights(model, changes, keep_tag=own)
     for key, value in pairs:
         _assign(tree, key, copy.deepcopy(value))
         origins[tuple(key.split(".")[:2])] = Path(source)
@@ -165,7 +180,7 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
         if not isinstance(tree[parent], dict):
             raise UserError(f"--set {key}: {parent} is not a mapping in this job; set {parent} as a whole")
         tree = tree[parent]
-    tree[last] = value
+    put(tree, (*parents, last), value)
 
 
 def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
@@ -176,11 +191,7 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
 
     def anchor(key: str, prefix: str = "", suffixes: tuple[str, ...] = ("",)) -> None:
         def anchored(value: str) -> str:
-            is_path = (
-                value.startswith(prefix)
-                and value.endswith(suffixes)
-                and value not in ("", *BUILT_IN_DATA, *PARTS)
-            )
+            is_path = value.startswith(prefix) and value.endswith(suffixes) and value not in NO_PATHS
             return prefix + absolute(value.removeprefix(prefix)) if is_path else value
 
         _edit(tree, key.split("."), anchored)
@@ -199,18 +210,6 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
     anchor("model.pretrained", suffixes=WEIGHT_SUFFIXES)
     anchor("tracking.uri", prefix="sqlite:///")
     _anchor_arms(tree, base)
-
-
-def _locate(tree: dict[str, Any], find: Callable[[str], Found]) -> dict[str, Any]:
-    for key in DATA_LOCATIONS:
-        _edit(tree, key.split("."), find)
-    # Among other places, one that was found as two.
-    data = tree.get("data")
-    if isinstance(data, dict) and isinstance(places := data.get("images"), list):
-        data["images"] = [
-            each for place in places for each in (place if isinstance(place, list) else [place])
-        ]
-    return tree
 
 
 def _anchor_arms(tree: dict[str, Any], base: Path) -> None:
@@ -237,19 +236,8 @@ def _edit(node: Any, path: list[str], change: Callable[[str], Any]) -> Any:
 
 def _describe(problem: Mapping[str, Any]) -> str:
     location = [str(part) for part in problem["loc"]]
-    if location[1:2] in (["train_image"], ["train_text"]):
-        return f"{'.'.join(location[:2])}: choose all, projection, none, or a number of last blocks"
-    if location[:2] == ["train", "micro_batch_size"]:
-        return "train.micro_batch_size: choose a number of rows from 1, or auto"
-    if location[:2] == ["comparison", "folds"]:
-        return f"comparison.folds: choose a number from 2 to {MAX_FOLDS}, or site"
-    if location[:2] == ["data", "images"]:
-        return "data.images: give a folder, an archive or a pattern, or a list of them"
-    if location[:2] == ["evaluation", "threshold"]:
-        return (
-            "evaluation.threshold: give a number from 0 to 1, or one for each of some findings; "
-            "or in a number's place a rate to reach, as in sensitivity=0.9 or specificity=0.95"
-        )
+    if choices := CHOICES.get(key := ".".join(location[:2])):
+        return f"{key}: {choices}"
     key = ".".join(location)
     if problem["type"] == "extra_forbidden":
         known = _keys_beside(location)

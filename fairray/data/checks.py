@@ -9,23 +9,25 @@ import pandas as pd
 from fairray.config.data import Data
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
+from fairray.data.images.copies import copied_pairs
 from fairray.data.images.files import NO_SUCH_IMAGE
 from fairray.data.images.picture import EIGHT_BITS
 from fairray.data.images.store import ImageStore
 from fairray.data.images.survey import Survey
-from fairray.data.splits import clusters_of, disagree
-from fairray.data.tables.table import Table
+from fairray.data.splits import disagree
+from fairray.data.tables.table import InputTable
 from fairray.errors import quoted
 
 # In levels of 255. Twelve bits that are stored in sixteen span 16.
 BLANK_CONTRAST, FAINT_CONTRAST = 3, 32
 INFLATES = "is in two splits, which inflates results; keep it in one"
+COPY = "copy of a training image"
 LEVEL, POWER = 0.05, 0.8
 # Of the decisions, between a fair model and its control. A gentler change is measured more closely.
 DIFFERING_SHARE = 0.1
 
 
-def check_images(table: Table, data: Data, store: ImageStore, survey: Survey) -> dict[str, np.ndarray]:
+def check_images(table: InputTable, data: Data, store: ImageStore, survey: Survey) -> dict[str, np.ndarray]:
     """Report bad images as the job says, and return the rows that cannot be used, by reason."""
     bad = survey.faults != ""
     for fault in pd.unique(survey.faults[bad]):
@@ -48,19 +50,50 @@ def check_images(table: Table, data: Data, store: ImageStore, survey: Survey) ->
     return {"bad image": bad, "blank image": blank & (data.blank_images != "warn")}
 
 
-def check_leaks(table: Table, data: Data, survey: Survey, subjects: np.ndarray, splits: np.ndarray) -> None:
+def check_leaks(
+    table: InputTable, data: Data, survey: Survey, subjects: np.ndarray, splits: np.ndarray
+) -> None:
     """For a split that the data brings along. `splits` are codes, and -1 in the rows that are not used."""
     if data.subject:
         table.refuse(data.subject, disagree(subjects, splits), f"the same subject {INFLATES}")
-    same = disagree(survey.pictures, splits)
-    table.refuse(data.image, same, f"the same image {INFLATES}")
-    alike = disagree(clusters_of(survey.pictures, pairs=survey.lookalikes), splits) & ~same
-    table.warn(
-        alike, "Images that look the same are in two splits, which inflates results if they are copies"
+    if data.copies == "stop":
+        table.refuse(data.image, disagree(survey.pictures, splits), f"the same image {INFLATES}")
+
+
+def check_copies(
+    table: InputTable,
+    data: Data,
+    store: ImageStore,
+    survey: Survey,
+    splits: np.ndarray,
+    clusters: np.ndarray | None,
+) -> np.ndarray:
+    """The rows to skip: of two copies in different splits, or in different `clusters`, the later one.
+
+    `splits` are codes, and -1 in the rows that are not used.
+    """
+    rows, names = np.flatnonzero(splits >= 0), table.cells[data.image]
+    sides = [side[rows] for side in (splits, clusters) if side is not None]
+    pairs = copied_pairs(
+        survey.sketches[rows],
+        lambda first, second: any(side[first] != side[second] for side in sides),
+        lambda row: store.load(names.iloc[rows[row]]),
     )
+    copied = np.zeros(len(splits), dtype=bool)
+    copied[[max(rows[list(pair)], key=lambda row: (splits[row], row)) for pair in pairs]] = True
+    # Blank images are alike without being copies.
+    copied &= survey.contrasts > BLANK_CONTRAST
+    if data.copies == "stop":
+        table.refuse(
+            data.image,
+            copied,
+            "a copy of an image that a model would learn from or be selected on, which inflates results; "
+            "remove the row, or set data.copies: skip",
+        )
+    return copied
 
 
-def check_repeats(table: Table, survey: Survey, labels: list[Groups], used: np.ndarray) -> None:
+def check_repeats(table: InputTable, survey: Survey, labels: list[Groups], used: np.ndarray) -> None:
     repeated = np.zeros(len(used), dtype=bool)
     repeated[used] = pd.Series(survey.pictures[used]).duplicated(keep=False)
     table.warn(repeated, f"{repeated.sum():,} rows share their image with another row")
@@ -69,7 +102,7 @@ def check_repeats(table: Table, survey: Survey, labels: list[Groups], used: np.n
         table.warn(torn, "The same image has different labels")
 
 
-def _check_scaling(table: Table, survey: Survey, decoded: np.ndarray) -> None:
+def _check_scaling(table: InputTable, survey: Survey, decoded: np.ndarray) -> None:
     deep = decoded & (survey.scalings != EIGHT_BITS)
     faint = deep & (survey.contrasts < FAINT_CONTRAST)
     if faint.sum() > deep.sum() / 2:
@@ -86,15 +119,14 @@ def _check_scaling(table: Table, survey: Survey, decoded: np.ndarray) -> None:
 
 def subjects_by_cell(split: Dataset, attribute: str) -> np.ndarray:
     """Subjects, as (groups, classes), since a subject's rows may all tell the same. No label is one class."""
-    if split.findings:
-        return np.hstack([subjects_by_cell(each, attribute) for each in split.by_finding().values()])
-    groups = split.attributes[attribute]
-    labels = split.labels.codes if split.labels else np.zeros(len(split), dtype=int)
-    classes = len(split.labels.names) if split.labels else 1
-    known = (groups.codes >= 0) & (labels >= 0)
-    size = len(groups.names) * classes
-    members = pd.factorize(split.subjects)[0] * size + groups.codes * classes + labels
-    return np.bincount(pd.unique(members[known]) % size, minlength=size).reshape(-1, classes)
+    groups, subjects, cells = split.attributes[attribute], pd.factorize(split.subjects)[0], []
+    for labels in split.findings.values() or [split.labels or Groups(np.zeros(len(split)), [""])]:
+        known, size = (groups.codes >= 0) & (labels.codes >= 0), len(groups.names) * len(labels.names)
+        members = subjects * size + groups.codes * len(labels.names) + labels.codes
+        cells.append(
+            np.bincount(pd.unique(members[known]) % size, minlength=size).reshape(len(groups.names), -1)
+        )
+    return np.hstack(cells)
 
 
 def detectable_gap(split: Dataset, attribute: str) -> dict[str, Any]:
@@ -130,12 +162,9 @@ def detectable_change(judging: Dataset, attribute: str) -> float | None:
     The verdict needs more, since the gap is the widest of all pairs and rates.
     Of findings, it is the easiest one's.
     """
-    if judging.findings:
-        changes = (detectable_change(each, attribute) for each in judging.by_finding().values())
-        return min(filter(None, changes), default=None)
     scarcest = np.sort(subjects_by_cell(judging, attribute), axis=0)[:2]
-    if len(scarcest) < 2 or not scarcest.all():
-        return None
+    by_finding = np.hsplit(scarcest, len(judging.findings) or 1)
+    variances = [(1 / cells).sum(axis=0).max() for cells in by_finding if len(cells) == 2 and cells.all()]
     quantiles = NormalDist().inv_cdf(1 - LEVEL / 2) + NormalDist().inv_cdf(POWER)
-    change = quantiles * np.sqrt(DIFFERING_SHARE * (1 / scarcest).sum(axis=0).max())
+    change = quantiles * np.sqrt(DIFFERING_SHARE * min(variances, default=np.inf))
     return float(change) if change < 1 else None

@@ -9,7 +9,8 @@ import pandas as pd
 
 from fairray.config import INTERSECTION, Job
 from fairray.config.data import SPLITS, Column, Data
-from fairray.data.checks import check_images, check_leaks, check_repeats
+from fairray.config.tables import MadeColumn
+from fairray.data.checks import COPY, check_copies, check_images, check_leaks, check_repeats
 from fairray.data.dataset import Dataset, added, totals
 from fairray.data.groups import Groups, intersect
 from fairray.data.hold_outs import with_hold_outs
@@ -19,12 +20,11 @@ from fairray.data.problems import Problems, all_problems
 from fairray.data.row_cache import Filling, Stage, fill, no_progress
 from fairray.data.sources import Manifest, located, read_manifest
 from fairray.data.splits import clusters_of, disagree, draw_splits, read_splits
-from fairray.data.subjects import are_shared, names_a_subject, subject_columns, subject_pattern
+from fairray.data.subjects import likely_subject
 from fairray.data.tables.columns import fill_template, read_groups, read_subjects, template_columns
 from fairray.data.tables.header import Wanted
 from fairray.data.tables.labels import LabelRules, read_findings, read_label, read_listed
-from fairray.data.tables.parts import rows_of
-from fairray.data.tables.table import Table
+from fairray.data.tables.table import InputTable
 from fairray.data.texts import captions, may_lack_notes, read_notes, text_columns
 from fairray.errors import UserError
 from fairray.storage.locations import is_uri
@@ -55,13 +55,13 @@ def read_dataset(
                 f"{data.manifest} is fetched by itself, without the images beside it; set data.images to "
                 "their folder or archive"
             )
-        passed = ~np.any(
-            [np.zeros(len(manifest.table.cells), dtype=bool), *manifest.dropped.values()], axis=0
-        )
-        dropped = _dropped_totals(rows_of(manifest.table, ~passed), job) if not passed.all() else {}
-        manifest = replace(manifest, table=(table := rows_of(manifest.table, passed)))
+        passed = ~np.any([np.zeros(len(manifest.table.cells), bool), *manifest.dropped.values()], axis=0)
+        dropped = _dropped_totals(manifest.table.with_rows(~passed), job) if not passed.all() else {}
+        manifest = replace(manifest, table=(table := manifest.table.with_rows(passed)))
         (labels, findings), attributes = _labels(table, data), _attributes(table, job)
         subjects = read_subjects(table, data.subject) if data.subject else None
+        if "subject" not in data.model_fields_set:
+            _check_for_patients(table, data, attributes)
         splits = _given_splits(manifest, data)
         notes = read_notes(table, data, manifest.images)
 
@@ -79,13 +79,17 @@ def read_dataset(
         no_note = _check_notes(table, data, textless) if notes is not None else np.zeros_like(usable)
         if subjects is None:
             subjects = _first_names(images, survey)
-            _check_for_patients(table, data)
         if splits:
             check_leaks(table, data, survey, subjects, np.where(usable, splits.codes, -1))
 
+    all_skipped = UserError(f"{table.path}: every row is skipped; see data.missing and data.blank_images")
+    if not usable.any():
+        raise all_skipped
     # Drawn before rows with missing values go, so that the policy on those moves no other row.
     clusters = _clusters(subjects, survey, usable)
-    splits = splits or _drawn_splits(clusters, survey, usable, data.split_seed)
+    if not splits:
+        splits = Groups(np.full(len(usable), -1), SPLITS)
+        splits.codes[usable] = draw_splits(clusters[usable], survey.digests[usable], data.split_seed).codes
     skipped["missing text"] = no_note
     if data.missing == "skip":
         lacking = [groups.codes < 0 for groups in (labels, *attributes.values()) if groups]
@@ -93,7 +97,12 @@ def read_dataset(
         skipped["missing value"] = usable & ~no_note & np.any(lacking, axis=0)
     used = ~np.any(list(skipped.values()), axis=0)
     if not used.any():
-        raise UserError(f"{table.path}: every row is skipped; see data.missing and data.blank_images")
+        raise all_skipped
+    # Folds and sites hold out other rows than the usual splits do, but always whole clusters.
+    held_out = clusters if job.comparison.folds or data.held_out else None
+    table = replace(table, problems=Problems())
+    skipped[COPY] = check_copies(table, data, store, survey, np.where(used, splits.codes, -1), held_out)
+    used &= ~skipped[COPY]
     check_repeats(table, survey, [labels] if labels else list(findings.values()), used)
     _check_subjects(table, data, subjects, attributes)
     texts = np.full(len(images), "", dtype=object) if notes is None else notes
@@ -135,34 +144,24 @@ def _wanted(data: Data) -> Wanted:
     named = [*template_columns(data.image), *notes * (not may_lack_notes(data)), *sources, *findings]
     named += filter(None, [data.subject, *[data.site] * (data.site not in data.attributes)])
     optional = [*notes, *[SPLIT_COLUMN] * (not data.split)]
-    return Wanted(named, optional, None if data.subject else names_a_subject)
+    return Wanted(named, optional)
 
 
 def _store(data: Data, manifest: Manifest) -> ImageStore:
     return ImageStore([*map(located, data.image_locations)] or manifest.images, data.decoding)
 
 
-def _labels(table: Table, data: Data) -> tuple[Groups | None, dict[str, Groups]]:
+def _labels(table: InputTable, data: Data) -> tuple[Groups | None, dict[str, Groups]]:
     rules = LabelRules(data.uncertain, data.unmentioned, data.missing_values, data.missing == "stop")
     if data.label:
         return read_label(table, data.label, data.classes, rules), {}
-    findings = {
-        name: (
-            of.source or name,
-            replace(
-                rules,
-                uncertain=of.uncertain or data.uncertain,
-                unmentioned=of.unmentioned or data.unmentioned,
-            ),
-        )
-        for name, of in data.findings.items()
-    }
+    findings = {name: (of.source or name, rules.with_those_of(of)) for name, of in data.findings.items()}
     if data.findings_in:
         return None, read_listed(table, data.findings_in, findings)
     return None, read_findings(table, findings)
 
 
-def _attributes(table: Table, job: Job) -> dict[str, Groups]:
+def _attributes(table: InputTable, job: Job) -> dict[str, Groups]:
     data = job.data
 
     def read(source: Column) -> Groups:
@@ -179,14 +178,14 @@ def _attributes(table: Table, job: Job) -> dict[str, Groups]:
     return attributes
 
 
-def _dropped_totals(table: Table, job: Job) -> dict[str, Any]:
+def _dropped_totals(table: InputTable, job: Job) -> dict[str, Any]:
     """Nothing in a row that is left out is an error."""
     table, subject = replace(table, problems=Problems([]), warnings=[]), job.data.subject
     subjects = read_subjects(table, subject) if subject else table.cells.index.to_numpy()
     return totals(subjects, *_labels(table, job.data), _attributes(table, job))
 
 
-def _check_notes(table: Table, data: Data, blank: np.ndarray) -> np.ndarray:
+def _check_notes(table: InputTable, data: Data, blank: np.ndarray) -> np.ndarray:
     """Returns the rows to skip. With no label either, a row has nothing to be trained or judged on."""
     skip = data.missing == "skip" or not data.labelled
     if data.missing == "stop":
@@ -197,21 +196,26 @@ def _check_notes(table: Table, data: Data, blank: np.ndarray) -> np.ndarray:
     return blank & skip
 
 
-def _check_for_patients(table: Table, data: Data) -> None:
-    risk = "One patient may then be in several splits, which inflates results"
-    if columns := [column for column in subject_columns(table.cells) if are_shared(table.cells[column])]:
-        table.warnings.append(
-            f"Rows share values of {columns[0]}, but the job names no subject. {risk}; set data.subject."
+def _check_for_patients(table: InputTable, data: Data, attributes: dict[str, Groups]) -> None:
+    by_column = {source.column: attributes[name] for name, source in data.attributes.items()}
+    paths = fill_template(data.image, table.cells)
+    column = max(template_columns(data.image), key=lambda name: table.cells[name].nunique())
+    known = [data.text, data.label and data.label.column, data.findings_in, data.site]
+    cells = table.with_unused().cells
+    cells = cells[[title for title in cells if title == column or title not in known]]
+    # Rows with one image are one subject as it is.
+    rows = np.flatnonzero(~paths.duplicated())
+    found = likely_subject(cells.iloc[rows], {of: each.take(rows) for of, each in by_column.items()}, column)
+    if isinstance(found, MadeColumn):
+        made = f"{{patient: {{of: {found.of!r}, pattern: '{found.pattern}'}}}}"
+        sign, fix = f"part of the paths in {found.of}", f"patient, with data.columns: {made}"
+    else:
+        sign, fix = f"column {found}", str(found)
+    if found:
+        table.problems.add(
+            f"{table.path}: {sign} looks like a patient who has several rows, and who would be in several "
+            f"splits, which inflates results. Set data.subject: {fix}; or if it is none, data.subject: null"
         )
-        return
-    for column in template_columns(data.image):
-        if pattern := subject_pattern(table.cells[column]):
-            table.warnings.append(
-                f"The paths in {column} look as if rows share a patient, but the job names no subject. "
-                f"{risk}; set data.subject: patient, with "
-                f"data.columns: {{patient: {{of: {column!r}, pattern: '{pattern}'}}}}."
-            )
-            return
 
 
 def _given_splits(manifest: Manifest, data: Data) -> Groups | None:
@@ -227,18 +231,10 @@ def _given_splits(manifest: Manifest, data: Data) -> Groups | None:
 def _clusters(subjects: np.ndarray, survey: Survey, usable: np.ndarray) -> np.ndarray:
     pairs = survey.lookalikes[usable[survey.lookalikes].all(axis=1)]
     clusters = np.full(len(usable), -1)
-    if usable.any():
-        clusters[usable] = clusters_of(
-            subjects[usable], survey.pictures[usable], pairs=(usable.cumsum() - 1)[pairs]
-        )
+    clusters[usable] = clusters_of(
+        subjects[usable], survey.pictures[usable], pairs=(usable.cumsum() - 1)[pairs]
+    )
     return clusters
-
-
-def _drawn_splits(clusters: np.ndarray, survey: Survey, usable: np.ndarray, seed: int) -> Groups:
-    codes = np.full(len(usable), -1)
-    if usable.any():
-        codes[usable] = draw_splits(clusters[usable], survey.digests[usable], seed).codes
-    return Groups(codes, SPLITS)
 
 
 def _first_names(images: np.ndarray, survey: Survey) -> np.ndarray:
@@ -247,8 +243,10 @@ def _first_names(images: np.ndarray, survey: Survey) -> np.ndarray:
     return np.where(survey.faults == "", images[first[positions]], images)
 
 
-def _check_subjects(table: Table, data: Data, subjects: np.ndarray, attributes: dict[str, Groups]) -> None:
-    """A column that was sorted by itself shows in subjects who change their group. Only ages do so anyway."""
+def _check_subjects(
+    table: InputTable, data: Data, subjects: np.ndarray, attributes: dict[str, Groups]
+) -> None:
+    """Subjects who change their group suggest a scrambled column. Binned values, such as ages, may change."""
     if data.subject:
         nodes = pd.factorize(subjects)[0]
         for name in (name for name, source in data.attributes.items() if not source.bins):
