@@ -24,8 +24,8 @@ from fairray.config.schema import FREE_KEYS, Job
 from fairray.config.tables import MAX_JOINS
 from fairray.data.images.files import MAX_FILE_BYTES
 from fairray.data.images.picture import MAX_ASPECT, MAX_PIXELS
-from fairray.data.tables.cells import ALWAYS_UNPACKED_BYTES, MAX_CELL_BYTES, MAX_COLUMNS, MAX_EXPANSION
 from fairray.data.tables.columns import MISSING_VALUES
+from fairray.data.tables.grid import ALWAYS_UNPACKED_BYTES, MAX_CELL_BYTES, MAX_COLUMNS, MAX_EXPANSION
 from fairray.data.tables.text import MAX_LINE
 
 FOLDER = Path(__file__).parent / "reference"

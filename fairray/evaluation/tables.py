@@ -17,7 +17,7 @@ from fairray.data.tables.columns import evident_positive, read_groups, read_subj
 from fairray.data.tables.frames import Source
 from fairray.data.tables.labels import ANSWERS, MARKS, read_findings, read_label, read_listed
 from fairray.data.tables.spelling import canonical, fold
-from fairray.data.tables.table import Table, read_table
+from fairray.data.tables.table import InputTable, read_table
 from fairray.errors import UserError
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.reading import SPLIT, Reading, column_of
@@ -30,7 +30,7 @@ RUN_MARK = "initial_score"
 
 @dataclass(frozen=True)
 class ScoredTable:
-    table: Table
+    table: InputTable
     predictions: Predictions
 
 
@@ -73,7 +73,7 @@ def read_scored_table(path: Source, reading: Reading) -> ScoredTable:
     return ScoredTable(rows, predictions.decided_by(rule))
 
 
-def _fitted_on_validation(path: Source, reading: Reading) -> tuple[Reading, Table]:
+def _fitted_on_validation(path: Source, reading: Reading) -> tuple[Reading, InputTable]:
     """With a number for each target, and the rows that gave it.
 
     Unless `where` names a split, the test rows are the ones to judge.
@@ -103,7 +103,7 @@ def _fitted_on_validation(path: Source, reading: Reading) -> tuple[Reading, Tabl
     return replace(reading, threshold=thresholds, split=split), validation.table
 
 
-def _check_held_out(rows: Table, fitted_on: Table, subject: str | None) -> None:
+def _check_held_out(rows: InputTable, fitted_on: InputTable, subject: str | None) -> None:
     if rows.cells.index.isin(fitted_on.cells.index).any():
         rows.warnings.append(
             "The threshold was fitted on the validation rows, so their own figures flatter it."
@@ -117,7 +117,7 @@ def _check_held_out(rows: Table, fitted_on: Table, subject: str | None) -> None:
 
 def _rows(
     path: Source, reading: Reading, required: list[str], optional: list[str], problems: Problems
-) -> Table:
+) -> InputTable:
     table = read_table(path, required, [*optional, SPLIT, RUN_MARK], sheet=reading.sheet, problems=problems)
     table = _matching(table, reading.where)
     return _in_split(table, reading.split) if reading.split else table
@@ -125,7 +125,7 @@ def _rows(
 
 def _with_a_label(
     path: Source, reading: Reading, columns: list[str], problems: Problems
-) -> tuple[Table, Task, np.ndarray, list[str]]:
+) -> tuple[InputTable, Task, np.ndarray, list[str]]:
     columns = [reading.label, *columns]
     rows = _rows(path, reading, columns, [reading.score], problems)
     classes = list(reading.classes) or _classes(rows, reading)
@@ -146,7 +146,7 @@ def _with_a_label(
 
 def _with_findings(
     path: Source, reading: Reading, columns: list[str], problems: Problems
-) -> tuple[Table, Task, np.ndarray, list[str]]:
+) -> tuple[InputTable, Task, np.ndarray, list[str]]:
     task, rules = Findings(list(dict.fromkeys(reading.findings)), reading.judged), reading.rules()
     labels, scores = (
         [column_of(of, name) for name in task.findings] for of in (reading.label, reading.score)
@@ -166,7 +166,7 @@ def _with_findings(
     return rows, task, np.column_stack([each.codes for each in found]), scores
 
 
-def _check_splits(table: Table, reading: Reading) -> None:
+def _check_splits(table: InputTable, reading: Reading) -> None:
     splits = set(map(split_named_in, table.cells[SPLIT].unique())) if SPLIT in table.cells else set()
     if len(splits - {None}) > 1 and SPLIT not in reading.parts:
         table.warnings.append("Rows of several splits are pooled; choose one, as in --where split=test.")
@@ -222,7 +222,7 @@ def _facts(scored: ScoredTable, subject: str | None) -> pd.DataFrame:
     )
 
 
-def _score_columns(table: Table, label: str, task: Task, score: str) -> list[str]:
+def _score_columns(table: InputTable, label: str, task: Task, score: str) -> list[str]:
     columns = task.score_columns(score)
     if score in table.cells and score not in columns:
         raise UserError(
@@ -232,7 +232,7 @@ def _score_columns(table: Table, label: str, task: Task, score: str) -> list[str
     return columns
 
 
-def _matching(table: Table, where: Mapping[str, str]) -> Table:
+def _matching(table: InputTable, where: Mapping[str, str]) -> InputTable:
     for column, value in where.items():
         table = replace(table, cells=table.cells[table.cells[column].map(canonical) == canonical(value)])
         if table.cells.empty:
@@ -240,7 +240,7 @@ def _matching(table: Table, where: Mapping[str, str]) -> Table:
     return table
 
 
-def _in_split(table: Table, split: str) -> Table:
+def _in_split(table: InputTable, split: str) -> InputTable:
     if SPLIT not in table.cells or not (rows := table.cells[SPLIT].map(split_named_in) == split).any():
         raise UserError(
             f"{table.path} has no {split} rows: a threshold for a rate is fitted on validation and judged "
@@ -249,7 +249,7 @@ def _in_split(table: Table, split: str) -> Table:
     return replace(table, cells=table.cells[rows])
 
 
-def _classes(table: Table, reading: Reading) -> list[str]:
+def _classes(table: InputTable, reading: Reading) -> list[str]:
     """Of two, the positive one is the second."""
     column, rules = reading.label, reading.rules()
     # Its warnings are dropped, since -1 may yet turn out to be a class.
