@@ -137,7 +137,12 @@ def test_the_studys_comparison_is_read():
 def test_the_study_goes_on_with_only_what_it_lacks():
     lost = Path(shutil.copytree("study", "again"), "candidate/seed-0-fold-1")
     shutil.rmtree(lost)
-    kept = {path: content for path, content in contents("again").items() if len(path.parts) > 2}
+    # tracking.json only notes what MLflow has been sent, and a migrated summary is sent again.
+    kept = {
+        path: content
+        for path, content in contents("again").items()
+        if len(path.parts) > 2 and path.name != "tracking.json"
+    }
     assert_is_the_stored_comparison(fairray.study("study.yaml", "again", local=True))
     assert_same_scores(predictions(lost), predictions("study/candidate/seed-0-fold-1"), 1e-3)
     assert {path: path.read_bytes() for path in kept} == kept

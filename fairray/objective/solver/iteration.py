@@ -117,7 +117,7 @@ def solve_self(
         potential = potential + velocity
         sums = kernel.sums(scales := p * xp.exp(potential)) + absent
         residual = potential + xp.log(sums)
-        if tolerance and step >= FIRST_CHECK and abs(p * residual).sum(2).max() < tolerance:
+        if tolerance and abs(residual[~absent]).max() < tolerance:
             break
         velocity = SELF_MOMENTUM * velocity - SELF_STEP * residual
     # Half the residual makes the value's error second order.
