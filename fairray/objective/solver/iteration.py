@@ -113,7 +113,7 @@ def solve_self(
     xp, absent = library_of(x), p == 0
     kernel = kind(x, x, *[xp.zeros_like(x)] * 2)
     potential, velocity = -0.5 * xp.log(kernel.sums(p) + absent), 0.0
-    for step in range(steps):
+    for _ in range(steps):
         potential = potential + velocity
         sums = kernel.sums(scales := p * xp.exp(potential)) + absent
         residual = potential + xp.log(sums)
