@@ -74,7 +74,6 @@ class Objective(nn.Module):
         embeddings, share = self.embedder(batch), GradientShare(self.embedder.encoder)
         images, texts, classes = share.watch("rest", embeddings)
         scale, device = self.embedder.encoder.log_scale.exp(), images.device
-        # First, so that a GPU has the other terms and their gradients to compute if the host solves.
         # A control measures the distances too, so that its curves can be laid beside a fair run's.
         penalty = self.fairness(*share.watch("penalty", embeddings), batch)
         ramp = min(1, batch.progress / self.lambda_warmup) if self.lambda_warmup else 1
