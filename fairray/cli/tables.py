@@ -91,7 +91,7 @@ def _sections(block: Block, room: int) -> Iterator[RenderableType]:
 
 
 def _widths(block: Block, room: int, stacked: bool) -> list[int]:
-    """Figures never wrap. The widest columns of words give way first."""
+    """Figures never wrap. Titles do where room is short, and then the widest columns of words."""
     widths = [
         max(
             map(
@@ -104,7 +104,8 @@ def _widths(block: Block, room: int, stacked: bool) -> list[int]:
     words = [place for place, numeric in enumerate(block.numeric) if not numeric]
     while not _fits(widths, room) and widths[widest := max(words, key=widths.__getitem__)] > NARROWEST_TEXT:
         widths[widest] -= 1
-    return widths
+    roomy = [max(width, cell_len(title)) for width, title in zip(widths, block.columns, strict=True)]
+    return roomy if _fits(roomy, room) else widths
 
 
 def _fits(widths: list[int], room: int) -> bool:

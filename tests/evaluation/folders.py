@@ -16,7 +16,9 @@ def make_job(predictions, overrides):
             "label": "finding",
             "prompts": {name: f"a photo of {name}" for name in predictions.task.classes},
         }
-    job = Job.model_validate({"name": "study", "data": data, "evaluation": {"resamples": 100}})
+    job = Job.model_validate(
+        {"name": "study", "data": data, "train": {"epochs": 10}, "evaluation": {"resamples": 100}}
+    )
     return override_job(job, overrides)
 
 
