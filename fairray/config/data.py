@@ -172,7 +172,8 @@ class Data(Section):
     columns: dict[Text, MadeColumn] = Field(default_factory=dict)
     """New columns, each made from part of another."""
     where: dict[Text, Filter] = Field(default_factory=dict)
-    """The rows to keep, by column. The others are counted as skipped, and their images are not opened."""
+    """The rows to keep, by column. The others are counted as skipped, and their images are not opened.
+    Filters add to those of an included job."""
     images: Text | Annotated[list[Text], Field(min_length=1)] | None = None
     """Folders, uncompressed tars, zips, or patterns with `*`, `?`, `**`, `{a,b}` and `{000..015}`; by default
     the manifest's folder. In one folder or tar, an image's name is its path. Otherwise a bare file name is

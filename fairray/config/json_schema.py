@@ -43,7 +43,7 @@ def _allow_includes(schema: Schema) -> None:
     """What a job requires may then be in another file."""
     file = {"type": "string", "minLength": 1, "examples": list(BUILT_IN)}
     schema["properties"][INCLUDE] = {
-        "description": "Job files, or data sets such as builtin:ham10000, whose keys this file's replace.",
+        "description": "Job files, or data sets such as builtin:ham10000, that this file builds on.",
         "anyOf": [file, {"type": "array", "items": file}, {"type": "null"}],
     }
     schema["if"] = {"required": [INCLUDE]}

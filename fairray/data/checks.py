@@ -79,10 +79,11 @@ def check_copies(
         lambda first, second: any(side[first] != side[second] for side in sides),
         lambda row: store.load(names.iloc[rows[row]]),
     )
+    # Of identical pictures, those in the first split stay.
+    first_split = pd.Series(splits[rows]).groupby(survey.pictures[rows]).transform("min")
     copied = np.zeros(len(splits), dtype=bool)
+    copied[rows] = splits[rows] > first_split
     copied[[max(rows[list(pair)], key=lambda row: (splits[row], row)) for pair in pairs]] = True
-    # Blank images are alike without being copies.
-    copied &= survey.contrasts > BLANK_CONTRAST
     if data.copies == "stop":
         table.refuse(
             data.image,

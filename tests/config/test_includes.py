@@ -3,6 +3,7 @@ import pytest
 from fairray import UserError, load_job, override_job
 from fairray.config import dump_job
 from fairray.config.includes import BUILT_IN
+from fairray.config.schema import Train
 
 BASE = """
 name: base
@@ -63,6 +64,56 @@ def test_a_base_that_two_files_share_undoes_the_changes_of_neither(load):
 def test_an_included_mapping_can_be_emptied(load):
     assert load("include: builtin:chexpert").data.where
     assert not load("include: builtin:chexpert\ndata: {where: {}}").data.where
+
+
+FILTERED = BASE.replace(
+    "  label:", "  where: {view: [PA], age: {at_least: 18}, ward: {exclude: A}}\n  label:"
+)
+FILTERS = {"view": {"keep": ["PA"]}, "age": {"at_least": 18}, "ward": {"exclude": ["A"]}}
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ("{sex: F}", FILTERS | {"sex": {"keep": ["F"]}}),
+        ("{age: {below: 65}}", FILTERS | {"age": {"at_least": 18, "below": 65}}),
+        ("{ward: {exclude: [B]}}", FILTERS | {"ward": {"exclude": ["A", "B"]}}),
+        ("{view: [AP]}", FILTERS | {"view": {"keep": ["AP"]}}),
+        ("{view: null, ward: null}", {"age": {"at_least": 18}}),
+        ("null", {}),
+    ],
+)
+def test_filters_add_up(load, where, expected):
+    in_a_file = load(f"include: parts/base.yaml\ndata: {{where: {where}}}", base=FILTERED)
+    assert in_a_file == load("include: parts/base.yaml", f"data.where={where}", base=FILTERED)
+    assert in_a_file.data.model_dump(exclude_none=True)["where"] == expected
+
+
+def test_null_removes_an_included_key_or_section_and_a_blank_section_does_not(load):
+    usual = load(BASE.partition("train:")[0]).train
+    train = load("include: parts/base.yaml\ntrain: {epochs: null}").train
+    assert (train.epochs, train.batch_size) == (Train().epochs, 8)
+    assert load("include: parts/base.yaml\ntrain: null").train == usual
+    assert load("include: parts/base.yaml\ntrain:\n  # epochs: 1").train.epochs == 3
+    data = load("include: builtin:odir5k\ndata: {text: null, subject: null}").data
+    assert (data.text, data.model_dump()["subject"]) == (None, None)
+
+
+@pytest.mark.parametrize("weights", ["openai", "random", "mine.pt"])
+def test_included_weights_do_not_outlive_a_new_name(load, weights):
+    text, base = "include: parts/base.yaml", BASE + f"model: {{name: ViT-B-32, pretrained: {weights}}}"
+
+    def models(name):
+        yield lambda: load(f"{text}\nmodel: {{name: {name}}}", base=base).model
+        yield lambda: load(text, f"model.name={name}", base=base).model
+
+    for on_the_hub, other, same in zip(*map(models, ["org/clip", "ViT-B-16", "ViT-B-32"]), strict=True):
+        assert (on_the_hub().name, on_the_hub().pretrained) == ("hf-hub:org/clip", None)
+        assert same().pretrained.endswith(weights)
+        with pytest.raises(UserError, match="name needs pretrained"):
+            other()
+    assert load(text, "model.pretrained=dfn2b", "model.name=ViT-B-16", base=base).model.pretrained == "dfn2b"
+    assert load(base, "model.name=org/clip").model.pretrained is None
 
 
 @pytest.mark.parametrize("name", ["$FAIRRAY_DATA/rows.csv", "${HOME}/rows.csv", "share$/rows.csv"])

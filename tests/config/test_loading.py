@@ -2,6 +2,7 @@ import pytest
 
 from fairray import UserError, load_job, override_job
 from fairray.config import dump_job
+from fairray.config.schema import DEFAULT_MODEL
 from fairray.experiments.search.space import resolve_search
 from tests.support import ROOT
 
@@ -25,7 +26,7 @@ def load(tmp_path):
 
 def test_everything_but_data_has_a_default(load):
     job = load()
-    assert (job.name, job.model.name, job.model.pretrained) == ("study", "ViT-B-16-quickgelu", "openai")
+    assert (job.name, job.model.name, job.model.pretrained) == ("study", f"hf-hub:{DEFAULT_MODEL}", None)
     assert job.fairness.attributes == {"sex": 1, "age": 1}
     assert (job.comparison.attribute, job.comparison.gap, job.data.positive) == ("sex", "eodds", "yes")
 
@@ -34,6 +35,24 @@ def test_unquoted_words_and_numbers_mean_what_their_key_expects(load):
     job = load(JOB + "  positive: no\nname: 007\nfairness: {given_label: yes}\ntrain: {learning_rate: 1e-4}")
     assert job.data.classes == ["yes", "no"]
     assert (job.name, job.fairness.given_label, job.train.learning_rate) == ("007", True, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("negative", "positive"),
+    [
+        *(("no", "yes"), ("0", "1"), ("False", "True"), ("N", "Y"), ("-1", "1"), ("absent", "present")),
+        *(("Normal", "pneumonia"), ("benign", "malignant"), ("no glaucoma", "glaucoma")),
+        *(("non-melanoma", "melanoma"), ("healthy", "nodule"), ("HER2 negative", "HER2 positive")),
+    ],
+)
+def test_the_class_that_denies_the_finding_is_negative_in_either_order(load, negative, positive):
+    for first, last in (negative, positive), (positive, negative):
+        assert load(JOB, f"data.prompts={{{first}: a, {last}: b}}").data.classes == [negative, positive]
+
+
+def test_a_stated_positive_class_stays_and_other_classes_go_by_their_order(load):
+    assert load(dump_job(load(JOB, "data.prompts={yes: a, no: b}", "data.positive=no"))).data.positive == "no"
+    assert load(JOB, "data.prompts={young: a, old: b}").data.positive == "old"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -118,7 +137,8 @@ def test_overriding_a_job_is_the_same_as_setting_a_key(load, tmp_path, override)
 def test_an_override_keeps_what_was_stated_or_edited_in_place(load):
     stated = override_job(load(JOB, "comparison.attribute=sex"), ["fairness.attributes=[age]"])
     assert stated.comparison.attribute == "sex"
-    assert override_job(load(), ["model.name=ViT-B-32"]).model.pretrained == "openai"
+    tagged = load(JOB + "model: {name: ViT-B-16, pretrained: openai}")
+    assert override_job(tagged, ["model.name=ViT-B-32"]).model.pretrained == "openai"
     edited = load()
     edited.fairness.attributes["age"], edited.train.epochs = 3, 1
     assert override_job(edited, {}) == edited

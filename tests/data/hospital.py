@@ -1,5 +1,8 @@
 """Small made-up downloads: tables, and pictures that all differ."""
 
+import io
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import yaml
@@ -8,10 +11,16 @@ from PIL import Image
 from fairray import load_job
 
 
+@cache
+def encoded(seed, suffix):
+    pixels, file = np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8), io.BytesIO()
+    Image.fromarray(pixels).resize((32, 32)).save(file, Image.registered_extensions()[suffix])
+    return file.getvalue()
+
+
 def picture(path, seed):
     path.parent.mkdir(parents=True, exist_ok=True)
-    random = np.random.default_rng(seed)
-    Image.fromarray(random.integers(0, 256, (8, 8, 3), np.uint8)).resize((32, 32)).save(path)
+    path.write_bytes(encoded(seed, path.suffix))
 
 
 def table(path, **columns):

@@ -161,7 +161,7 @@ def test_audit_warns_of_doubtful_cells_and_names_all_bad_ones(tmp_path, monkeypa
     )
     options = {"label": "ill", "score": "risk", "attributes": ["age"], "subject": "id", "resamples": 0}
     rows.to_csv(tmp_path / "t.csv")
-    assert audit(tmp_path / "t.csv", **options)["count"] == 8
+    assert audit(tmp_path / "t.csv", **options).count == 8
     assert len(said) == 1 and "turned ranges into dates" in said[0]
     rows.loc[0, "risk"], rows.loc[1, "id"] = "high", ""
     rows.to_csv(tmp_path / "t.csv")

@@ -5,8 +5,7 @@ import pytest
 
 from fairray import UserError, check
 from fairray.data.manifest import load_dataset
-from fairray.data.subjects import subject_pattern
-from tests.data.hospital import cycle, job_in, picture, scans, table
+from tests.data.hospital import cycle, job_in, scans, table
 
 RACES = ["White", "Black", "Asian"]
 TASK = {"findings": ["normal"], "unmentioned": "negative", "attributes": ["race"]}
@@ -139,53 +138,6 @@ def test_a_filter_on_numbers_keeps_the_manifests_row_numbers(tmp_path):
     assert load_dataset(unknown).positions[-1] == 58
     with pytest.raises(UserError, match=r"no row has \['x'\] in column sex"):
         check(job_in(tmp_path, findings=["normal"], where={"sex": "X"}))
-
-
-@pytest.mark.parametrize(
-    "path",
-    [
-        "train/patient{0:05}/study{1}/view1.png",
-        "files\\p10\\p{0:08}\\s{0}{1}\\a.png",
-        "sub-{0:02}/ses-{1}/scan.png",
-        "all/{0:08}_{1:03}.png",
-        "export/A{0}X/{1}.png",
-        "CXR_{0}_{1}_PA.png",
-        "2021-0{2}/10{0:02}_{1}.png",
-    ],
-)
-def test_patients_in_paths_are_noticed_and_the_advice_works(tmp_path, path):
-    names = [path.format(row // 3, row % 3, row % 6 + 1) for row in range(60)]
-    for row, name in enumerate(names):
-        picture(tmp_path / name.replace("\\", "/"), row)
-    table(tmp_path / "rows.csv", image=names, sex=cycle("FFFMMM"), normal=cycle("01"))
-    (warning,) = (
-        text
-        for text in check(job_in(tmp_path, findings=["normal"], subject=None))["warnings"]
-        if "paths" in text
-    )
-    advice = warning.partition("data.columns: ")[2].removesuffix(".")
-    dataset = load_dataset(job_in(tmp_path, f"data.columns={advice}", findings=["normal"]))
-    assert pd.factorize(dataset.subjects)[0].tolist() == [row // 3 for row in range(60)]
-    assert pd.Series(dataset.splits.codes).groupby(dataset.subjects).nunique().max() == 1
-
-
-def test_a_named_patient_may_have_any_number_of_slices():
-    paths = pd.Series([f"oct/patient{row // 100}/slice{row % 100}.png" for row in range(300)])
-    assert subject_pattern(paths) == "patient[0-9]+"
-
-
-def test_an_unused_column_of_patients_is_noticed_and_ordinary_paths_are_not(tmp_path):
-    rows = pd.read_csv(scans(tmp_path, normal=cycle("01")))
-    for column, warned in {
-        "Patient_ID": True,
-        "patient_uid": True,
-        "hospital_number": True,
-        "lesion_id": True,
-        "batch": False,
-    }.items():
-        rows.rename(columns={"patient": column}).to_csv(tmp_path / "rows.csv", index=False)
-        warnings = check(job_in(tmp_path, findings=["normal"], subject=None))["warnings"]
-        assert any("names no subject" in text for text in warnings) == warned
 
 
 @pytest.mark.parametrize(

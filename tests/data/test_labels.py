@@ -44,16 +44,26 @@ def test_it_asks_what_marks_mean(tmp_path, cells, said, asked, task):
         check(job_in(tmp_path, **task, **said))
 
 
-@pytest.mark.parametrize(("mark", "option"), [("", "data.unmentioned"), ("-1", "data.uncertain")])
-def test_one_kind_of_mark_beside_0_and_1_stays_a_missing_label(tmp_path, mark, option):
-    scans(tmp_path, edema=cycle(["0", "1", "1", mark]))
-    found = check(job_in(tmp_path, **AS_LABEL))
-    assert found["labels"] == sides(15, 30, 15, "01") and any(option in text for text in found["warnings"])
+@pytest.mark.parametrize(
+    ("classes", "mark", "option"),
+    [
+        (["0", "1"], "", "unmentioned"),
+        (["0", "1"], "-1", "uncertain"),
+        (["no", "yes"], "NA", "unmentioned"),
+        (["benign", "malignant"], "Uncertain", "uncertain"),
+    ],
+)
+def test_one_kind_of_mark_is_asked_about_too(tmp_path, classes, mark, option):
+    scans(tmp_path, edema=cycle([*classes, classes[1], mark]))
+    task = {"label": "edema", "prompts": dict(zip(classes, ["well", "ill"], strict=True))}
+    with pytest.raises(UserError, match=f"say with data.{option} what"):
+        check(job_in(tmp_path, **task))
+    assert check(job_in(tmp_path, **task, **{option: "left_out"}))["labels"] == sides(15, 30, 15, classes)
 
 
 def test_a_negative_label_is_0_whichever_class_the_score_stands_for(tmp_path):
     scans(tmp_path, edema=cycle(["1", "0", "", "1", ""]))
-    job = job_in(tmp_path, label="edema", prompts={"1": "ill", "0": "well"}, unmentioned="negative")
+    job = job_in(tmp_path, **AS_LABEL, positive="0", unmentioned="negative")
     assert check(job)["labels"] == {"1": 24, "0": 36}
 
 

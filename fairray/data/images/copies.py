@@ -7,10 +7,11 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 # Between sketches. A photograph's copy lies about 0.01 from it, and a tiny image's about 0.1.
-FARTHEST, CERTAIN = 0.15, 0.008
-# Root mean square, in levels of 255 on a coarse grid. JPEG at quality 30 costs a photograph about one level,
-# and different fundus or skin photographs differ by four or more.
-SAME_LEVELS, SAME_LEVELS_IF_ALONE, GRID = 2.3, 3.5, 32
+CERTAIN, NEAR, FARTHEST = 0.008, 0.04, 0.15
+SAMPLED, GRID = 200, 32
+# Two pictures are one if they differ by less than either pair of shares: of their contrast, and of their fine
+# detail. JPEG costs a photograph up to (0.03, 0.3); the most alike of different scans differ by (0.07, 0.3).
+TOLERANCES = ((0.03, 0.35), (0.12, 0.2))
 
 
 def resemble(sketches: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -26,19 +27,27 @@ def copied_pairs(
     sketches: np.ndarray, are_apart: Callable[[int, int], bool], load: Callable[[int], Image.Image]
 ) -> list[tuple[int, int]]:
     """Pairs of rows that `are_apart` and show one picture. Sketches suggest them, and pixels decide."""
-    # An approximate search is far faster, and still finds a neighbour that is much nearer than the rest.
-    distances, neighbours = KDTree(sketches).query(sketches, 5, eps=1, distance_upper_bound=4 * FARTHEST)
-    near, fourth = distances[:, :-1], distances[:, -1:]
-    tolerances = {}
-    for row, rank in np.argwhere((near < CERTAIN) | ((near < 2 * FARTHEST) & (1.5 * near < fourth))):
-        if are_apart(*(pair := tuple(sorted((row, neighbours[row, rank]))))):
-            tolerances[pair] = SAME_LEVELS_IF_ALONE if 3 * near[row, rank] < fourth[row] else SAME_LEVELS
-    return [pair for pair, most in tolerances.items() if _difference(*map(load, pair)) < most]
+    # Along their principal axes, a tree rules most rows out at once.
+    points = sketches.astype(float) @ np.linalg.eigh(sketches.T.astype(float) @ sketches)[1]
+    tree = KDTree(points)
+    # Decoding is slow, so only rows that are much nearer than fourth neighbours usually are get compared.
+    usual = np.median(tree.query(points[:: 1 + len(points) // SAMPLED], [5])[0])
+    radius = np.clip(max(usual / 3, min(usual * 2 / 3, NEAR)), CERTAIN, 2 * FARTHEST)
+    distances, neighbours = tree.query(points, 5, eps=0.5, distance_upper_bound=radius)
+    rows, ranks = np.nonzero(np.isfinite(distances))
+    pairs = {(min(pair), max(pair)) for pair in zip(rows, neighbours[rows, ranks], strict=True)}
+    return [pair for pair in pairs if are_apart(*pair) and _are_one_picture(*map(load, pair))]
 
 
-def _difference(*images: Image.Image) -> float:
+def _are_one_picture(*images: Image.Image) -> bool:
     size = min(image.size for image in images)
-    side = max(1, min(GRID, min(size) // 2))
+    grid = (max(2, min(GRID, min(size) // 2)),) * 2
     greys = (image.convert("L").resize(size).convert("F") for image in images)
-    first, second = (np.asarray(grey.resize((side, side), Image.Resampling.BOX)) for grey in greys)
-    return float(np.sqrt(np.mean((first - second) ** 2)))
+    levels = np.stack([np.asarray(grey.resize(grid, Image.Resampling.BOX)) for grey in greys])
+    first, second = np.diff(np.diff(levels, axis=1), axis=2)
+    # The median, since an outline that all scans share has more detail than what tells them apart.
+    if not (textured := (detail := np.abs(first) + np.abs(second)) > levels.std() / 100).any():
+        return False
+    coarse = np.sqrt(np.mean((levels[0] - levels[1]) ** 2)) / levels.std()
+    fine = np.median(np.abs(first - second)[textured] / detail[textured])
+    return any(coarse < of_contrast and fine < of_detail for of_contrast, of_detail in TOLERANCES)
