@@ -405,6 +405,8 @@ class RunSummary(Result):
     threshold: Threshold = None
     refit: RefitSummary | None = None
     refits: dict[str, RefitSummary] | None = None
+    # The model that a study with folds hands over: what its arm showed on the folds' test rows.
+    study: ArmMetrics | None = None
     # An evaluation of a model that fairray trained.
     origin: Origin | None = None
     # A study, with the verdict on each of `comparison.arms`.

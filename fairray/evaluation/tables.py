@@ -10,9 +10,10 @@ import pandas as pd
 from fairray.config import INTERSECTION
 from fairray.config.data import SIDES
 from fairray.config.fields import has_target
-from fairray.data.groups import intersect
+from fairray.data.groups import Groups, intersect
 from fairray.data.problems import Problems, all_problems
 from fairray.data.splits import split_named_in
+from fairray.data.subjects import likely_subject
 from fairray.data.tables.columns import evident_positive, read_groups, read_subjects
 from fairray.data.tables.frames import Source
 from fairray.data.tables.labels import ANSWERS, MARKS, read_findings, read_label, read_listed
@@ -47,11 +48,12 @@ def read_scored_table(path: Source, reading: Reading) -> ScoredTable:
         groups = {
             part: read_groups(rows, of, also_missing=reading.missing_values) for part, of in sources.items()
         }
-        subjects = read_subjects(rows, reading.subject) if reading.subject else np.arange(len(rows.cells))
+        subject = reading.subject or _evident_subject(rows, groups, [reading.label, *score_columns])
+        subjects = read_subjects(rows.with_unused(), subject) if subject else np.arange(len(rows.cells))
         scores = [rows.scores(column) for column in score_columns]
     _check_splits(rows, reading)
     if fitted_on:
-        _check_held_out(rows, fitted_on, reading.subject)
+        _check_held_out(rows, fitted_on, subject)
     for warning in dict.fromkeys(rows.warnings):
         logging.getLogger("fairray").warning(warning)
     predictions = Predictions(
@@ -71,6 +73,17 @@ def read_scored_table(path: Source, reading: Reading) -> ScoredTable:
     }
     rule = task.read_rule({"threshold": thresholds if task.findings else thresholds[LABEL]})
     return ScoredTable(rows, predictions.decided_by(rule))
+
+
+def _evident_subject(rows: InputTable, groups: Mapping[str, Groups], known: list[str]) -> str | None:
+    """One patient's rows, resampled apart, would make every interval too narrow."""
+    found = likely_subject(rows.with_unused().cells.drop(columns=known, errors="ignore"), groups)
+    if found:
+        rows.warnings.append(
+            f"Column {found} looks like a patient, so rows that share it are resampled together. "
+            "If it is none, give --subject a column that tells all rows apart."
+        )
+    return found and str(found)
 
 
 def _fitted_on_validation(path: Source, reading: Reading) -> tuple[Reading, InputTable]:
@@ -110,7 +123,7 @@ def _check_held_out(rows: InputTable, fitted_on: InputTable, subject: str | None
         )
     elif subject:
         rows.warn(
-            rows.cells[subject].isin(fitted_on.cells[subject]),
+            rows.with_unused().cells[subject].isin(fitted_on.with_unused().cells[subject]),
             "Some subjects also have rows that gave the threshold, so the figures may flatter it",
         )
 
@@ -204,10 +217,10 @@ def paired(first: ScoredTable, second: ScoredTable, key: str, subject: str | Non
                 key, differs, f"{first.table.path} has another {fact} for this key; make them agree"
             )
     control, candidate = first.predictions.take(orders[0]), second.predictions.take(orders[1])
-    return [
-        control,
-        replace(candidate, subjects=control.subjects, attributes=control.attributes, task=control.task),
-    ]
+    # Only one of the tables may show who the patients are.
+    subjects = min(control.subjects, candidate.subjects, key=np.max)
+    control = replace(control, subjects=subjects)
+    return [control, replace(candidate, subjects=subjects, attributes=control.attributes, task=control.task)]
 
 
 def _facts(scored: ScoredTable, subject: str | None) -> pd.DataFrame:

@@ -20,7 +20,8 @@ from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.tasks import task_for, task_of
 from fairray.evaluation.wording import points
 from fairray.experiments.folds import folds_of, rows_in_folds
-from fairray.model.usage import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE, read_usage, seen_by
+from fairray.model.usage import read_usage, seen_by
+from fairray.storage.folder import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE
 
 FEW_CASES = 20
 # A word is at least one token, and CLIP's 77 include two marks.
@@ -75,7 +76,7 @@ def check_dataset(job: Job, dataset: Dataset) -> list[str]:
             problems.add(problem)
     return [
         *dataset.warnings,
-        *_decoding_warnings(job),
+        *_model_warnings(job),
         *_group_warnings(job, dataset),
         *_site_warnings(job, dataset),
     ]
@@ -132,10 +133,15 @@ def _seen_test_rows(job: Job, dataset: Dataset) -> np.ndarray:
     return seen
 
 
-def _decoding_warnings(job: Job) -> Iterator[str]:
-    own = job.data.decoding.model_dump(mode="json")
-    if (recorded := read_usage(job.model).get("decoding", own)) != own:
-        yield f"The model was trained with data.decoding {recorded}, and this job has {own}."
+def _model_warnings(job: Job) -> Iterator[str]:
+    usage, decoding = read_usage(job.model), job.data.decoding.model_dump(mode="json")
+    if (recorded := usage.get("decoding", decoding)) != decoding:
+        yield f"The model was trained with data.decoding {recorded}, and this job has {decoding}."
+    if usage.get("origin", {}).get("trained") and seen_by(job.model, SEEN_IMAGES_FILE) is None:
+        yield (
+            "Whether the model has learnt from these images is unknown: only its run's folder can tell. "
+            "If it has, these figures flatter it."
+        )
 
 
 def _group_warnings(job: Job, dataset: Dataset) -> Iterator[str]:

@@ -49,7 +49,7 @@ def _rehearse(described: str, weights: str | None) -> None:
             raise Unusable(f"its towers end in {images.shape[1]} and {texts.shape[1]} numbers")
     # Not in the system's folder for temporary files, which may be too small for a model.
     with refusing(settings, "export"), scratch_folder() as scratch:
-        export_model(model, scratch / "model", {}, {}, settings)
+        export_model(model, scratch / "model", {})
         del backend, model, trained
         reloaded = _reload(scratch / "model")
         served = torch.cat([reloaded.embed_images(EXAMPLE_IMAGES), reloaded.embed_texts(EXAMPLE_TEXTS)])

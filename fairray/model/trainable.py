@@ -2,7 +2,6 @@
 
 import math
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from fairray.config.schema import Contrastive, Model, TrainedPart
 from fairray.errors import UserError
 from fairray.model.backend import Backend, Side
 from fairray.model.encoder import Body, DualEncoder, Tower
-from fairray.model.usage import USAGE_FILE, seen_by, write_usage
+from fairray.model.usage import USAGE_FILE, write_usage
 from fairray.storage.files import atomically
 
 # They differ in shape and length, as a user's will.
@@ -150,18 +149,11 @@ def merge_adapters(tower: nn.Module) -> None:
             module.merge()
 
 
-def export_model(
-    model: TrainableModel, folder: Path, usage: dict[str, Any], seen: Mapping[str, np.ndarray], origin: Model
-) -> None:
-    """`usage` holds the prompts and threshold; `seen`, by file name, tells the images that shaped it."""
+def export_model(model: TrainableModel, folder: Path, usage: dict[str, Any]) -> None:
+    """`usage` holds the prompts, the head and the threshold."""
     with atomically(folder) as scratch:
         scratch.mkdir()
         model.save(scratch)
-        for name, own in seen.items():
-            earlier = seen_by(origin, name)
-            np.save(
-                scratch / name, np.unique(own if earlier is None else np.concatenate([own, earlier]), axis=0)
-            )
         write_usage(scratch, usage)
         # safetensors lets only the owner read its files, but a model is often served by another account.
         for file in scratch.glob("*.safetensors"):

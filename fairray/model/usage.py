@@ -1,11 +1,10 @@
-"""What an exported model holds beside its library's files: prompts, head, threshold and the images it saw.
+"""What an exported model holds beside its library's files: prompts, head and threshold.
 
 - The library's own files are `model.safetensors`, `config.json`, `preprocessor_config.json` and the
   tokenizer's; or in open_clip's format `open_clip_model.safetensors` and `open_clip_config.json`.
 - `fairray.json` has the prompts, the threshold, the rule for decoding images, the model's `origin` and the
   files' `checksums`. After a refit it has the `head`: the scores are the softmax of
   `embedding @ weights.T + bias`, for an image's embedding of length 1.
-- `seen_images.npy` and `seen_sketches.npy` recognise the images that shaped the model.
 - `README.md` is the model card. `MLmodel` makes the folder an MLflow pyfunc model, if it has a label.
 """
 
@@ -26,12 +25,10 @@ from fairray.storage.checksums import checksum
 from fairray.storage.files import RESTORE, REWRITE, damaged, read_json, warn_once, write_json
 from fairray.storage.folder import RunFolder
 from fairray.storage.locations import is_uri, local_path
-from fairray.storage.migrations import current_usage, refuse_newer
+from fairray.storage.migrations import current_usage, refuse_newer, seen_file
 from fairray.storage.working_copy import for_reading
 
 USAGE_FILE = "fairray.json"
-SEEN_IMAGES_FILE = "seen_images.npy"
-SEEN_SKETCHES_FILE = "seen_sketches.npy"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 # Beside open_clip's, it describes a Hugging Face text tower.
 TRANSFORMERS_CONFIG = "config.json"
@@ -141,9 +138,9 @@ def scores_alike(usage: dict[str, Any], data: Data) -> bool:
 
 
 def seen_by(settings: Model, name: str) -> np.ndarray | None:
-    """One of the files that identify the pictures that a model was trained or selected on, if it has it."""
-    beside = (file.with_name(name) for file in _weight_files(settings))
-    for path in filter(Path.is_file, beside):
+    """One of the files that recognise the pictures that shaped a model, if it still lies in its run."""
+    places = (seen_file(weights.parent, name) for weights in _weight_files(settings))
+    for path in filter(Path.is_file, places):
         try:
             return np.load(path)
         except (ValueError, EOFError):

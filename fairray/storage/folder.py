@@ -12,6 +12,8 @@
 - `history.jsonl` has a line for each step and validation, and `events.log` for each start, resume and lost
   worker.
 - `report.html` is the page for a reader, `model/` the model, and `checkpoints/` what a run resumes from.
+- `seen_images.npy` and `seen_sketches.npy` recognise the images that shaped the model, so that `evaluate`
+  can refuse them. They would tell anyone whether an image was used, so they stay out of `model/`.
 - `ray.log` is Ray's output, and `private/` holds what was withheld from the log of each Ray job.
 - `tracking.json` says which MLflow run this is, and how much of it has been sent.
 
@@ -50,6 +52,7 @@ from fairray.storage.history import entries_in, unbroken_until
 from fairray.storage.migrations import SUMMARY_FORMAT, current_summary, refuse_newer
 
 SUMMARY_NAME = "run.json"
+SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE = "seen_images.npy", "seen_sketches.npy"
 # The folders in which a search or a study keeps its runs, as patterns.
 RUN_SUBFOLDERS = ("candidate", "control", "arm-*", "final", "trials")
 # What was withheld from the logs of Ray jobs, even of those that were refused before their run began.

@@ -44,6 +44,11 @@ def current_usage(stored: dict[str, Any], model: Path) -> dict[str, Any]:
     return stored | {"checksums": {}}
 
 
+def seen_file(model: Path, name: str) -> Path:
+    """It lies in the model's run. Format 1 kept it in the model's own folder."""
+    return model / name if (model / name).exists() or model.name != "model" else model.parent / name
+
+
 def _first_origin(run: Path) -> dict[str, Any]:
     split, audit = list(read_json(run / "metrics.json").items())[-1]
     job, judged_by = (

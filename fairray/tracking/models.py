@@ -8,6 +8,7 @@ import pandas as pd
 
 from fairray.config import without_password
 from fairray.errors import RunError, UserError
+from fairray.storage.folder import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE
 from fairray.storage.working_copy import for_reading
 from fairray.tracking.client import (
     import_mlflow,
@@ -59,7 +60,9 @@ def register(run: str | Path, name: str, uri: str | None = None) -> str:
             client.create_registered_model(name)
         client.get_registered_model(name)
         with uploading():
-            client.log_artifacts(run_id, str(folder.model_folder), "model")
+            for file in folder.model_folder.iterdir():
+                if file.name not in (SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE):
+                    client.log_artifact(run_id, str(file), "model")
         return f"models:/{name}/{client.create_model_version(name, source, run_id).version}"
     except mlflow.MlflowException as error:
         kind = UserError if error.error_code == "INVALID_PARAMETER_VALUE" else RunError

@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import fairray
@@ -85,3 +87,17 @@ def test_a_runs_own_predictions_give_the_runs_own_figures(make_job, tmp_path, sa
 
     fairray.audit(shutil.copy(run.predictions_file, tmp_path), **options)
     assert "are pooled" in said[0] and "threshold is not known" in said[1]
+
+
+def test_a_patient_that_nobody_named_is_resampled_as_one(tmp_path, said):
+    random = np.random.default_rng(0)
+    patients = pd.DataFrame({"ill": random.integers(0, 2, 60), "sex": random.choice(["F", "M"], 60)})
+    patients = patients.assign(chart=[f"c{900 + number}" for number in range(60)])
+    rows = patients.assign(risk=(random.random(60) + 0.3 * patients.ill) / 1.3).loc[np.repeat(range(60), 5)]
+    rows = rows.assign(scan=range(300)).reset_index(drop=True)
+    options = OPTIONS | {"resamples": 200}
+    found, named, apart = (fairray.audit(rows, **options, subject=each) for each in (None, "chart", "scan"))
+    assert found == named and (found.subjects, apart.subjects) == (60, 300)
+    assert len(said) == 1 and "Column chart looks like a patient" in said[0]
+    terms = {"key": "scan", "label": "ill", "score": "risk", "attribute": "sex", "resamples": 200}
+    assert fairray.compare_tables(rows.drop(columns="chart"), rows, **terms).subjects == 60

@@ -104,8 +104,8 @@ def test_the_model_to_hand_over_has_the_folds_middle_strength_and_its_card_their
     assert len(set(kept)) > 1 and final.summary().refit.strength == kept[1]
     card = (final.model_folder / "README.md").read_text()
     for group, metrics in comparison.candidate.groups.items():
-        assert f"| {group} | {100 * metrics.auc:.1f} (" in card
-    assert f"is {100 * comparison.candidate.gap:.1f} (" in card and "On the validation split" not in card
+        assert f"| {group} | {100 * metrics.auc:.1f} " in card
+    assert f"is {100 * comparison.candidate.gap:.1f}" in card and "On the validation split" not in card
 
 
 def test_validation_is_cross_fitted(runs, manifest):

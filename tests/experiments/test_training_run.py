@@ -102,6 +102,20 @@ def test_evaluate_gives_the_runs_scores_and_refuses_images_that_it_trained_on(fi
         fairray.evaluate(finished.path, make_job("data.split_seed=1"), tmp_path / "leaky")
 
 
+def test_only_the_run_can_tell_which_images_shaped_its_model(finished, make_job, tmp_path):
+    seen = np.load(finished.path / "seen_images.npy")
+    assert len(seen) == 2 * 320 and (finished.path / "seen_images.npy").stat().st_mode & 0o077 == 0
+    assert not any(seen[0].tobytes() in file.read_bytes() for file in finished.model_folder.iterdir())
+    assert not list(finished.model_folder.glob("*.npy"))
+    handed_over = shutil.copytree(finished.model_folder, tmp_path / "model")
+    (warning,) = (
+        of
+        for of in fairray.evaluate(handed_over, make_job(), tmp_path / "run").summary().warnings
+        if "unknown" in of
+    )
+    assert "only its run's folder can tell" in warning
+
+
 def test_evaluate_scores_every_row_of_another_site_at_the_models_threshold(finished, make_job, tmp_path):
     from fairray.data.demo import write_simulated_data
 

@@ -34,7 +34,7 @@ def random_model(name="tiny", **settings):
 
 
 def export(trainable, folder):
-    export_model(trainable, folder, {}, {}, Model())
+    export_model(trainable, folder, {})
     return f"local-dir:{folder}"
 
 

@@ -16,11 +16,11 @@ from fairray.experiments.stages.scoring import Scores
 from fairray.experiments.stages.training import Trained
 from fairray.experiments.workspace import Workspace
 from fairray.model.trainable import export_model
-from fairray.model.usage import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE
+from fairray.model.usage import seen_by
 from fairray.report.pages import write_model_card, write_run_report
 from fairray.serving.classifier import Classifier
 from fairray.storage.files import atomically
-from fairray.storage.folder import RunFolder
+from fairray.storage.folder import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE, RunFolder
 from fairray.tracking.models import describe_for_mlflow
 
 CHECKED_ROWS = 16
@@ -31,8 +31,25 @@ def export(
     run: RunFolder, prepared: Prepared, trained: Trained, scores: Scores, workspace: Workspace
 ) -> None:
     with workspace.one_at_a_time:
+        _write_seen_images(run, prepared)
         _write_model(run, prepared, trained, scores)
         write_run_report(run)
+
+
+def _write_seen_images(run: RunFolder, prepared: Prepared) -> None:
+    """With those that shaped the model which this one began from."""
+    job, dataset = prepared.job, prepared.dataset
+    rows = dataset.rows_of("train", "validation") if job.learns else np.empty(0, int)
+    seen = {
+        SEEN_IMAGES_FILE: np.concatenate([dataset.digests[rows], dataset.pictures[rows]]),
+        SEEN_SKETCHES_FILE: dataset.sketches[rows],
+    }
+    for name, found in seen.items():
+        earlier = seen_by(job.model, name)
+        with atomically(run.path / name, private=True) as scratch:
+            np.save(
+                scratch, np.unique(found if earlier is None else np.concatenate([found, earlier]), axis=0)
+            )
 
 
 def _write_model(run: RunFolder, prepared: Prepared, trained: Trained, scores: Scores) -> None:
@@ -45,13 +62,8 @@ def _write_model(run: RunFolder, prepared: Prepared, trained: Trained, scores: S
     usage |= judged.task.stored() | judged.rule.stored()
     usage |= {"decoding": job.data.decoding.model_dump(mode="json"), "origin": describe_origin(run)}
     usage |= head.stored() if head else {}
-    shaped_by = dataset.rows_of("train", "validation") if job.learns else np.empty(0, int)
-    seen = {
-        SEEN_IMAGES_FILE: np.concatenate([dataset.digests[shaped_by], dataset.pictures[shaped_by]]),
-        SEEN_SKETCHES_FILE: dataset.sketches[shaped_by],
-    }
     with atomically(run.model_folder) as folder:
-        export_model(model, folder, usage, seen, job.model)
+        export_model(model, folder, usage)
         reloaded = Classifier(Model(name=f"local-dir:{folder}"))
         difference = _difference(reloaded, judged, dataset.take(scores.rows))
         if not difference <= TOLERANCE:
