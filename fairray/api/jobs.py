@@ -86,6 +86,7 @@ def study(
         )
     control, arms = as_job(control) if control else override_job(job, CONTROL), arms_of(job)
     with output_folder(out, f"{job.name}-study") as folder, _executor(folder, local) as executor:
+        executor.check(job)
         workspace = Workspace(executor, listener)
         dataset = workspace.dataset(job, rehearsed=not folder.finished)
         return Study(folder, control, job, folds_of(job, dataset), arms).run(workspace)

@@ -13,6 +13,7 @@ from typing import Any
 
 from fairray.cluster import ray_internals
 from fairray.cluster.connection import is_shared, private_cluster, shared_cluster
+from fairray.cluster.environment import WATCH_SECONDS
 from fairray.cluster.placement import Node, Placement
 from fairray.cluster.ray_tasks import do_work, run_tasks
 from fairray.cluster.relay import Relay
@@ -91,9 +92,11 @@ class RayExecutor(Executor):
         return job.cluster.workers
 
     def on_workers(self, work: Work[Result], tasks: Sequence[Any], job: Job) -> list[Result]:
+        self.start()
         return self._retried_by_ray(work, tasks, self._placement(job))
 
     def on_cores(self, work: Work[Result], tasks: Sequence[Any], job: Job) -> list[Result]:
+        self.start()
         placement = self._placement(job).on_cpus()
         at_once = min(len(tasks) * (self._lanes or 1), SMALL_RUNS_AT_ONCE)
         return self._retried_by_ray(work, tasks, placement.of_single_workers(at_once))
@@ -165,7 +168,6 @@ class RayExecutor(Executor):
                 raise
 
     def _retried_by_ray(self, work: Work[Result], tasks: Sequence[Any], placement: Placement) -> list[Result]:
-        self.start()
         watch = self._watchdog(placement, logger.warning)
         try:
             with self._relay.lending(tasks) as receivers:
@@ -176,12 +178,16 @@ class RayExecutor(Executor):
     def _watchdog(self, placement: Placement, note: Callable[[str], None]) -> Callable[[], None]:
         """Raises once the cluster has been too small for too long. A cluster that is only busy is a queue."""
         minutes, since = max(placement.cluster.wait_minutes, GRACE_MINUTES), None
+        looked = time.monotonic()
 
         def watch() -> None:
-            nonlocal since
+            nonlocal since, looked
             if self._stopping.is_set():
                 raise KeyboardInterrupt
-            if not (self.shared and (shortage := replace(placement, nodes=_nodes()).shortage("the cluster"))):
+            if time.monotonic() - looked < WATCH_SECONDS:
+                return
+            looked = time.monotonic()
+            if not (shortage := replace(placement, nodes=_nodes()).shortage("the cluster")):
                 since = None
             elif since is None:
                 since = time.monotonic()

@@ -4,7 +4,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext, redirect_stdout, suppress
+from contextlib import closing, nullcontext, redirect_stdout, suppress
 from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
@@ -147,9 +147,9 @@ def _run_trial(
     """With `private`, its output stays out of Ray's own logs, which the Jobs server shows."""
     set_up_process()
     trial, log = search.trials()[config["trial"]], search.folder.ray_log
-    with diverted(log) if private else nullcontext():
+    with diverted(log) if private else nullcontext(), closing(executor()) as workers:
         try:
-            _train(search, trial, executor())
+            _train(search, trial, workers)
         except Exception as error:
             with suppress(OSError), log.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 print(f"Trial {trial.number} failed", traceback.format_exc(), sep="\n", file=file)

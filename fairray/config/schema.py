@@ -483,10 +483,9 @@ class Job(Section):
             return
         fairness.suggest(given_label=gap != "dpd", **{"epsilon": 1.0} if fairness.standardize else {})
         if not (
-            self.train.model_fields_set - {"seed"}
+            any(f"train.{key}" not in ("train.seed", *FREE_KEYS) for key in self.train.model_fields_set)
             or self.model.model_fields_set & {"train_image", "train_text"}
             or self.model.has_random_weights
-            or fairness.training_lambda
             or fairness.scope == "shard"
             or (fairness.method == "training" and "method" in fairness.model_fields_set)
         ):

@@ -42,7 +42,9 @@ class ExternalTest:
         job = override_job(given, {"model": model_settings(model), **scored})
         usage, origin = read_usage(job.model), origin_of(job.model)
         if origin:
-            job = override_job(job, {f"fairness.{key}": value for key, value in origin.fairness.items()})
+            job = override_job(
+                job, {f"fairness.{key}": origin.fairness[key] for key in ("lambda", "epsilon")}
+            )
         if "decoding" in usage and "decoding" not in given.data.model_fields_set:
             job = override_job(job, {"data.decoding": usage["decoding"]})
         stated = job.evaluation.threshold

@@ -17,6 +17,7 @@ def describe_origin(run: RunFolder) -> Origin:
         fairness={
             "lambda": max(summary.strengths, default=job.fairness.lambda_ * job.learns),
             "epsilon": job.fairness.epsilon,
+            "training_lambda": job.fairness.strength_in_training * bool(job.train.epochs),
         },
         threshold=summary.threshold,
         fixed_threshold=job.evaluation.threshold,

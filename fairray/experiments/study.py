@@ -23,10 +23,13 @@ from fairray.storage.folder import ARMS, RunFolder, arm_folder
 
 def arms_of(job: Job) -> dict[str, Job]:
     """The job of each of `comparison.arms`, judged on the terms of `job`."""
-    jobs = {OWN_ARM: job}
+    jobs, fairness = {OWN_ARM: job}, job.fairness
+    # Stated, since their defaults hang on each other, and an arm is to differ only in what it says.
+    recipe = {"fairness.method": fairness.method, "fairness.lambda": fairness.lambda_}
+    recipe |= {"fairness.max_loss": fairness.max_loss, "train.epochs": job.train.epochs}
     for name, settings in (job.comparison.arms or {}).items():
         try:
-            arm = override_job(job, settings | _terms(job))
+            arm = override_job(job, recipe | settings | _terms(job))
         except UserError as error:
             raise UserError(f"comparison.arms: {name!r} cannot be trained: {error}") from None
         if twin := next((other for other, of in jobs.items() if not job_differences(of, arm)), None):

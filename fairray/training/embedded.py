@@ -18,6 +18,8 @@ from fairray.training.embedding import Embedder
 from fairray.training.inputs import Inputs
 
 RANK_ROWS = 1024
+# Without gradients, so many take about the memory that one row takes in training.
+CAUTIOUS_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,11 @@ def embed_rows(task: EmbeddingTask, device: str) -> EmbeddedRows:
     encoder = task.encoder.copy_to(torch.device(device))
     if task.weights:
         encoder.load_trainable(task.weights)
+    embedder = Embedder(task.job, for_encoding(encoder, device), task.inputs)
+    if task.job.train.micro_batch_size == "auto":
+        embedder.micro_batch_size = CAUTIOUS_ROWS
     try:
-        return EmbeddedRows.by(Embedder(task.job, for_encoding(encoder, device), task.inputs), task.rows)
+        return EmbeddedRows.by(embedder, task.rows)
     except FloatingPointError as error:
         raise RunError(f"the model cannot score these images: {error}") from None
 

@@ -4,7 +4,9 @@ import pytest
 import yaml
 
 import fairray
+from fairray.config import job_differences
 from fairray.config.schema import CONTROL
+from fairray.experiments.study import arms_of
 
 
 @pytest.fixture
@@ -20,6 +22,16 @@ def test_a_job_with_only_data_is_the_one_that_init_writes(bare, manifest, tmp_pa
     assert (bare.fairness.method, bare.train.epochs) == ("refit", 0)
     control = fairray.override_job(bare, CONTROL | {"train.seed": 1})
     assert (control.fairness.method, control.train.epochs, control.fairness.lambda_) == ("refit", 0, 0)
+
+
+def test_neither_a_key_for_speed_nor_an_arm_nor_the_control_changes_the_recipe(bare):
+    assert not job_differences(bare, fairray.override_job(bare, ["train.micro_batch_size=8"]))
+    (arm,) = arms_of(
+        fairray.override_job(bare, ["comparison.arms.a.fairness.method=group_thresholds"])
+    ).values()
+    assert list(job_differences(bare, arm)) == ["fairness.method"]
+    with pytest.raises(fairray.UserError, match=r"set train\.epochs"):
+        fairray.override_job(bare, ["fairness={method: refit, training_lambda: 1}"])
 
 
 @pytest.mark.parametrize(
