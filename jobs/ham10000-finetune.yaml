@@ -5,9 +5,9 @@ name: ham10000-finetune
 include: builtin:ham10000
 model: {name: google/siglip-base-patch16-224, train_image: 2, train_text: projection}
 # The Sinkhorn penalty between age groups, within each label, on the batch that the two workers gather.
-fairness: {attributes: [age], method: training, lambda: 0.25, epsilon: 1, warmup_fraction: 0.3}
+fairness: {attributes: [age], method: training, lambda: 1.5, epsilon: 1, warmup_fraction: 0.3}
 train:
-  epochs: 3
+  epochs: 2
   batch_size: 128
   learning_rate: 5e-4
   tower_learning_rate: 1e-4
