@@ -16,11 +16,17 @@ from fairray.data.images.decoding import IMAGE_SUFFIXES
 from fairray.data.images.files import normalized
 from fairray.data.images.store import ImageStore
 from fairray.data.sources import Manifest
-from fairray.data.splits import SPELLINGS
 from fairray.data.subjects import likely_subject, names_a_person
 from fairray.data.tables.columns import MISSING_VALUES, read_groups, template_columns
 from fairray.data.tables.labels import LONGEST_ITEM, LabelRules, items_of
-from fairray.data.tables.spelling import MOST_NUMERIC_CODES, canonical, has_word, number_in, words
+from fairray.data.tables.spelling import (
+    MOST_NUMERIC_CODES,
+    SPLIT_SPELLINGS,
+    canonical,
+    has_word,
+    number_in,
+    words,
+)
 from fairray.errors import UserError
 
 MOST_CLASSES, SAMPLED_NAMES, SEARCHED_NAMES = 30, 20, 1_000_000
@@ -78,7 +84,7 @@ def guess_columns(manifest: Manifest) -> Guess:
     sources = {column: _attribute(cells[column], values.get(column, [])) for column in attributes}
     groups = {of: read_groups(manifest.table, Column(column=of)) for of in attributes if of in values}
     free = [column for column in cells if not sources.get(column) and not _names_images(cells[column])]
-    spellings = {spelling for each in SPELLINGS.values() for spelling in each}
+    spellings = {spelling for each in SPLIT_SPELLINGS.values() for spelling in each}
     splits = [column for column in values if keys[column] <= spellings and not manifest.own_split]
 
     lists = {of: names for of in named(LIST_WORDS) if of in free and (names := _listed(cells[of]))}

@@ -10,14 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from fairray.config.data import SPLITS, Column
 from fairray.data.groups import Groups
 from fairray.data.tables.columns import read_groups
-from fairray.data.tables.spelling import words
+from fairray.data.tables.spelling import SPLIT_SPELLINGS
 from fairray.data.tables.table import InputTable
 
-SPELLINGS = {
-    "train": ["train", "training"],
-    "validation": ["validation", "val", "valid", "validate", "dev"],
-    "test": ["test", "testing"],
-}
 CUTS = (0.6, 0.8)
 
 
@@ -42,14 +37,8 @@ def draw_positions(clusters: np.ndarray, digests: np.ndarray, seed: int) -> np.n
 
 
 def read_splits(table: InputTable, source: Column) -> Groups:
-    found = read_groups(table, Column(column=source.column, map=source.map or SPELLINGS), required=True)
+    found = read_groups(table, Column(column=source.column, map=source.map or SPLIT_SPELLINGS), required=True)
     return Groups(np.array([*map(SPLITS.index, found.names), -1])[found.codes], SPLITS)
-
-
-def split_named_in(name: str) -> str | None:
-    """The split that a name such as `Training` or `val-003.tar` stands for, if just one."""
-    named = [split for split, spellings in SPELLINGS.items() if set(spellings) & set(words(name))]
-    return named[0] if len(named) == 1 else None
 
 
 def disagree(keys: np.ndarray, codes: np.ndarray) -> np.ndarray:

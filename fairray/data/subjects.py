@@ -52,7 +52,7 @@ def likely_subject(
     for pattern in _patterns(cells[paths].iloc[0].replace("\\", "/")) if paths else ():
         if (ids := part_of(cells[paths], pattern)).str.contains("[0-9]").all():
             candidates.append((MadeColumn(of=str(paths), pattern=pattern), ids))
-    found = []
+    found: list[tuple[bool, int, int, str | MadeColumn]] = []
     for source, ids in candidates:
         codes, values = _known_codes(ids)
         if not 2 < len(values) < (rows := np.count_nonzero(codes >= 0)):

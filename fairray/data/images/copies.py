@@ -35,7 +35,9 @@ def copied_pairs(
     radius = np.clip(max(usual / 3, min(usual * 2 / 3, NEAR)), CERTAIN, 2 * FARTHEST)
     distances, neighbours = tree.query(points, 5, eps=0.5, distance_upper_bound=radius)
     rows, ranks = np.nonzero(np.isfinite(distances))
-    pairs = {(min(pair), max(pair)) for pair in zip(rows, neighbours[rows, ranks], strict=True)}
+    pairs = {
+        (min(pair), max(pair)) for pair in zip(rows.tolist(), neighbours[rows, ranks].tolist(), strict=True)
+    }
     return [pair for pair in pairs if are_apart(*pair) and _are_one_picture(*map(load, pair))]
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -15,7 +16,6 @@ from fairray.data.images.decoding import decode
 from fairray.data.images.files import NO_SUCH_IMAGE, File, LooseFile, files_in, normalized
 from fairray.data.images.index import Index
 from fairray.data.images.picture import BadImage
-from fairray.data.tables.spelling import fold
 from fairray.errors import UserError, quoted
 
 SEARCHED_NAMES = 100_000
@@ -111,4 +111,4 @@ def digest_of(content: bytes) -> int:
 
 def _stem(name: str) -> str:
     file = normalized(name).rpartition("/")[2]
-    return fold(file.rpartition(".")[0] or file)
+    return unicodedata.normalize("NFKC", file.rpartition(".")[0] or file).casefold()

@@ -20,10 +20,9 @@ import pandas as pd
 import pyarrow as pa
 
 from fairray.data.problems import Problems
-from fairray.data.splits import split_named_in
 from fairray.data.tables.grid import Grid
 from fairray.data.tables.header import Wanted, matches
-from fairray.data.tables.spelling import canonical
+from fairray.data.tables.spelling import canonical, split_named_in
 from fairray.data.tables.table import InputTable, chosen_columns, read_table
 from fairray.errors import UserError, quoted
 

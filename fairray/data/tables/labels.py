@@ -126,7 +126,7 @@ def read_listed(
     named = {_item_key(source) for source, _ in findings.values()}
     items = [{_item_key(item): item for item in each} for each in items_of(cells.tolist(), named)]
     known = {key: item for each in items for key, item in each.items() if key not in MISSING_VALUES}
-    keys, found = cells.map(canonical), {}
+    keys, found = cells.map(canonical), dict[str, Groups]()
     for name, (source, rules) in findings.items():
         if (key := _item_key(source)) not in known:
             table.problems.add(

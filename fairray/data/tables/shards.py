@@ -13,10 +13,10 @@ from fairray.data.images.decoding import IMAGE_SUFFIXES
 from fairray.data.images.files import TarMember, normalized, tar_members
 from fairray.data.images.patterns import labelled, matches
 from fairray.data.problems import Problems
-from fairray.data.splits import split_named_in
 from fairray.data.tables.grid import LONG_CELL, MAX_CELL_BYTES
 from fairray.data.tables.header import Wanted
 from fairray.data.tables.json_lines import ONE_OBJECT, from_records, parse_object
+from fairray.data.tables.spelling import split_named_in
 from fairray.data.tables.table import InputTable, chosen_columns
 from fairray.errors import quoted
 

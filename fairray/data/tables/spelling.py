@@ -54,6 +54,11 @@ _NO_ANSWER = re.compile(
     r"|\b(decline[ds]?|refuse[ds]?|refusal|(unable|not) to (obtain|answer|say|disclose|respond|provide|state"
     r"|determine|collect|specify)|rather not say|(not wish|asked but))\b"
 )
+SPLIT_SPELLINGS = {
+    "train": ["train", "training"],
+    "validation": ["validation", "val", "valid", "validate", "dev"],
+    "test": ["test", "testing"],
+}
 _SEXES = ({"m", "f"}, {"m", "w"}, {"male", "female"}, {"y", "n"})
 
 
@@ -102,6 +107,12 @@ def words(name: str) -> list[str]:
 
 def has_word(name: str, pattern: str) -> bool:
     return any(re.fullmatch(pattern, word) for word in words(name))
+
+
+def split_named_in(name: str) -> str | None:
+    """The split that a name such as `Training` or `val-003.tar` stands for, if just one."""
+    named = [split for split, spellings in SPLIT_SPELLINGS.items() if set(spellings) & set(words(name))]
+    return named[0] if len(named) == 1 else None
 
 
 def looks_like_date(key: str) -> bool:
