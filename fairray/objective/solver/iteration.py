@@ -113,11 +113,11 @@ def solve_self(
     xp, absent = library_of(x), p == 0
     kernel = kind(x, x, *[xp.zeros_like(x)] * 2)
     potential, velocity = -0.5 * xp.log(kernel.sums(p) + absent), 0.0
-    for step in range(steps):
+    for _ in range(steps):
         potential = potential + velocity
         sums = kernel.sums(scales := p * xp.exp(potential)) + absent
         residual = potential + xp.log(sums)
-        if tolerance and step >= FIRST_CHECK and abs(p * residual).sum(2).max() < tolerance:
+        if tolerance and abs(residual[~absent]).max() < tolerance:
             break
         velocity = SELF_MOMENTUM * velocity - SELF_STEP * residual
     # Half the residual makes the value's error second order.
