@@ -8,7 +8,7 @@ from PIL import Image
 from fairray import UserError, check
 from fairray.data.manifest import load_dataset
 from fairray.experiments.checking import check_dataset, without_seen
-from fairray.model.usage import SEEN_IMAGES_FILE
+from fairray.storage.folder import SEEN_IMAGES_FILE
 from tests.data.hospital import cycle, job_in, picture, scans
 from tests.support import edited_manifest
 

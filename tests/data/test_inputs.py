@@ -1,3 +1,4 @@
+import re
 import shutil
 from contextlib import nullcontext
 
@@ -98,7 +99,8 @@ def test_a_run_reports_long_texts_and_skips_and_its_model_remembers_the_decoding
     folder = fairray.train(job, tmp_path / "run", local=True)
     assert folder.summary().long_texts["attributes"]["clinic"] == {"rural": 1, "urban": 0}
     report = folder.report_file.read_text()
-    assert "<th>rural</th><td>100.0%</td>" in report and "1 for a bad image" in report
+    assert "<th>rural</th><td>100.0%</td>" in report
+    assert re.search(r"Excluded for a bad image</th>\s*<td[^>]*>1</td>", report)
     monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda folder: None)
     again = fairray.evaluate(folder.path, make_job(*settings), tmp_path / "again")
     assert again.job().data.decoding == job.data.decoding
