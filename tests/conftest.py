@@ -1,7 +1,6 @@
 import gc
 import os
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -42,7 +41,7 @@ def own_cache_and_records(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FAIRRAY_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path_factory.mktemp('records')}/mlflow.db")
-        patch.setenv("FAIRRAY_DATA", str(Path(__file__).parents[2] / "shared/data"))
+        patch.delenv("FAIRRAY_DATA", raising=False)
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         yield os.environ["MLFLOW_TRACKING_URI"]
 

@@ -39,6 +39,7 @@ from fairray.model.usage import is_stored
 from fairray.results import Comparison
 from fairray.storage.folder import RunFolder
 from fairray.storage.locations import check_uri, is_uri
+from fairray.storage.migrations import job_with_defaults_of
 from fairray.storage.working_copy import for_reading, output_folder
 
 DEMO_JOB = Path(__file__).parents[1] / "data" / "demo.yaml"
@@ -57,7 +58,7 @@ def train(
     """Train a job into `out` (default: runs/NAME), or resume it there. `local` does without Ray."""
     job = as_job(job)
     with output_folder(out, job.name) as folder, _executor(folder, local) as executor:
-        return perform(Run(job, folder), Workspace(executor, listener))
+        return perform(Run(job_with_defaults_of(folder.path, job), folder), Workspace(executor, listener))
 
 
 def study(
@@ -84,8 +85,12 @@ def study(
             job,
             {"comparison.folds": "site", "data.site": folds_by} if folds_by else {"comparison.folds": folds},
         )
-    control, arms = as_job(control) if control else override_job(job, CONTROL), arms_of(job)
+    control = as_job(control) if control else override_job(job, CONTROL)
     with output_folder(out, f"{job.name}-study") as folder, _executor(folder, local) as executor:
+        job = job_with_defaults_of(folder.path, job)
+        for begun in sorted(folder.path.glob("control/*"))[:1]:
+            control = job_with_defaults_of(begun, control)
+        arms = arms_of(job)
         executor.check(job)
         workspace = Workspace(executor, listener)
         dataset = workspace.dataset(job, rehearsed=not folder.finished)
@@ -137,9 +142,10 @@ def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | 
 
     The same call resumes an interrupted search.
     """
-    job = resolve_search(as_job(job))
+    job = as_job(job)
     name = job.name if job.name.endswith("search") else f"{job.name}-search"
     with output_folder(out, name) as folder, ray_executor(folder) as executor:
+        job = resolve_search(job_with_defaults_of(folder.path, job))
         executor.check(job)
         executor.concurrency(job)
 

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import unquote, urlparse
@@ -16,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from fairray.config.data import MAX_FOLDS, Choice, Data, TextFiles
 from fairray.config.includes import INCLUDE, Origins, job_files, merged, origin_of, put, without_stale_weights
 from fairray.config.plain_yaml import as_stored, parse_yaml
-from fairray.config.public_data import PARTS, in_data_folder
+from fairray.config.public_data import PARTS, VARIABLE, in_data_folder
 from fairray.config.schema import FREE_KEYS, Job
 from fairray.errors import UserError
 
@@ -65,6 +66,10 @@ def portable_job(path: str | Path, overrides: Overrides = ()) -> Job:
         _anchor_paths(own, file.absolute().parent)
     tree, origins = merged(files)
     tree.setdefault("name", path.stem)
+    # A checkout's own jobs read the data that its tests do.
+    if (folder := path.resolve().parent).name == "jobs" and not os.environ.get(VARIABLE):
+        for key in DATA_LOCATIONS:
+            _edit(tree, key.split("."), partial(in_data_folder, otherwise=folder / "../../shared/data"))
     return _build(tree, overrides, str(path), origins)
 
 

@@ -24,9 +24,12 @@ PARTS = {
 DEPTHS = ("*/", "*/*/", "physionet.org/files/*/*/")
 
 
-def in_data_folder(location: str) -> str:
-    """The path of a part, if the user's folder has it once. Anything else stays as it is."""
-    return found[0] if location in PARTS and len(found := _paths_of(location)) == 1 else location
+def in_data_folder(location: str, otherwise: Path | None = None) -> str:
+    """The path of a part, if the user's folder, or `otherwise`, has it once. Anything else stays."""
+    root = os.environ.get(VARIABLE) or otherwise
+    return (
+        found[0] if root and location in PARTS and len(found := _paths_of(location, root)) == 1 else location
+    )
 
 
 def require_found(locations: Iterable[str]) -> None:
@@ -38,7 +41,7 @@ def require_found(locations: Iterable[str]) -> None:
         problem = f"{VARIABLE} is not set; set it to a folder that holds a folder {name}"
     elif not folder.is_dir():
         problem = f"{VARIABLE} is {root}, which has no folder {name}"
-    elif found := _paths_of(lacking[0]):
+    elif found := _paths_of(lacking[0], root):
         problem = f"it could be {' or '.join(found)}; keep one there, or name it in the job's data"
     else:
         problem = f"{folder} lacks {_described(PARTS[lacking[0]][1])}"
@@ -49,9 +52,7 @@ def require_found(locations: Iterable[str]) -> None:
     )
 
 
-def _paths_of(location: str) -> list[str]:
-    if not (root := os.environ.get(VARIABLE)):
-        return []
+def _paths_of(location: str, root: str | Path) -> list[str]:
     name, places = PARTS[location]
     top = Path(root, name).expanduser()
     for depth in ("", *DEPTHS):

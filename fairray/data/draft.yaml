@@ -111,10 +111,13 @@ model: {name: {{ model }}}
 # It acts on every attribute, and is judged on the first, unless you add attributes: [NAME].
 fairness: {method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
 train: {epochs: 0}  # The towers stay as they came, so no GPU is needed.
-# To train the towers first, put these in place of model and train. They suit {{ device }}.
+# To train the towers first, put these in place of model, fairness and train. They suit {{ device }}.
 {% else %}
 fairness: {lambda: 1, epsilon: 0.01}  # On every attribute, unless you add attributes: [NAME].
 # These two suit {{ device }}.
 {% endif %}
 {{ "# " if labelled else "" }}model: {name: {{ model }}, train_image: {{ blocks }}, train_text: {{ blocks }}}
-{{ "# " if labelled else "" }}train: {epochs: 10, batch_size: 256, learning_rate: 1e-5, precision: {{ precision }}, micro_batch_size: auto}
+{% if labelled %}
+# fairness: {method: refit, lambda: 3, epsilon: 1, max_loss: 0.01, training_lambda: 0.25}  # The penalty in training too.
+{% endif %}
+{{ "# " if labelled else "" }}train: {epochs: 10, batch_size: 256, learning_rate: 1e-5, {{ "label_loss: 1, " if labelled else "" }}precision: {{ precision }}, micro_batch_size: auto}

@@ -12,12 +12,11 @@ from fairray.config.data import SIDES
 from fairray.config.fields import has_target
 from fairray.data.groups import Groups, intersect
 from fairray.data.problems import Problems, all_problems
-from fairray.data.splits import split_named_in
 from fairray.data.subjects import likely_subject
 from fairray.data.tables.columns import evident_positive, read_groups, read_subjects
 from fairray.data.tables.frames import Source
 from fairray.data.tables.labels import ANSWERS, MARKS, read_findings, read_label, read_listed
-from fairray.data.tables.spelling import canonical, fold
+from fairray.data.tables.spelling import canonical, fold, split_named_in
 from fairray.data.tables.table import InputTable, read_table
 from fairray.errors import UserError
 from fairray.evaluation.predictions import Predictions

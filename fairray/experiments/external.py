@@ -14,7 +14,7 @@ from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.evaluation.tasks import task_of
-from fairray.experiments.checking import check_dataset
+from fairray.experiments.checking import check_dataset, without_seen
 from fairray.experiments.comparison import compare_runs, write_comparison
 from fairray.experiments.folds import FINAL
 from fairray.experiments.lifecycle import claimed, is_done
@@ -65,6 +65,7 @@ class ExternalTest:
                 )
             job = override_job(job, {"evaluation.test": True, "evaluation.probe": False})
             dataset = replace(dataset, splits=Groups(np.full(len(dataset), SPLITS.index("test")), SPLITS))
+            dataset = without_seen(job, dataset)
         return cls(job, dataset, origin)
 
     def identity(self) -> str:

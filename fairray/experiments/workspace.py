@@ -13,6 +13,7 @@ from fairray.data.dataset import Dataset
 from fairray.data.hold_outs import with_hold_outs
 from fairray.data.manifest import read_dataset
 from fairray.data.row_cache import fill
+from fairray.experiments.checking import without_seen
 from fairray.experiments.executor import Executor
 from fairray.experiments.listener import Listener
 from fairray.storage.checkpoints import CheckpointStore
@@ -85,7 +86,7 @@ class Workspace:
         read = partial(read_dataset, job, self.listener.stage, check_model, decode)
         dataset = self.once("data", data_key(job), read, keep=2)
         check_model()
-        return with_hold_outs(dataset, job.data)
+        return without_seen(job, with_hold_outs(dataset, job.data))
 
     def rows_of(self, run: Run) -> Dataset:
         rehearsed = run.last_stage == "export" and not run.folder.finished

@@ -15,6 +15,13 @@ from fairray.errors import UserError
 from fairray.storage.files import read_json
 
 SUMMARY_FORMAT = 2
+# The keys whose defaults were others in format 1, by section.
+CHANGED_DEFAULTS = {
+    "model": ("name", "pretrained"),
+    "fairness": ("method", "lambda", "max_loss", "epsilon", "score", "given_label"),
+    "train": ("epochs",),
+    "comparison": ("group_margin",),
+}
 # The first release gave every weights file this preprocessing, which is OpenAI's.
 FIRST_PREPROCESSING = {
     "mean": (0.48145466, 0.4578275, 0.40821073),
@@ -32,7 +39,22 @@ def current_summary(stored: dict[str, Any]) -> dict[str, Any]:
     """run.json. In format 1, `model_rules` was 2 unless the first release had begun the folder."""
     if stored["format_version"] == 1 and stored.pop("model_rules", 1) == 1:
         stored["begun_by_first_release"] = True
-    return stored | {"format_version": SUMMARY_FORMAT}
+    return {"begun_in_format": stored["format_version"]} | stored | {"format_version": SUMMARY_FORMAT}
+
+
+def job_with_defaults_of(folder: Path, job: Job) -> Job:
+    """In a folder begun in format 1, what the job leaves unsaid still means what it did then."""
+    with suppress(OSError, UserError, KeyError, TypeError):
+        if current_summary(read_json(folder / "run.json"))["begun_in_format"] == 1:
+            stored, stated = load_job(folder / "job.yaml").model_dump(), job.model_dump(exclude_unset=True)
+            unsaid = {
+                f"{section}.{key}": stored[section][key]
+                for section, keys in CHANGED_DEFAULTS.items()
+                for key in keys
+                if key not in stated.get(section, {})
+            }
+            return override_job(job, unsaid)
+    return job
 
 
 def current_usage(stored: dict[str, Any], model: Path) -> dict[str, Any]:

@@ -149,7 +149,7 @@ def test_odir_learns_and_gives_the_same_predictions_on_two_workers_as_in_one_pro
     command("train", ROOT / "jobs/odir.yaml", "--out", "two", *sets(*settings))
     alone = train_briefly(load_job(ROOT / "jobs/odir.yaml", settings), tmp_path / "one")
     np.testing.assert_allclose(predictions(tmp_path / "two").score, predictions(alone).score, atol=1e-3)
-    assert alone.metrics()["validation"]["auc"] >= 0.65
+    assert alone.metrics()["validation"].auc >= 0.65
 
 
 def test_siglips_last_blocks_train_on_two_workers_and_plain_transformers_gives_the_scores(tmp_path, command):

@@ -86,7 +86,8 @@ def test_a_runs_own_predictions_give_the_runs_own_figures(make_job, tmp_path, sa
     assert (chosen.split, chosen.count, chosen.threshold) == ("validation", stored["validation"].count, 0.25)
 
     fairray.audit(shutil.copy(run.predictions_file, tmp_path), **options)
-    assert "are pooled" in said[0] and "threshold is not known" in said[1]
+    assert "Column subject looks like" in said[0]
+    assert "are pooled" in said[1] and "threshold is not known" in said[2]
 
 
 def test_a_patient_that_nobody_named_is_resampled_as_one(tmp_path, said):

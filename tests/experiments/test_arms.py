@@ -45,7 +45,7 @@ def test_added_arms_repeat_no_run_and_the_candidate_is_judged_again(studied):
     assert len(folder.children()) == 4 and not {"arms", "comparisons"} & set(plain.to_dict())
     assert [of.comparisons for of in (result, *result.arms.values())] == [3, 3, 3]
     assert result.change.auc == plain.change.auc and result.change.groups == plain.change.groups
-    (low, high), (plain_low, plain_high) = (of.change["auc_interval"] for of in (result, plain))
+    (low, high), (plain_low, plain_high) = (of.change.auc_interval for of in (result, plain))
     assert low < plain_low and plain_high < high and "allowing for 3 comparisons" in result.reason
 
 
@@ -76,7 +76,7 @@ def test_the_terminal_the_page_and_mlflow_have_the_same_table(studied, capsys):
     assert "b" not in page.tags and 'href="comparison-b-0-5-by-sex.html"' in page.source
     assert result.arms[ODD].reason in Page(folder.path / "comparison-b-0-5-by-sex.html").text
     assert record["comparison/test/arms/balanced/change/auc"] == result.arms["balanced"].change.auc
-    assert record["comparison/test/change/auc_low"] == result.change["auc_interval"][0]
+    assert record["comparison/test/change/auc_low"] == result.change.auc_interval[0]
     assert record["verdict.balanced"] == result.arms["balanced"].verdict
     assert len(record["children"]) == 4 and "comparison-balanced.html" in record["artifacts"]
 

@@ -47,7 +47,7 @@ def test_new_weights_under_an_old_name_are_evaluated_anew(run, make_job, with_sp
     weights = {name: tensor.clone() for name, tensor in load_file(file).items()}
     save_file(weights | {"visual.proj": -weights["visual.proj"]}, file)
     second = fairray.evaluate("model", job)
-    assert second.metrics()["validation"]["auc"] == pytest.approx(1 - first.metrics()["validation"]["auc"])
+    assert second.metrics()["validation"].auc == pytest.approx(1 - first.metrics()["validation"].auc)
     with pytest.raises(UserError, match="other weights"):
         fairray.evaluate("model", job, first.path)
 
@@ -93,7 +93,7 @@ def test_a_studys_record_follows_the_split_and_outlasts_a_refusal(command, job_f
     record = fairray.show_run("study")
     assert record["status"] == "finished"
     for split in ("validation", "test"):
-        assert record[f"comparison/{split}/control/auc"] == pytest.approx(control.metrics()[split]["auc"])
+        assert record[f"comparison/{split}/control/auc"] == pytest.approx(control.metrics()[split].auc)
 
 
 def test_a_run_without_its_checkpoints_is_not_trained_anew_to_open_the_test_split(make_job, tmp_path):

@@ -44,8 +44,8 @@ def test_each_seed_tests_every_row_once_and_the_gap_is_that_of_the_pooled_decisi
             rows.label == "yes", rows.score > rows.threshold, sensitive_features=rows.clinic
         )
         assert result[arm].gap_by_seed[seed] == pytest.approx(gap)
-    assert (result.folds, result["count"], result.seeds) == (2, 400, [0, 1])
-    assert sum(site["count"] for site in result.sites.values()) == 400
+    assert (result.folds, result.count, result.seeds) == (2, 400, [0, 1])
+    assert sum(site.count for site in result.sites.values()) == 400
     page = folder.report_file.read_text()
     assert "these fitted models, on this population" in page and "Within each site" in page
 
@@ -109,7 +109,7 @@ def test_each_site_is_left_out_in_turn_and_a_shut_test_split_stays_shut(make_job
     result = fairray.study(job, tmp_path, folds_by="sex", local=True)
     rows = pooled(RunFolder(tmp_path), "candidate", 0)
     assert rows.groupby("fold").sex.unique().map(list).tolist() == [["female"], ["male"]]
-    assert result["count"] == len(rows) == 320 and "test split stayed shut" in " ".join(result.caveats)
+    assert result.count == len(rows) == 320 and "test split stayed shut" in " ".join(result.caveats)
     assert all(run.summary().data["rows"] == 320 for run in RunFolder(tmp_path).children())
     assert result.reason.startswith(result.failure) and 'At site "male" the model' in result.failure
     assert "fails at a site that it never saw" in RunFolder(tmp_path).report_file.read_text()
@@ -136,7 +136,7 @@ def test_both_arms_are_judged_at_another_site_each_with_its_own_lambda_and_thres
         [studied[0].child(f"final/{arm}") for arm in ("control", "candidate")],
     )
     there = fairray.evaluate(studied[0].path, job, tmp_path / "both", all_rows=True).comparison()
-    assert (there["count"], there.claim, there.failure) == (200, "models", None)
+    assert (there.count, there.claim, there.failure) == (200, "models", None)
     assert there.control.thresholds + there.candidate.thresholds == [
         run.summary().threshold for run in finals
     ]
@@ -198,7 +198,7 @@ def test_a_search_goes_on_inside_each_fold_and_judges_its_trials_by_folds_of_the
     job = resolve_search(make_job(*LEARNS, *settings, "comparison={seeds: 1, folds: 2, margin: 0.3}"))
     result = run_search(Search(job, folder := RunFolder(tmp_path)), workspace, run_trials)
     assert (result.winner, folder.summary().fold_winners) == (1, {"fold-1": 1, "fold-2": 1})
-    assert result.comparison["count"] == 400 and "a search of its own" in folder.report_file.read_text()
+    assert result.comparison.count == 400 and "a search of its own" in folder.report_file.read_text()
     judged = predictions(folder.child("candidate/seed-0-fold-1")).query("split == 'test'")
     inside = [folder.child(name) for name in ("trials/fold-1-001", "trials/fold-1-001-2")]
     searched = pd.concat(map(predictions, inside)).query("split == 'test'")

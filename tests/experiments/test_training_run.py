@@ -33,7 +33,7 @@ def finished(make_job, tmp_path_factory):
 
 
 def steps(folder):
-    return [record for record in folder.history() if record["kind"] == "step"]
+    return [record for record in folder.history() if record.kind == "step"]
 
 
 def test_the_folder_holds_the_contracts_files_and_every_held_out_row(finished):
@@ -47,13 +47,11 @@ def test_the_folder_holds_the_contracts_files_and_every_held_out_row(finished):
 def test_metrics_are_scikit_learns_and_fairlearns_on_the_predictions(finished):
     rows, metrics = predictions(finished).query("split == 'test'"), finished.metrics()["test"]
     truth, selected = rows.label == "yes", rows.score > finished.summary().threshold
-    assert (
-        metrics["auc"] == pytest.approx(roc_auc_score(truth, rows.score), abs=1e-9) and metrics["auc"] > 0.85
-    )
-    assert metrics["probe"]["auc"] == pytest.approx(roc_auc_score(truth, rows.probe_score), abs=1e-9)
+    assert metrics.auc == pytest.approx(roc_auc_score(truth, rows.score), abs=1e-9) and metrics.auc > 0.85
+    assert metrics.probe.auc == pytest.approx(roc_auc_score(truth, rows.probe_score), abs=1e-9)
     for key, reference in (("eodds", equalized_odds_difference), ("dpd", demographic_parity_difference)):
         expected = reference(truth, selected, sensitive_features=rows.clinic)
-        assert metrics["attributes"]["clinic"][key] == pytest.approx(expected, abs=1e-9)
+        assert metrics.metric(key, "clinic") == pytest.approx(expected, abs=1e-9)
 
 
 def test_plain_open_clip_gives_the_scores_from_the_exported_model(finished, manifest):
@@ -68,12 +66,12 @@ def test_plain_open_clip_gives_the_scores_from_the_exported_model(finished, mani
 
 
 def test_the_epoch_with_the_best_validation_auc_is_kept(finished):
-    aucs = [record["validation"]["auc"] for record in finished.history() if record["kind"] == "epoch"]
-    assert finished.metrics()["validation"]["auc"] == max(aucs) == aucs[finished.summary().selected_epoch - 1]
+    aucs = [record.validation.auc for record in finished.history() if record.kind == "epoch"]
+    assert finished.metrics()["validation"].auc == max(aucs) == aucs[finished.summary().selected_epoch - 1]
 
 
 def test_the_learning_rate_warms_up_and_follows_a_cosine(finished):
-    rates = np.array([record["metrics"]["learning_rate"] for record in steps(finished)]) / 2e-3
+    rates = np.array([record.metrics["learning_rate"] for record in steps(finished)]) / 2e-3
     np.testing.assert_allclose(rates, [0.25, 0.5, 0.75, 1, *(1 + np.cos(np.pi * np.arange(36) / 36)) / 2])
 
 
@@ -89,7 +87,7 @@ def test_shuffled_test_labels_change_no_choice(finished, make_job, manifest, tmp
     )
     for key in ("selected_epoch", "threshold"):
         assert shuffled.summary()[key] == finished.summary()[key]
-    assert shuffled.metrics()["test"]["auc"] < 0.7
+    assert shuffled.metrics()["test"].auc < 0.7
 
 
 def test_evaluate_gives_the_runs_scores_and_refuses_images_that_it_trained_on(finished, make_job, tmp_path):
@@ -176,7 +174,7 @@ def test_a_run_resumes_mid_epoch_to_the_uninterrupted_result(make_job, tmp_path,
     train_briefly(job, cut.path, listener)
     assert f"Resuming at step {resumes_at} of 12, on 1 worker." in said
     pd.testing.assert_frame_equal(predictions(cut), predictions(whole), check_exact=True)
-    resumed, uninterrupted = ([without_speed(of["metrics"]) for of in steps(run)] for run in (cut, whole))
+    resumed, uninterrupted = ([without_speed(of.metrics) for of in steps(run)] for run in (cut, whole))
     assert resumed == uninterrupted
 
 
@@ -232,7 +230,7 @@ def test_a_run_that_really_diverges_fails(make_job, tmp_path):
 
 def test_the_temperature_is_clamped(make_job, tmp_path):
     job = make_job(*FROZEN, "train.learning_rate=5", "train.weight_decay=0")
-    temperatures = [record["metrics"]["temperature"] for record in steps(train_briefly(job, tmp_path))]
+    temperatures = [record.metrics["temperature"] for record in steps(train_briefly(job, tmp_path))]
     assert min(temperatures) >= 0.01 - 1e-8 and max(temperatures) == 1
 
 
@@ -282,7 +280,7 @@ def test_the_penalty_lowers_the_distance_that_it_targets(make_job, tmp_path):
             "fairness.score=decision",
             f"fairness.lambda={strength}",
         )
-        return steps(train_briefly(job, tmp_path / str(strength)))[-1]["metrics"]["penalty"]
+        return steps(train_briefly(job, tmp_path / str(strength)))[-1].metrics["penalty"]
 
     assert final_penalty(10) < final_penalty(0) / 3
 
@@ -332,9 +330,7 @@ def test_three_classes_with_missing_labels_and_groups(make_job, manifest, tmp_pa
     folder = fairray.train(job, tmp_path / "run", local=True)
     rows = predictions(folder).query("split == 'test'").dropna(subset="label")
     scores = rows[["score_no", "score_severe", "score_yes"]]
-    assert folder.metrics()["test"]["auc"] == pytest.approx(
-        roc_auc_score(rows.label, scores, multi_class="ovr")
-    )
+    assert folder.metrics()["test"].auc == pytest.approx(roc_auc_score(rows.label, scores, multi_class="ovr"))
     audited = fairray.audit(
         folder.predictions_file,
         label="label",
@@ -344,16 +340,14 @@ def test_three_classes_with_missing_labels_and_groups(make_job, manifest, tmp_pa
         resamples=0,
     )
     for key in ("eodds", "missing"):
-        assert audited["attributes"]["clinic"][key] == pytest.approx(
-            folder.metrics()["test"]["attributes"]["clinic"][key]
-        )
+        assert audited.metric(key, "clinic") == pytest.approx(folder.metrics()["test"].metric(key, "clinic"))
 
 
 def test_without_labels_a_run_is_judged_by_retrieval(make_job, tmp_path):
     folder = fairray.train(make_job("data.label=null", "data.prompts={}"), tmp_path, local=True)
     metrics, rows = folder.metrics()["test"], predictions(folder).query("split == 'test'")
-    assert metrics["auc"] is None and metrics["recall_at_1"] == pytest.approx((rows["rank"] == 1).mean())
-    assert rows["rank"].between(1, 6).all() and metrics["attributes"]["clinic"]["recall_gap"] is not None
+    assert metrics.auc is None and metrics.recall_at_1 == pytest.approx((rows["rank"] == 1).mean())
+    assert rows["rank"].between(1, 6).all() and metrics.attributes["clinic"].recall_gap is not None
 
 
 @pytest.mark.slow

@@ -58,7 +58,7 @@ def test_the_summary_metrics_and_job_are_read(name):
         assert (found.auc, found.count) == (audit["auc"], audit["count"])
         assert found.attributes["site"].eodds == audit["attributes"]["site"]["eodds"]
         assert list(found.findings or {}) == list(audit.get("findings", {}))
-    assert run.job() == fairray.load_job(f"{name}.yaml")
+    assert run.job() == fairray.load_job(f"{name}.yaml", ["comparison.group_margin=0"])
 
 
 @each_run

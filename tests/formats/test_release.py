@@ -40,7 +40,8 @@ def loss_curve(folder):
 
 @pytest.mark.slow
 def test_the_job_gives_the_same_result_under_the_same_names(sample):
-    again, stored = fairray.train("job.yaml", "again", local=True), fairray.RunFolder(sample / "finished")
+    upgraded = fairray.load_job("job.yaml", ["fairness.score=pair"])
+    again, stored = fairray.train(upgraded, "again", local=True), fairray.RunFolder(sample / "finished")
     np.testing.assert_allclose(loss_curve("again"), loss_curve("finished"), rtol=1e-3)
     before = predictions(stored)
     pd.testing.assert_frame_equal(predictions(again)[before.columns], before, atol=1e-3)

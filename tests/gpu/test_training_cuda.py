@@ -41,7 +41,7 @@ def test_half_precision_learns_and_its_export_scores_alike_on_a_cpu(make_job, tm
     )
     run = fairray.train(job, tmp_path / "run", local=True)
     on_cpu = fairray.evaluate(run.path, make_job(), tmp_path / "cpu")
-    assert run.metrics()["test"]["auc"] > 0.85
+    assert run.metrics()["test"].auc > 0.85
     np.testing.assert_allclose(predictions(on_cpu).score, predictions(run).score, atol=1e-4)
 
 

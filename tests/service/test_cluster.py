@@ -144,7 +144,7 @@ def test_a_run_survives_every_fault_and_ends_as_one_run_with_the_uninterrupted_w
 
         wait_until(lambda: len(starts()) >= number)
         step = int(starts()[-1].split()[3])
-        wait_until(lambda: any(r["step"] > step + 12 for r in user.copy_on_head("faults").history()))
+        wait_until(lambda: any(r.step > step + 12 for r in user.copy_on_head("faults").history()))
         return step, starts()[-1]
 
     job = submit("cluster.min_workers=1")
@@ -180,9 +180,7 @@ def test_a_run_survives_every_fault_and_ends_as_one_run_with_the_uninterrupted_w
     for name, weights in load_file(user.result("faults", final)).items():
         np.testing.assert_allclose(weights, whole[name], atol=1e-4)
     history = RunFolder(user.result("faults", "history.jsonl").parent).history()
-    assert [record["step"] for record in history if record["kind"] == "step"] == list(
-        range(1, 4 * epochs + 1)
-    )
+    assert [record.step for record in history if record.kind == "step"] == list(range(1, 4 * epochs + 1))
     assert [run["status"] for run in user.records("faults")] == ["finished"]
 
 

@@ -85,7 +85,7 @@ def test_a_float16_run_resumes_with_its_loss_scale(make_job, tmp_path, monkeypat
     with pytest.raises(KeyboardInterrupt):
         train_briefly(job, tmp_path / "cut", stop_after=interrupt)
     runs = [train_briefly(job, tmp_path / name) for name in ("cut", "whole")]
-    cut, whole = ([of["metrics"]["loss_scale"] for of in run.history() if "metrics" in of] for run in runs)
+    cut, whole = ([of.metrics["loss_scale"] for of in run.history() if of.kind == "step"] for run in runs)
     assert cut == whole and whole[4] != whole[0]
     pd.testing.assert_frame_equal(*map(predictions, runs), check_exact=True)
 
