@@ -9,18 +9,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fairray.config import Job, load_job, override_job
+from fairray.config import Job, flatten, load_job, override_job
 from fairray.config.loading import WEIGHT_SUFFIXES
 from fairray.errors import UserError
 from fairray.storage.files import read_json
 
 SUMMARY_FORMAT = 2
-# The keys whose defaults were others in format 1, by section.
-CHANGED_DEFAULTS = {
-    "model": ("name", "pretrained"),
-    "fairness": ("method", "lambda", "max_loss", "epsilon", "score", "given_label"),
-    "train": ("epochs",),
-    "comparison": ("group_margin",),
+# Those that have changed since.
+FORMAT_1_DEFAULTS = {
+    "model.name": "ViT-B-16-quickgelu",
+    "model.pretrained": "openai",
+    "fairness.method": "training",
+    "fairness.lambda": 1,
+    "fairness.max_loss": None,
+    "fairness.epsilon": 0.01,
+    "fairness.score": "pair",
+    "fairness.given_label": False,
+    "train.epochs": 10,
+    "comparison.group_margin": 0,
 }
 # The first release gave every weights file this preprocessing, which is OpenAI's.
 FIRST_PREPROCESSING = {
@@ -46,14 +52,10 @@ def job_with_defaults_of(folder: Path, job: Job) -> Job:
     """In a folder begun in format 1, what the job leaves unsaid still means what it did then."""
     with suppress(OSError, UserError, KeyError, TypeError):
         if current_summary(read_json(folder / "run.json"))["begun_in_format"] == 1:
-            stored, stated = load_job(folder / "job.yaml").model_dump(), job.model_dump(exclude_unset=True)
-            unsaid = {
-                f"{section}.{key}": stored[section][key]
-                for section, keys in CHANGED_DEFAULTS.items()
-                for key in keys
-                if key not in stated.get(section, {})
-            }
-            return override_job(job, unsaid)
+            stored = flatten(load_job(folder / "job.yaml").model_dump())
+            stated = flatten(job.model_dump(exclude_unset=True))
+            relied_on = {key: value for key, value in FORMAT_1_DEFAULTS.items() if stored[key] == value}
+            return override_job(job, {key: value for key, value in relied_on.items() if key not in stated})
     return job
 
 

@@ -121,7 +121,7 @@ def test_evaluate_scores_every_row_of_another_site_at_the_models_threshold(finis
     job = make_job(f"data.manifest={other}", f"data.images={other.parent}")
     metrics = fairray.evaluate(finished.model_folder, job, tmp_path / "run", all_rows=True).metrics()
     assert list(metrics) == ["test"]
-    assert (metrics["test"]["count"], metrics["test"]["threshold"]) == (60, finished.summary().threshold)
+    assert (metrics["test"].count, metrics["test"].threshold) == (60, finished.summary().threshold)
 
 
 def test_a_finished_folder_is_left_as_it_is_and_refuses_anything_else(finished, make_job, manifest, tmp_path):

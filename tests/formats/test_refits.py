@@ -68,6 +68,11 @@ def test_a_finished_run_is_recognised_and_left_untouched(name):
     assert contents(name) == before
 
 
+def test_a_key_that_was_stated_then_and_is_left_out_now_makes_another_job():
+    with pytest.raises(fairray.UserError, match=r"holds another job: its fairness\.max_loss is 0\.01"):
+        fairray.train(fairray.load_job("thresholds.yaml", ["fairness.method=refit"]), "frozen", local=True)
+
+
 @each_run
 def test_the_model_gives_its_stored_scores_directly_and_through_mlflow(name):
     stored, group = judged_rows(name), "b" if name == "thresholds" else None
