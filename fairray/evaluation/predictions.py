@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -205,19 +205,13 @@ class Predictions:
 
     @classmethod
     def from_frame(
-        cls,
-        frame: pd.DataFrame,
-        task: Task,
-        attributes: Mapping[str, Sequence[str]] | Iterable[str],
-        prefix: str = "score",
+        cls, frame: pd.DataFrame, task: Task, attributes: Mapping[str, Sequence[str]], prefix: str = "score"
     ) -> Predictions:
         """Read rows laid out as in predictions.parquet.
 
-        `attributes` maps each column to its groups in display order; bare column names sort the groups.
+        `attributes` maps each column to its groups in display order.
         `prefix` chooses the scores: `score`, `initial_score` or `probe_score`.
         """
-        if not isinstance(attributes, Mapping):
-            attributes = {name: sorted(set(map(str, _column(frame, name).dropna()))) for name in attributes}
         columns = [_column(frame, name).to_numpy(dtype=float) for name in task.score_columns(prefix)]
         subjects = frame["subject"].factorize(sort=True)[0] if "subject" in frame else np.full(len(frame), -1)
         # These describe the trained model, so they do not go with another model's scores.

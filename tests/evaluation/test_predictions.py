@@ -26,7 +26,9 @@ def test_a_frame_keeps_missing_values_and_takes_the_chosen_scores():
     frame = pd.DataFrame(
         {"label": ["yes", None, "no"], "initial_score": [0.1, 0.2, 0.3], "sex": ["M", "F", None], "rank": 1}
     )
-    predictions = Predictions.from_frame(frame, task_for(["no", "yes"]), ["sex"], prefix="initial_score")
+    predictions = Predictions.from_frame(
+        frame, task_for(["no", "yes"]), {"sex": ["F", "M"]}, prefix="initial_score"
+    )
     assert predictions.labels.tolist() == [1, -1, 0]
     assert predictions.attributes["sex"].codes.tolist() == [1, 0, -1]
     assert predictions.scores.tolist() == [0.1, 0.2, 0.3]
