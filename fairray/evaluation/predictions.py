@@ -13,7 +13,6 @@ from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.evaluation.rules import DecisionRule
 from fairray.evaluation.tasks import LABEL, Findings, Retrieval, Task, task_of
-from fairray.results import RunSummary
 from fairray.storage.files import REWRITE, damaged
 
 if TYPE_CHECKING:
@@ -259,12 +258,8 @@ def read_rows(folder: RunFolder, split: str) -> pd.DataFrame:
 
 
 def read_predictions(folder: RunFolder, split: str, prefix: str = "score") -> Predictions:
-    """The predictions that a run made for `validation` or `test`."""
-    return predictions_of(read_rows(folder, split), folder.summary(), prefix)
-
-
-def predictions_of(rows: pd.DataFrame, summary: RunSummary, prefix: str = "score") -> Predictions:
-    """A run's decision rule goes with its own scores alone."""
+    """What a run predicted for `validation` or `test`. Its decision rule goes with its own scores alone."""
+    rows, summary = read_rows(folder, split), folder.summary()
     read = Predictions.from_frame(rows, task_of(summary), summary.attributes, prefix)
     return read.decided_by(read.task.read_rule({"threshold": summary.threshold} if prefix == "score" else {}))
 
