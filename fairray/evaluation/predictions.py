@@ -89,14 +89,9 @@ class Predictions:
         return replace(self, rule=rule)
 
     def take(self, rows: np.ndarray) -> Predictions:
-        arrays = {
-            name: value[rows]
-            for name, value in vars(self).items()
-            if name in ROW_FIELDS and value is not None
-        }
-        return replace(
-            self, attributes={name: of.take(rows) for name, of in self.attributes.items()}, **arrays
-        )
+        arrays = {name: of[rows] for name in ROW_FIELDS if (of := getattr(self, name)) is not None}
+        attributes = {name: of.take(rows) for name, of in self.attributes.items()}
+        return replace(self, attributes=attributes, **arrays)
 
     @cached_property
     def by_finding(self) -> dict[str, Predictions]:
