@@ -155,10 +155,10 @@ class Task:
         return self.has_threshold and isinstance(fixed_threshold, str | None)
 
     def fit_rule(self, held_out: ScoredRows | None, fixed_threshold: Thresholds = None) -> DecisionRule:
-        return self.read_rule({})
+        return DecisionRule()
 
     def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
-        return DecisionRule()
+        return self.fit_rule(None, stored.get("threshold"))
 
 
 class Retrieval(Task):
@@ -204,14 +204,11 @@ class Binary(Classification):
         assert not isinstance(fixed_threshold, Mapping)
         return fit_threshold(fixed_threshold, *((held_out.scores, held_out.labels) if held_out else ()))
 
-    def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
-        return fit_threshold(stored.get("threshold"))
-
 
 class Multiclass(Classification):
     scores_each_class = True
 
-    def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
+    def fit_rule(self, held_out: ScoredRows | None, fixed_threshold: Thresholds = None) -> DecisionRule:
         return HighestScore()
 
 
@@ -272,6 +269,3 @@ class Findings(Classification):
             )
             rules[name] = fit_threshold(threshold_of(fixed_threshold, name), *rows)
         return EachFinding(rules)
-
-    def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
-        return self.fit_rule(None, stored.get("threshold"))
