@@ -138,7 +138,7 @@ class Task:
         from torch.nn.functional import cross_entropy
 
         losses = cross_entropy(logits, labels, ignore_index=-1, reduction="none")
-        return losses * len(labels) / (labels >= 0).sum().clamp(min=1)
+        return losses * len(labels) / (labels >= 0).sum(dim=0).clamp(min=1)
 
     def margins(self, similarities: Tensor) -> Tensor:
         """For each row and target, its similarity minus that of the best other class."""
@@ -247,10 +247,7 @@ class Findings(Classification):
 
     def label_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The mean over the findings, each over the rows in which it has a label."""
-        from torch.nn.functional import cross_entropy
-
-        losses = cross_entropy(logits.unflatten(1, (-1, 2)).mT, labels, ignore_index=-1, reduction="none")
-        return (losses * len(labels) / (labels >= 0).sum(dim=0).clamp(min=1)).mean(dim=1)
+        return super().label_losses(logits.unflatten(1, (-1, 2)).mT, labels).mean(dim=1)
 
     def margins(self, similarities: Tensor) -> Tensor:
         return similarities[:, 1::2] - similarities[:, ::2]
