@@ -131,9 +131,19 @@ def _check_held_out(rows: InputTable, fitted_on: InputTable, subject: str | None
 def _rows(
     path: Source, reading: Reading, required: list[str], optional: list[str], problems: Problems
 ) -> InputTable:
+    """Those that `where` and `split` choose."""
     table = read_table(path, required, [*optional, SPLIT, RUN_MARK], sheet=reading.sheet, problems=problems)
-    table = _matching(table, reading.where)
-    return _in_split(table, reading.split) if reading.split else table
+    cells = table.cells
+    for column, value in reading.where.items():
+        if (cells := cells[cells[column].map(canonical) == canonical(value)]).empty:
+            raise UserError(f"{table.path}: no row has {value!r} in column {column}")
+    split = reading.split
+    if split and (SPLIT not in cells or (cells := cells[cells[SPLIT].map(split_named_in) == split]).empty):
+        raise UserError(
+            f"{table.path} has no {split} rows: a threshold for a rate is fitted on validation and judged "
+            f"on test; say which rows are which in a column {SPLIT}, or give --threshold a number"
+        )
+    return replace(table, cells=cells)
 
 
 def _with_a_label(
@@ -243,23 +253,6 @@ def _score_columns(table: InputTable, label: str, task: Task, score: str) -> lis
             f"the labels, or give a column for each class, such as {columns[0]}, and none called {score}"
         )
     return columns
-
-
-def _matching(table: InputTable, where: Mapping[str, str]) -> InputTable:
-    for column, value in where.items():
-        table = replace(table, cells=table.cells[table.cells[column].map(canonical) == canonical(value)])
-        if table.cells.empty:
-            raise UserError(f"{table.path}: no row has {value!r} in column {column}")
-    return table
-
-
-def _in_split(table: InputTable, split: str) -> InputTable:
-    if SPLIT not in table.cells or not (rows := table.cells[SPLIT].map(split_named_in) == split).any():
-        raise UserError(
-            f"{table.path} has no {split} rows: a threshold for a rate is fitted on validation and judged "
-            f"on test; say which rows are which in a column {SPLIT}, or give --threshold a number"
-        )
-    return replace(table, cells=table.cells[rows])
 
 
 def _classes(table: InputTable, reading: Reading) -> list[str]:
