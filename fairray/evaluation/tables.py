@@ -153,40 +153,38 @@ def _with_a_label(
     rows = _rows(path, reading, columns, [reading.score], problems)
     classes = list(reading.classes) or _classes(rows, reading)
     task = task_for(classes)
-    if (score_columns := _score_columns(rows, reading.label, task, reading.score))[0] not in rows.cells:
-        rows = _rows(path, reading, [*columns, *score_columns], [], problems)
-    if {"negative", "positive"} & {reading.rules().uncertain, reading.rules().unmentioned} and len(
-        classes
-    ) > 2:
+    score, scores = reading.score, task.score_columns(reading.score)
+    if score in rows.cells and score not in scores:
+        raise UserError(
+            f"{rows.path}: column {reading.label} has the classes {task.classes}, but {score} is one score; "
+            f"correct the labels, or give a column for each class, such as {scores[0]}, "
+            f"and none called {score}"
+        )
+    if scores[0] not in rows.cells:
+        rows = _rows(path, reading, [*columns, *scores], [], problems)
+    rules = reading.rules()
+    if len(classes) > 2 and {"negative", "positive"} & {rules.uncertain, rules.unmentioned}:
         raise UserError(f"{path}: --uncertain and --unmentioned need two classes, and there are {classes}")
-    return (
-        rows,
-        task,
-        read_label(rows, reading.column(reading.label), classes, reading.rules()).codes,
-        score_columns,
-    )
+    return rows, task, read_label(rows, reading.column(reading.label), classes, rules).codes, scores
 
 
 def _with_findings(
     path: Source, reading: Reading, columns: list[str], problems: Problems
 ) -> tuple[InputTable, Task, np.ndarray, list[str]]:
     task, rules = Findings(list(dict.fromkeys(reading.findings)), reading.judged), reading.rules()
-    labels, scores = (
-        [column_of(of, name) for name in task.findings] for of in (reading.label, reading.score)
-    )
+    labels = [column_of(reading.label, name) for name in task.findings]
+    scores = [column_of(reading.score, name) for name in task.findings]
     rows = _rows(path, reading, [*columns, *scores], [reading.label, *labels], problems)
     if reading.label in rows.cells:
-        found = list(
-            read_listed(rows, reading.label, {name: (name, rules) for name in task.findings}).values()
-        )
+        found = read_listed(rows, reading.label, {name: (name, rules) for name in task.findings})
     elif absent := [column for column in labels if column not in rows.cells]:
         raise UserError(
             f"{path}: no column {absent[0]!r}; --label is the column that lists the findings, or names "
             "a column for each, as in --label '{finding}'"
         )
     else:
-        found = list(read_findings(rows, {column: (column, rules) for column in labels}).values())
-    return rows, task, np.column_stack([each.codes for each in found]), scores
+        found = read_findings(rows, {column: (column, rules) for column in labels})
+    return rows, task, np.column_stack([each.codes for each in found.values()]), scores
 
 
 def _check_splits(table: InputTable, reading: Reading) -> None:
@@ -243,16 +241,6 @@ def _facts(scored: ScoredTable, subject: str | None) -> pd.DataFrame:
     return pd.DataFrame(
         facts | ({"subject": scored.table.cells[subject].str.strip().tolist()} if subject else {})
     )
-
-
-def _score_columns(table: InputTable, label: str, task: Task, score: str) -> list[str]:
-    columns = task.score_columns(score)
-    if score in table.cells and score not in columns:
-        raise UserError(
-            f"{table.path}: column {label} has the classes {task.classes}, but {score} is one score; correct "
-            f"the labels, or give a column for each class, such as {columns[0]}, and none called {score}"
-        )
-    return columns
 
 
 def _classes(table: InputTable, reading: Reading) -> list[str]:
