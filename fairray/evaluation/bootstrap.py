@@ -60,21 +60,16 @@ def percentile_interval(draws: np.ndarray) -> list[float] | None:
     return np.quantile(finite, [TAIL, 1 - TAIL]).tolist() if len(finite) > 1 else None
 
 
-def rate_interval(value: float, draws: np.ndarray, subjects: int) -> list[float] | None:
-    """The percentile interval; at 0 or 1, where every resample agrees, Clopper and Pearson's exact one."""
+def metric_interval(name: str, value: float, draws: np.ndarray, subjects: int) -> list[float] | None:
+    """A group's percentiles; at 0 or 1, where every resample agrees, Clopper and Pearson's exact interval."""
     if subjects < FEWEST_SUBJECTS:
         return None
+    if name == "calibration_error":
+        return two_way_interval(value, draws)
     if value in (0, 1):
         bound = float(TAIL ** (1 / subjects))
         return [bound, 1.0] if value == 1 else [0.0, 1 - bound]
     return percentile_interval(draws)
-
-
-def metric_interval(name: str, value: float, draws: np.ndarray, subjects: int) -> list[float] | None:
-    """For one of a group's metrics."""
-    if name == "calibration_error" and subjects >= FEWEST_SUBJECTS:
-        return two_way_interval(value, draws)
-    return rate_interval(value, draws, subjects)
 
 
 def two_way_interval(value: float, draws: np.ndarray) -> list[float] | None:
