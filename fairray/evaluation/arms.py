@@ -49,20 +49,16 @@ class ResampledRun:
         table = {GAP: across[gap]}
         table |= {(None, name): self.overall[name][0] for name in OVERALL_METRICS if name in self.overall}
         table |= {(None, name): across[name] for name in ("worst_auc", "worst_recall") if name in across}
+        by_class_only = ["selection_rate"] * self.predictions.task.scores_each_class
         for name in GROUP_METRICS:
-            if name in self.by_group and not (
-                name == "selection_rate" and self.predictions.task.scores_each_class
-            ):
-                table |= {
-                    (group, name): of for group, of in zip(groups.names, self.by_group[name], strict=True)
-                }
+            if name in self.by_group and name not in by_class_only:
+                table |= {(group, name): self.by_group[name][code] for code, group in enumerate(groups.names)}
         return table
 
     def gap_interval(self, gap: str, subjects: MetricArrays) -> list[float]:
         observed = {name: draws[..., :1] for name, draws in self.by_group.items()}
-        return gap_interval(
-            gap, observed, {name: of[..., 1:] for name, of in self.by_group.items()}, subjects
-        )
+        resampled = {name: draws[..., 1:] for name, draws in self.by_group.items()}
+        return gap_interval(gap, observed, resampled, subjects)
 
 
 @dataclass(frozen=True)
@@ -197,12 +193,9 @@ class PairedArms:
         )
         claims, estimates = claims or {}, dict[Place, Estimate]()
         for (group, name), change in changes.items():
-            if group is None:
-                estimates[group, name] = change.estimate(seed, -1.0, claims.get(name, findings))
-            else:
-                estimates[group, name] = change.estimate(
-                    seed, -1.0, groups[name] * findings, self.subjects[group, name]
-                )
+            among = claims.get(name, findings) if group is None else groups[name] * findings
+            subjects = np.inf if group is None else self.subjects[group, name]
+            estimates[group, name] = change.estimate(seed, -1.0, among, subjects)
         gap = allowing_for_floors(estimates[GAP], control, candidate)
         # Where few decisions differ, many resamples show no change, and centring would move those off zero.
         tied = np.isclose(changes[GAP].draws.mean(axis=0), 0).mean()
