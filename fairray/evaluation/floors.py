@@ -41,24 +41,16 @@ def chance_gaps(
     For EOdds and the AUC gap they swap within a label, so that each group keeps its mix of labels.
     """
     metrics: MetricArrays = {}
-    labels, decisions = predictions.labels, predictions.decisions
+    task, labels, decisions = predictions.task, predictions.labels, predictions.decisions
     if "recall_gap" in gaps and predictions.rank is not None:
         shuffler = _Shuffler(predictions, groups, True, None)
         recall = row_recall(predictions.rank)[shuffler.rows]
         metrics |= join({"recall": shuffler.means(codes, recall)} for codes in shuffler(draws, seed))
     if "dpd" in gaps and labels is not None and decisions is not None:
         shuffler = _Shuffler(predictions, groups, labels != MISSING, None)
-        counts = (
-            shuffler.sums(codes, decisions, len(predictions.task.classes)) for codes in shuffler(draws, seed)
-        )
-        metrics |= join(
-            {
-                "class_selection_rate": ratio(
-                    count[:, predictions.task.targets], count.sum(axis=1, keepdims=True)
-                )
-            }
-            for count in counts
-        )
+        counts = (shuffler.sums(codes, decisions, len(task.classes)) for codes in shuffler(draws, seed))
+        rates = (ratio(count[:, task.targets], count.sum(axis=1, keepdims=True)) for count in counts)
+        metrics |= join({"class_selection_rate": batch} for batch in rates)
     if labels is not None and {"eodds", "auc_gap"} & set(gaps):
         shuffler = _Shuffler(predictions, groups, labels != MISSING, labels)
         errors = _Errors(predictions, decisions if "eodds" in gaps else None, shuffler, "auc_gap" in gaps)
@@ -113,9 +105,8 @@ class _Errors:
     ) -> None:
         assert predictions.labels is not None and predictions.scores is not None
         self.predictions, self.shuffler = predictions, shuffler
-        self.outcomes = predictions.labels * len(predictions.task.classes) + (
-            0 if decisions is None else decisions
-        )
+        decided = 0 if decisions is None else decisions
+        self.outcomes = predictions.labels * len(predictions.task.classes) + decided
         self.orders: list[list[tuple[np.ndarray, np.ndarray]]] = []
         columns = predictions.scores.reshape(len(predictions), -1)[shuffler.rows].T
         for scores, target in zip(columns, predictions.task.targets, strict=True) if with_auc else ():
@@ -140,21 +131,15 @@ class _Errors:
         return metrics
 
     def _areas(self, codes: np.ndarray) -> np.ndarray:
-        predictions, count, folds = (
-            self.predictions,
-            len(self.predictions.task.classes),
-            self.predictions.fold_count,
-        )
+        predictions = self.predictions
+        count, folds = len(predictions.task.classes), predictions.fold_count
         assert predictions.labels is not None
         labels = self.shuffler.sums(codes, predictions.fold_codes * count + predictions.labels, folds * count)
         labels = labels.reshape(-1, count, len(codes))
         positives, rows = labels[:, predictions.task.targets], labels.sum(axis=1, keepdims=True)
-        cells = (
-            codes
-            if folds == 1
-            else codes.astype(np.int64) * folds + predictions.fold_codes[self.shuffler.rows]
-        )
-        places = np.stack([self._places(cells, orders) for orders in self.orders], axis=1)
+        if folds > 1:
+            codes = codes.astype(np.int64) * folds + predictions.fold_codes[self.shuffler.rows]
+        places = np.stack([self._places(codes, orders) for orders in self.orders], axis=1)
         wins = places - positives * (rows.cumsum(axis=0) - rows) - positives * (positives - 1) / 2
         return area_within_folds(wins, *(of.reshape(-1, folds, *of.shape[1:]) for of in (positives, rows)))
 
