@@ -120,7 +120,7 @@ class Tally:
     def __init__(self, predictions: Predictions, groups: Groups) -> None:
         self.predictions, self.group_count = predictions, len(groups.names)
         self._entries: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        self._blocks: dict[str, tuple[int, int]] = {}
+        self._blocks: dict[str, tuple[slice, int]] = {}
         self._height = 0
         self._areas: list[_Area] = []
         if predictions.rank is not None:
@@ -145,7 +145,7 @@ class Tally:
         kept = (codes != MISSING) & (amounts != 0)
         places = self._height + codes * of + cells
         self._entries.append((amounts[kept], places[kept], self.predictions.subjects[kept]))
-        self._blocks[name] = (self._height, of)
+        self._blocks[name] = slice(self._height, self._height + self.group_count * of), of
         self._height += self.group_count * of
 
     def _add_classification(self, codes: np.ndarray) -> None:
@@ -183,13 +183,8 @@ class Tally:
     def __call__(self, weights: np.ndarray) -> MetricArrays:
         if self._matrix is None:
             return {}
-        totals = self._matrix @ weights
-        sums = {
-            name: totals[start : start + self.group_count * of].reshape(
-                self.group_count, of, weights.shape[1]
-            )
-            for name, (start, of) in self._blocks.items()
-        }
+        totals, groups, draws = self._matrix @ weights, self.group_count, weights.shape[1]
+        sums = {name: totals[block].reshape(groups, of, draws) for name, (block, of) in self._blocks.items()}
         metrics = self._classification(sums, weights) if "labels" in sums else {}
         if "ranked" in sums:
             names = [f"recall_at_{limit}" for limit in RECALL_RANKS]
@@ -198,13 +193,9 @@ class Tally:
         return metrics
 
     def _classification(self, sums: MetricArrays, weights: np.ndarray) -> MetricArrays:
-        targets, present = self.predictions.task.targets, present_targets(self.predictions)
-        by_fold = sums["labels"].reshape(
-            self.group_count,
-            self.predictions.fold_count,
-            len(self.predictions.task.classes),
-            weights.shape[1],
-        )
+        task, folds = self.predictions.task, self.predictions.fold_count
+        targets, present = task.targets, present_targets(self.predictions)
+        by_fold = sums["labels"].reshape(self.group_count, folds, len(task.classes), weights.shape[1])
         labels = by_fold.sum(axis=1)
         rows, unknown = labels.sum(axis=1), np.full_like(labels, np.nan)
         hits, decisions = sums.get("hits", unknown), sums.get("decisions", unknown)
@@ -223,8 +214,8 @@ class Tally:
             "average_precision": precision_within_folds(precisions, *in_folds),
         }
         metrics = {name: values[:, present].mean(axis=1) for name, values in by_class.items()}
-        if self.predictions.task.scores_each_class:
-            # Its mean over the classes is a constant.
+        if task.scores_each_class:
+            # The selection rate's mean over the classes is a constant.
             metrics["selection_rate"] = unknown[:, 0]
             balanced = metrics["sensitivity"] if present.sum() > 1 else unknown[:, 0]
         else:
@@ -362,11 +353,6 @@ def gap_size(gap: str, metrics: MetricArrays) -> np.ndarray:
     return np.where(complete, np.fmax.reduce(spreads, axis=0), np.nan)
 
 
-def worst(by_group: np.ndarray) -> np.ndarray:
-    """The lowest among the groups that can be estimated."""
-    return np.fmin.reduce(by_group, axis=0, initial=np.nan)
-
-
 def equity_scaled(overall: np.ndarray, by_group: np.ndarray) -> np.ndarray:
     """overall / (1 + sum over groups of |group - overall|), from Luo et al., arXiv 2403.19949."""
     scaled = overall / (1 + np.nansum(np.abs(by_group - overall), axis=0))
@@ -380,9 +366,9 @@ def across_groups(overall: MetricArrays, by_group: MetricArrays) -> MetricArrays
     if "auc" in by_group:
         metrics["es_auc"] = equity_scaled(overall["auc"][0], by_group["auc"])
         metrics["es_accuracy"] = equity_scaled(overall["accuracy"][0], by_group["accuracy"])
-        metrics["worst_auc"] = worst(by_group["auc"])
-    if "recall" in by_group:
-        metrics["worst_recall"] = worst(by_group["recall"])
+    # fmin passes over the groups that cannot be estimated.
+    for name in filter(by_group.__contains__, ("auc", "recall")):
+        metrics[f"worst_{name}"] = np.fmin.reduce(by_group[name], axis=0, initial=np.nan)
     return metrics | {
         gap: gap_size(gap, by_group) for gap, parts in GAP_PARTS.items() if parts[0] in by_group
     }
