@@ -160,11 +160,8 @@ class _Division:
         self.groups = [self._group(code) for code in range(len(partition.names))]
 
     def _group(self, code: int) -> GroupMetrics:
-        predictions, classes, rows = (
-            self.predictions,
-            self.predictions.task.classes,
-            self.partition.codes == code,
-        )
+        predictions, rows = self.predictions, self.partition.codes == code
+        classes = predictions.task.classes
         subjects = int(np.count_nonzero(np.bincount(predictions.subjects[rows])))
         fields: dict[str, Any] = {"count": int(rows.sum()), "subjects": subjects}
         if predictions.labels is not None:
@@ -264,9 +261,8 @@ class _Division:
     def _why_no_gap(self, name: str) -> str:
         if name in NEEDS_DECISIONS and self.predictions.decisions is None:
             return NO_THRESHOLD
-        return (
-            f"not estimable: {'no group has' if 'worst' in name else 'no two groups have'} the rows it needs"
-        )
+        who = "no group has" if "worst" in name else "no two groups have"
+        return f"not estimable: {who} the rows it needs"
 
 
 def group_distances(predictions: Predictions, groups: Groups) -> Iterator[dict[str, Estimate]]:
