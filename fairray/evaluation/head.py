@@ -38,8 +38,13 @@ class Head:
         logits = images @ self.weights.T + self.bias
         if self.attribute is None:
             return logits
-        self._check_groups(groups)
-        assert groups is not None
+        known = [*self.shifts, MISSING_NAME]
+        unknown = [group for group in groups or () if group is not None and group not in known]
+        if groups is None or unknown:
+            problem = f"has none for {unknown[0]!r}" if unknown else "so needs each image's group"
+            raise UserError(
+                f"this model has thresholds by {self.attribute}, and {problem}; give one of {known}"
+            )
         for name, shift in self.shifts.items():
             logits[torch.tensor([group == name for group in groups], dtype=torch.bool)] += shift
         return logits
@@ -48,15 +53,6 @@ class Head:
         """Of two classes: what a threshold on the shifted score is, for each group, on the unshifted one."""
         cut = self.bias.new_tensor(threshold).logit()
         return {name: (cut - shift.diff()).sigmoid().item() for name, shift in self.shifts.items()}
-
-    def _check_groups(self, groups: Sequence[str | None] | None) -> None:
-        known = [*self.shifts, MISSING_NAME]
-        unknown = [group for group in groups or () if group is not None and group not in known]
-        if groups is None or unknown:
-            problem = f"has none for {unknown[0]!r}" if unknown else "so needs each image's group"
-            raise UserError(
-                f"this model has thresholds by {self.attribute}, and {problem}; give one of {known}"
-            )
 
     def stored(self) -> dict[str, Any]:
         """Its key in fairray.json."""
@@ -76,12 +72,8 @@ def read_head(usage: Mapping[str, Any]) -> Head | None:
 def head_for(job: Job) -> Head | None:
     """The head that the job's model came with, in the order of the job's classes."""
     usage = read_usage(job.model)
-    if (
-        job.learns
-        or not job.data.classes
-        or not scores_alike(usage, job.data)
-        or not (head := read_head(usage))
-    ):
+    is_used = not job.learns and job.data.classes and scores_alike(usage, job.data)
+    if not is_used or not (head := read_head(usage)):
         return None
     order = [usage["classes"].index(name) for name in job.data.classes]
     shifts = {name: shift[order] for name, shift in head.shifts.items()}
