@@ -151,6 +151,10 @@ def label(name: str, width: int = 24) -> str:
     return "\n".join(textwrap.wrap(without_controls(name), width, max_lines=2, placeholder="…"))
 
 
+def not_estimable(axes: Axes, x: float, y: float, **placing: Any) -> None:
+    axes.text(x, y, "not estimable", color=GREY, style="italic", **placing)
+
+
 def name_rows(axes: Axes, names: list[str]) -> None:
     """Label the vertical positions 0, 1, ... from the top."""
     axes.set_yticks(range(len(names)), [label(name) for name in names])

@@ -12,7 +12,17 @@ from matplotlib.patches import Patch
 from fairray.data.groups import Groups
 from fairray.evaluation.counts import calibration_curve
 from fairray.evaluation.predictions import Predictions
-from fairray.report.plots.drawing import BLUE, GREY, INK, PALE, Look, label, legend, name_rows, panels
+from fairray.report.plots.drawing import (
+    BLUE,
+    INK,
+    PALE,
+    Look,
+    label,
+    legend,
+    name_rows,
+    not_estimable,
+    panels,
+)
 
 # More would not fit on a page. The tables hold every group.
 MOST_GROUPS = 16
@@ -56,7 +66,7 @@ def roc_curves(figure: Figure, models: Models, attribute: str) -> None:
     for axes, rows in _squares(figure, models, attribute, *titles):
         for look, runs in models.items():
             if (curve := mean_roc(runs, rows)) is None:
-                axes.text(50, 50, "not estimable", ha="center", color=GREY, style="italic")
+                not_estimable(axes, 50, 50, ha="center")
                 break
             style: dict[str, Any] = {"color": look.colour, "clip_on": False}
             axes.plot([0, *100 * FALSE_POSITIVE_RATES], [0, *100 * curve], look.line, **style)
@@ -82,7 +92,7 @@ def calibration_curves(figure: Figure, models: Models, attribute: str) -> None:
         for look, runs in models.items():
             bins = calibration_curve(runs, rows) or []
             if sum(each.count for each in bins) < 2 * len(runs):
-                axes.text(50, 50, "not estimable", ha="center", color=GREY, style="italic")
+                not_estimable(axes, 50, 50, ha="center")
                 break
             counts, *places = np.array(
                 [[each.count, 100 * each.score, 100 * each.frequency] for each in bins]
