@@ -16,6 +16,7 @@ from fairray.storage.folder import RunFolder
 
 # A longer run's steps are averaged in blocks.
 MOST_POINTS = 150
+KEPT: dict[str, Any] = {"label": "Kept", "color": BLUE, "mec": INK, "mew": 0.5, "zorder": 4}
 BY_STEP = {
     "contrastive": "Image-text loss",
     "penalty": "Distance between groups",
@@ -45,14 +46,8 @@ def training(figure: Figure, job: Job, runs: Sequence[tuple[Look, RunFolder]]) -
             epochs = np.array(list(audits))
             values = 100 * np.array([audit.metric(name, attribute) for audit in audits.values()], dtype=float)
             axes.plot(epochs, values, **style)
-            axes.plot(
-                epochs[epochs == kept],
-                values[epochs == kept],
-                look.marker,
-                color=look.colour,
-                mec=INK,
-                zorder=3,
-            )
+            is_kept = epochs == kept
+            axes.plot(epochs[is_kept], values[is_kept], look.marker, color=look.colour, mec=INK, zorder=3)
     for axes, title in zip(every, [*BY_STEP.values(), *by_epoch], strict=True):
         axes.set(title=label(title, 32), xlabel="Epoch" if title in by_epoch else "Step")
         axes.locator_params(axis="x", integer=True, nbins=6, min_n_ticks=1)
@@ -62,15 +57,7 @@ def training(figure: Figure, job: Job, runs: Sequence[tuple[Look, RunFolder]]) -
         share.set_axis_off()
     for axes in penalty, share, validation_gap:
         axes.set_ylim(bottom=0)
-    marker = Line2D(
-        [],
-        [],
-        linestyle="none",
-        marker="o",
-        color=INK,
-        markerfacecolor="white",
-        label="The epoch that was kept",
-    )
+    marker = Line2D([], [], ls="none", marker="o", color=INK, mfc="white", label="The epoch that was kept")
     legend(figure, [*(look.handle() for look in dict(runs)), marker])
 
 
@@ -88,17 +75,7 @@ def trade_off(figure: Figure, job: Job, refits: list[RefitSummary]) -> None:
             axes.plot(gaps, changes, color=BLUE, lw=1 if alone else 0.4, marker="." * alone or None)
             axes.plot(gaps[refused], changes[refused], "x", color=GREY, ms=7 if alone else 3, label="Refused")
             axes.plot(gaps[0], 0, "s", color=ORANGE, label="Plain head")
-            axes.plot(
-                gaps[kept],
-                changes[kept],
-                "*",
-                color=BLUE,
-                label="Kept",
-                ms=14 if alone else 8,
-                mec=INK,
-                mew=0.5,
-                zorder=4,
-            )
+            axes.plot(gaps[kept], changes[kept], "*", ms=14 if alone else 8, **KEPT)
         if job.fairness.max_loss is not None:
             axes.axhline(-100 * job.fairness.max_loss, color=ORANGE, ls=":", label="What may be lost")
         if floors:

@@ -36,14 +36,9 @@ def gaps_and_floors(figure: Figure, rows: Sequence[tuple[str, Look, Metrics]], g
     for row, (_, _, metrics) in enumerate(rows):
         if floor := metrics.estimate(gap).floor:
             axes.barh(row, 100 * floor.p95, height=0.7, color=PALE)
-        if (
-            isinstance(metrics, MeanMetrics)
-            and metrics.gap is not None
-            and len(seeds := metrics.gap_by_seed) > 1
-        ):
-            axes.plot(
-                [100 * (size or 0) for size in seeds], [row + 0.22] * len(seeds), "|", color=INK, markersize=5
-            )
+        if isinstance(metrics, MeanMetrics) and metrics.gap is not None and len(metrics.gap_by_seed) > 1:
+            seeds = [100 * (size or 0) for size in metrics.gap_by_seed]
+            axes.plot(seeds, [row + 0.22] * len(seeds), "|", color=INK, markersize=5)
     _dots(axes, [(name, {look: metrics.estimate(gap)}) for name, look, metrics in rows])
     axes.set(xlim=(0, max(10, axes.get_xlim()[1])), xlabel="Gap between groups, in points (0 is equal)")
     legend(figure, [Patch(color=PALE, label="Noise floor: what equal groups show 19 times in 20")])
@@ -92,10 +87,8 @@ def _dots(axes: Axes, rows: Sequence[tuple[str, Mapping[Look, Estimate]]]) -> No
     """In each named row, a dot with its interval for each estimate, in points. Without one, it is hollow."""
     for row, (_, estimates) in enumerate(rows):
         for place, (look, estimate) in enumerate(estimates.items()):
-            height, fill = (
-                row + 0.3 * (place - (len(estimates) - 1) / 2),
-                look.colour if estimate.interval else "white",
-            )
+            height = row + 0.3 * (place - (len(estimates) - 1) / 2)
+            fill = look.colour if estimate.interval else "white"
             if ends := estimate.interval:
                 axes.plot([100 * end for end in ends], [height] * 2, color=look.colour, solid_capstyle="butt")
             if estimate.value is not None:

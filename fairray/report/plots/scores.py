@@ -72,16 +72,9 @@ def roc_curves(figure: Figure, models: Models, attribute: str) -> None:
             axes.plot([0, *100 * FALSE_POSITIVE_RATES], [0, *100 * curve], look.line, **style)
             first, *others = runs[0].judged
             if first.task.has_threshold and not others and first.decisions is not None:
-                rates = [
-                    [
-                        np.asarray(run.judged[0].decisions)[rows & (first.labels == code)].mean()
-                        for code in (0, 1)
-                    ]
-                    for run in runs
-                ]
-                axes.plot(
-                    *100 * np.mean(rates, axis=0), look.marker, mec="white", markersize=8, zorder=3, **style
-                )
+                sides = [rows & (first.labels == code) for code in (0, 1)]
+                rates = [[np.asarray(run.judged[0].decisions)[side].mean() for side in sides] for run in runs]
+                axes.plot(*100 * np.mean(rates, axis=0), look.marker, mec="white", ms=8, zorder=3, **style)
 
 
 def calibration_curves(figure: Figure, models: Models, attribute: str) -> None:
@@ -94,21 +87,11 @@ def calibration_curves(figure: Figure, models: Models, attribute: str) -> None:
             if sum(each.count for each in bins) < 2 * len(runs):
                 not_estimable(axes, 50, 50, ha="center")
                 break
-            counts, *places = np.array(
-                [[each.count, 100 * each.score, 100 * each.frequency] for each in bins]
-            ).T
+            counts, x, y = np.array([[of.count, 100 * of.score, 100 * of.frequency] for of in bins]).T
             fills = np.where(counts >= FEWEST_IN_A_BIN * len(runs), look.colour, "none")
             style: dict[str, Any] = {"marker": look.marker, "facecolors": fills, "edgecolors": look.colour}
-            axes.plot(*places, look.line, color=look.colour, linewidth=0.8)
-            axes.scatter(
-                places[0],
-                places[1],
-                8 + 110 * counts / counts.sum(),
-                lw=0.7,
-                clip_on=False,
-                zorder=3,
-                **style,
-            )
+            axes.plot(x, y, look.line, color=look.colour, linewidth=0.8)
+            axes.scatter(x, y, 8 + 110 * counts / counts.sum(), lw=0.7, clip_on=False, zorder=3, **style)
 
 
 def _squares(

@@ -32,9 +32,7 @@ def trade_off(figure: Figure, trials: list[TrialRow], accuracy: str, gap: str, m
     for place in sorted(usable, key=lambda place: (place[0], -place[1])):
         if not front or place[1] > front[-1][1]:
             front.append(place)
-    axes.step(
-        [x for x, _ in front], [y for _, y in front], where="post", color=INK, lw=1, label="Pareto front"
-    )
+    axes.step(*np.reshape(front, (-1, 2)).T, where="post", color=INK, lw=1, label="Pareto front")
     if (control := trials[0].estimate(accuracy).value) is not None:
         axes.axhline(100 * (control - margin), color=ORANGE, ls=":", label="Margin")
     for trial, place in placed:
@@ -57,13 +55,8 @@ def lambda_by_epsilon(figure: Figure, trials: list[TrialRow], accuracy: str, gap
         for trial, value in zip(placed, values, strict=True):
             place = trial.settings["fairness.lambda"], trial.settings["fairness.epsilon"]
             _mark(axes, trial, place, len(trials), colours.cmap(colours.norm(np.array(value))))
-        axes.set(
-            xscale="log",
-            yscale="log",
-            xlabel="lambda",
-            ylabel="epsilon",
-            title=f"Validation {name_of(title)}",
-        )
+        axes.set(xscale="log", yscale="log", xlabel="lambda", ylabel="epsilon")
+        axes.set_title(f"Validation {name_of(title)}")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter("")
