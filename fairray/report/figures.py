@@ -1,7 +1,7 @@
 """The plots of a run, a comparison and a search, by name. A page shows some, and an export saves all."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from fairray.config import Job
 from fairray.config.arms import OWN_ARM
@@ -77,8 +77,8 @@ def plots_of_run(folder: RunFolder, audit: Audit) -> Plots:
     models = {AFTER: [read_predictions(folder, split)]}
     if audit.classes and job.learns:
         models = {BEFORE: [read_predictions(folder, split, "initial_score")], **models}
-    plots = plots_of_audit(audit, job.comparison.gap) | dict(_of_scores(models, list(audit.attributes)))
-    return plots | dict(_of_fitting({AFTER: [folder]}))
+    plots = plots_of_audit(audit, job.comparison.gap) | _of_scores(models, list(audit.attributes))
+    return plots | _of_fitting({AFTER: [folder]})
 
 
 def plots_of_comparison(
@@ -91,7 +91,7 @@ def plots_of_comparison(
     }
     attributes = (contrast.attribute for contrast in (comparison, *(comparison.other_attributes or ())))
     stored = [attribute for attribute in attributes if attribute in models[CONTROL][0].attributes]
-    return plots_of_verdict(comparison, name) | dict(_of_scores(models, stored)) | dict(_of_fitting(arms))
+    return plots_of_verdict(comparison, name) | _of_scores(models, stored) | _of_fitting(arms)
 
 
 def plots_of_search(job: Job, trials: list[TrialRow]) -> Plots:
@@ -115,11 +115,11 @@ def searched_refits(runs: Sequence[RunFolder]) -> dict[str, list[RefitSummary]]:
     return by_finding
 
 
-def _of_scores(models: Mapping[Look, list[Predictions]], attributes: list[str]) -> Iterator[tuple[str, Plot]]:
+def _of_scores(models: Mapping[Look, list[Predictions]], attributes: list[str]) -> Plots:
     """The first attribute is the judged one. Scores of several findings do not go on one axis."""
     *_, seeds = models.values()
     first, task, most = seeds[0], seeds[0].task, scores.MOST_GROUPS
-    several = len(task.judged) > 1
+    several, plots = len(task.judged) > 1, {}
     for attribute in (name for name in attributes if first.attributes[name].names):
         groups = len(first.attributes[attribute].names)
         by = f"by {attribute}" + f" (the {most} largest of {groups} groups)" * (groups > most)
@@ -130,7 +130,7 @@ def _of_scores(models: Mapping[Look, list[Predictions]], attributes: list[str]) 
             caption += " The marker is the threshold in use." * (
                 first.judged[0].task.has_threshold and not several
             )
-            yield f"ROC by {attribute}", Plot(caption, scores.roc_curves, models, attribute)
+            plots[f"ROC by {attribute}"] = Plot(caption, scores.roc_curves, models, attribute)
         if task.classes and (attribute == attributes[0] or not several):
             for finding in task.judged_names[:most]:
                 alone = {look: [run.findings[finding] for run in runs] for look, runs in models.items()}
@@ -139,26 +139,24 @@ def _of_scores(models: Mapping[Look, list[Predictions]], attributes: list[str]) 
                     f"Calibration {which}{by}, in ten bins of equal width. Larger markers hold more rows, "
                     "and hollow ones fewer than ten."
                 )
-                yield (
-                    f"calibration {which}by {attribute}",
-                    Plot(caption, scores.calibration_curves, alone, attribute),
-                )
+                name = f"calibration {which}by {attribute}"
+                plots[name] = Plot(caption, scores.calibration_curves, alone, attribute)
         if attribute == attributes[0] and not several:
             firsts = {look: runs[0].each_fold()[0].judged[0] for look, runs in models.items()}
             which = ", for each arm's first run" * (len(seeds) * first.fold_count > 1)
-            yield "scores", Plot(f"Scores {by}{which}.", scores.distributions, firsts, attribute)
+            plots["scores"] = Plot(f"Scores {by}{which}.", scores.distributions, firsts, attribute)
+    return plots
 
 
-def _of_fitting(arms: Mapping[Look, Sequence[RunFolder]]) -> Iterator[tuple[str, Plot]]:
+def _of_fitting(arms: Mapping[Look, Sequence[RunFolder]]) -> Plots:
     """The last arm is the one whose refits are drawn."""
     *_, runs = arms.values()
-    gap = name_of(str((job := runs[0].job()).comparison.gap))
+    gap, plots = name_of(str((job := runs[0].job()).comparison.gap)), {}
     for finding, refits in searched_refits(runs).items():
         which = f" of {finding}" * bool(finding)
         caption = f"The refit{which}: each strength's {gap} and its cost, on cross-fitted scores."
-        yield f"trade-off{which}", Plot(caption, fitting.trade_off, job, refits)
+        plots[f"trade-off{which}"] = Plot(caption, fitting.trade_off, job, refits)
     if trained := [(look, run) for look, folders in arms.items() for run in folders if run.summary().steps]:
-        yield (
-            "training",
-            Plot("The course of training, with a line for each run.", fitting.training, job, trained),
-        )
+        caption = "The course of training, with a line for each run."
+        plots["training"] = Plot(caption, fitting.training, job, trained)
+    return plots
