@@ -69,16 +69,8 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals["version"] = __version__
-    helpers: list[Any] = [
-        task_of,
-        guards,
-        remarks_on,
-        shared_caveats,
-        verdict_of,
-        cohort_table,
-        flow_table,
-        printed,
-    ]
+    helpers: list[Any] = [task_of, guards, remarks_on, shared_caveats, verdict_of]
+    helpers += [cohort_table, flow_table, printed]
     helpers += [markdown, software, without_row_numbers, *filter(isfunction, vars(wording).values())]
     environment.filters |= {helper.__name__: helper for helper in helpers}
     environment.filters |= {
