@@ -53,10 +53,8 @@ def paper_from(source: Source) -> Paper:
 def _tables(source: Source) -> Iterator[tuple[str, Table]]:
     folds, comparison = {name: run.summary().data for name, run in source.folds.items()}, source.comparison
     yield "flow", flow_table(folds or {"Rows": source.summaries[0].data})
-    yield (
-        "cohort",
-        cohort_table(source.folder.summary().data, folds, comparison.subjects if comparison else 0),
-    )
+    subjects = comparison.subjects if comparison else 0
+    yield "cohort", cohort_table(source.folder.summary().data, folds, subjects)
     if source.task.classes and source.runs:
         splits = {
             sentence(split): [audit] for split, audit in [*source.runs.values()][-1][0].metrics().items()
@@ -91,13 +89,8 @@ def _thresholds(source: Source) -> Iterator[Row]:
                 held_out, threshold = run.job().data.held_out, threshold_of(run.summary().threshold, finding)
                 fold = held_out.site or str(held_out.fold) if held_out and source.folds else ""
                 cell = Setting(threshold) if isinstance(threshold, float) else "none"
-                yield {
-                    "Finding": finding,
-                    "Arm": arm,
-                    "Seed": str(run.seed()),
-                    "Fold": fold,
-                    "Threshold": cell,
-                }
+                names = {"Finding": finding, "Arm": arm, "Seed": str(run.seed()), "Fold": fold}
+                yield {**names, "Threshold": cell}
 
 
 def _outcome(source: Source) -> Iterator[str]:

@@ -17,25 +17,21 @@ Counts = dict[str, Any]
 
 def flow_table(folds: Mapping[str, Counts]) -> Table:
     """It has a column for each of `folds`."""
-    steps = [
-        {
-            "In the manifest": counts["manifest_rows"],
-            **{f"Excluded for a {reason}": rows for reason, rows in counts["skipped"]["reasons"].items()},
-            **(
-                {"Excluded in all": counts["skipped"]["rows"]}
-                if len(counts["skipped"]["reasons"]) != 1
-                else {}
-            ),
-            "Included": counts["rows"],
-            **{f"In the {split} split": part["rows"] for split, part in counts["splits"].items()},
-        }
-        for counts in folds.values()
-    ]
+    steps = list(map(_flow, folds.values()))
     rows = [[step, *(fold.get(step, 0) for fold in steps)] for step in steps[0]]
     notes = ["Each fold divides the rows anew, and is named for its test rows."] * (len(folds) > 1)
     return Table(
         "The flow of rows from the manifest", ["Step", *folds], rows, ["A row is one image.", *notes]
     )
+
+
+def _flow(counts: Counts) -> dict[str, int]:
+    steps, skipped = {"In the manifest": counts["manifest_rows"]}, counts["skipped"]
+    steps |= {f"Excluded for a {reason}": rows for reason, rows in skipped["reasons"].items()}
+    if len(skipped["reasons"]) != 1:
+        steps["Excluded in all"] = skipped["rows"]
+    steps["Included"] = counts["rows"]
+    return steps | {f"In the {split} split": part["rows"] for split, part in counts["splits"].items()}
 
 
 def cohort_table(whole: Counts, folds: Mapping[str, Counts] | None = None, subjects: int = 0) -> Table:
@@ -80,16 +76,8 @@ def labels_table(splits: Mapping[str, list[Audit]]) -> Table:
                 for name, count in counts.items()
                 if lacking or name != MISSING_NAME
             }
-            rows.append(
-                {
-                    "Split": split,
-                    "Finding": finding,
-                    "Attribute": attribute,
-                    "Group": group,
-                    "Rows": total,
-                    **shares,
-                }
-            )
+            names = {"Split": split, "Finding": finding, "Attribute": attribute, "Group": group}
+            rows.append({**names, "Rows": total, **shares})
     note = "Rows, with their percentage of the group. Only the splits that were scored record this."
     return Table.from_rows("The labels in each group", rows, 3, note)
 

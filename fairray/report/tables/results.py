@@ -111,19 +111,15 @@ def _positives(group: GroupMetrics) -> Row:
 
 
 def _overview(audit: Audit, gap: str, with_threshold: bool) -> Row:
-    task, row = (
-        task_of(audit),
-        dict[str, Cell](_positives(audit) if with_threshold else {"Rows": audit.count}),
-    )
+    task = task_of(audit)
+    row = dict[str, Cell](_positives(audit) if with_threshold else {"Rows": audit.count})
     if with_threshold:
         row["Threshold"] = Setting(audit.threshold) if isinstance(audit.threshold, float) else "none"
     row |= _estimates(audit, [*task.group_metrics, *task.guarded])
     for name, attribute in audit.attributes.items():
         estimate = attribute.estimate(gap)
-        row |= {
-            f"{title_of(gap)} by {name}": estimate,
-            f"Floor by {name}, 95th percentile": _floor(estimate, "p95"),
-        }
+        row[f"{title_of(gap)} by {name}"] = estimate
+        row[f"Floor by {name}, 95th percentile"] = _floor(estimate, "p95")
     return row
 
 
@@ -156,12 +152,10 @@ def comparison_tables(comparison: Comparison, *, in_full: bool = True) -> dict[s
         for key, measure in (by_gap | {key: title_of(key) for key in overall}).items()
         if key in finding.change.estimates
     ]
-    widened = f"Those of the conditions allow for {comparison.comparisons} comparisons." * bool(
-        comparison.comparisons
-    )
-    tables = {
-        "comparison": Table.from_rows(f"The candidate against its control{where}", rows, 1, *paired, widened)
-    }
+    count = comparison.comparisons
+    widened = f"Those of the conditions allow for {count} comparisons." if count else ""
+    title = f"The candidate against its control{where}"
+    tables = {"comparison": Table.from_rows(title, rows, 1, *paired, widened)}
     rows = [_finding_row(comparison, name, finding) for name, finding in (comparison.findings or {}).items()]
     jointly = "A finding's intervals hold for all findings at once, and so are wider."
     tables["findings"] = Table.from_rows(f"Each finding{where}", rows, 0, *paired, jointly)
@@ -234,11 +228,8 @@ def _condition(comparison: Comparison, metric: str) -> str:
         met, failed = change.is_below(0) and not comparison.unmoved, change.is_above(0)
         demand = "must clearly fall, also for the groups furthest apart"
     elif metric in guards(task_of(comparison), comparison.gap)[0]:
-        met, failed, demand = (
-            change.is_above(-margin),
-            change.is_below(-margin),
-            f"must lose less than {points(margin)}",
-        )
+        met, failed = change.is_above(-margin), change.is_below(-margin)
+        demand = f"must lose less than {points(margin)}"
     else:
         return ""
     return f"{'Met' if met else 'Not met' if failed else 'Not proven'}: {demand}"

@@ -56,15 +56,10 @@ class Block:
     @property
     def widths(self) -> list[float]:
         """Each column's share of a page's width."""
-        needs = [
-            4
-            + max(
-                *(1.2 * len(word) for word in title.split()),
-                0,
-                min(WIDEST, max(map(len, map(typeset, cells)))),
-            )
-            for title, cells in zip(self.columns, self.cells, strict=True)
-        ]
+        needs = []
+        for title, cells in zip(self.columns, self.cells, strict=True):
+            longest_word = max(map(len, title.split()), default=0)
+            needs.append(4 + max(1.2 * longest_word, min(WIDEST, max(map(len, map(typeset, cells))))))
         return [need / sum(needs) for need in needs]
 
 
@@ -112,9 +107,8 @@ class Table:
         for start in range(0, len(others), size):
             places, lines, last = [first, *others[start : start + size]], list[str | list[Cell]](), ""
             for row in self.rows:
-                if (
-                    heading := " \N{EN DASH} ".join(str(cell) for cell in row[: self.headings] if cell)
-                ) != last:
+                heading = " \N{EN DASH} ".join(str(cell) for cell in row[: self.headings] if cell)
+                if heading != last:
                     lines.append(last := heading)
                 lines.append([row[place] for place in places])
             numeric = [any(not isinstance(row[place], str | None) for row in self.rows) for place in places]
