@@ -27,11 +27,6 @@ class Ranking:
         assert self.job.search and self.job.search.metric
         return self.job.search.metric
 
-    @property
-    def kept_metrics(self) -> tuple[str, ...]:
-        """The metrics that must stay within the margin of the control's."""
-        return task_of(self.job).ranked_by
-
     def value(self, audit: Audit, name: str) -> float | None:
         return audit.metric(name, str(self.job.comparison.attribute))
 
@@ -41,18 +36,15 @@ class Ranking:
         if value is None or audit.collapsed:
             return WORST_FITNESS
         shortfall = max(self._losses(audit, control).values(), default=0) - self.job.comparison.margin
-        return max(
-            WORST_FITNESS,
-            (-value if self.metric in GAP_PARTS else value) - SHORTFALL_WEIGHT * max(shortfall, 0),
-        )
+        merit = -value if self.metric in GAP_PARTS else value
+        return max(WORST_FITNESS, merit - SHORTFALL_WEIGHT * max(shortfall, 0))
 
     def objection(self, trial: Trial, control: Audit) -> str | None:
         """Why a trial cannot win, if it cannot."""
         audit = trial.validation()
         if audit is None or trial.status != "finished":
-            return {"failed": f"failed: {trial.error}", "stopped": "stopped early"}.get(
-                trial.status, "not finished"
-            )
+            reasons = {"failed": f"failed: {trial.error}", "stopped": "stopped early"}
+            return reasons.get(trial.status, "not finished")
         if audit.collapsed:
             return "collapsed"
         if not trial.converged():
@@ -80,14 +72,13 @@ class Ranking:
 
     def _losses(self, audit: Audit, control: Audit) -> dict[str, float]:
         """By the metric's name in words. No finding may lose more than the margin either."""
-        pairs = {
-            name_of(name): (self.value(control, name), self.value(audit, name)) for name in self.kept_metrics
-        }
+        task = task_of(self.job)
+        pairs = {name_of(key): (self.value(control, key), self.value(audit, key)) for key in task.ranked_by}
         for finding, before in (control.findings or {}).items():
             after = (audit.findings or {})[finding]
             pairs |= {
                 f"{name_of(name)} for {finding}": (before.estimate(name).value, after.estimate(name).value)
-                for name in task_of(self.job).guarded
+                for name in task.guarded
             }
         return {
             name: math.inf if after is None else before - after
@@ -100,18 +91,15 @@ def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
     """The rows of trials.csv."""
     ranking, trials, rows = Ranking(search.job), search.trials(), []
     control = trials[0].validation() if trials else None
+    gap, ranked = str(search.job.comparison.gap), (*task_of(search.job).ranked_by, ranking.metric)
+    columns = {"gap": gap} | {name: name for name in ranked if name != gap}
     for trial in trials:
         audit, summary = trial.validation(), trial.folder.summary()
         row: dict[str, Any] = {"trial": trial.number, "status": trial.status}
         for key in dict.fromkeys(["fairness.lambda", *search.settings.space]):
             row[key] = trial.settings[key] if key in trial.settings else value_at(search.job, key)
         row |= {"epochs": len(trial.epochs()), "selected_epoch": summary.selected_epoch}
-        for column, name in {
-            "gap": search.job.comparison.gap,
-            **{n: n for n in (*ranking.kept_metrics, ranking.metric)},
-        }.items():
-            if column == "gap" or name != search.job.comparison.gap:
-                row[column] = ranking.value(audit, str(name)) if audit else None
+        row |= {column: ranking.value(audit, name) if audit else None for column, name in columns.items()}
         if trial.number in (0, winner):
             row["outcome"] = "winner" if trial.number else "control"
         else:
@@ -131,8 +119,5 @@ def rung_result(search: Search, trial: Trial, entry: HistoryEntry) -> dict[str, 
     stages = [earlier.validation for earlier in control.epochs()] or [control.validation()]
     same_stage = stages[math.ceil(entry.epoch * len(stages) / epochs) - 1]
     assert entry.validation and same_stage
-    return {
-        "progress": rung,
-        "epoch": entry.epoch,
-        "fitness": Ranking(search.job).fitness(entry.validation, same_stage),
-    }
+    fitness = Ranking(search.job).fitness(entry.validation, same_stage)
+    return {"progress": rung, "epoch": entry.epoch, "fitness": fitness}
