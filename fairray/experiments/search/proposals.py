@@ -11,7 +11,7 @@ from fairray.config import Job, override_job
 from fairray.config.schema import CONTROL, Range
 from fairray.experiments.search.ranking import WORST_FITNESS, Ranking
 from fairray.experiments.search.space import takes_whole_numbers, value_at
-from fairray.experiments.search.trials import ENDED, Search, Trial
+from fairray.experiments.search.trials import ENDED, Search
 
 # Optuna's model needs a few results before it does better than chance.
 OPENING_TRIALS = 6
@@ -21,8 +21,9 @@ def propose(search: Search) -> dict[str, Any]:
     job, settings, trials = search.job, search.settings, search.trials()
     if not trials:
         return CONTROL
+    # A job file's scalars arrive as text, so each choice is taken as the schema reads it.
     choices = {
-        key: [_typed(job, key, value) for value in values.choice]
+        key: [value_at(override_job(job, {key: value}), key) for value in values.choice]
         for key, values in settings.space.items()
         if values.choice
     }
@@ -49,11 +50,11 @@ def propose(search: Search) -> dict[str, Any]:
                 key: choices[key].index(value) if key in choices else value
                 for key, value in trial.settings.items()
             }
-            study.add_trial(
-                optuna.create_trial(
-                    params=values, distributions=distributions, value=_fitness(search, trial, trials[0])
-                )
-            )
+            audit, control = trial.validation(), trials[0].validation()
+            fitness = WORST_FITNESS
+            if audit and control and trial.converged():
+                fitness = Ranking(job).fitness(audit, control)
+            study.add_trial(optuna.create_trial(params=values, distributions=distributions, value=fitness))
         drawn = study.ask(distributions).params
     return {
         key: choices[key][value] if key in choices else _rounded(value, distributions[key])
@@ -91,15 +92,3 @@ def _rounded(value: float, distribution: Any) -> float:
     if isinstance(distribution, IntDistribution):
         return round(value)
     return min(max(float(f"{value:.3g}"), distribution.low), distribution.high)
-
-
-def _typed(job: Job, key: str, value: Any) -> Any:
-    """A choice as the schema reads it: a job file's scalars arrive as text."""
-    return value_at(override_job(job, {key: value}), key)
-
-
-def _fitness(search: Search, trial: Trial, control: Trial) -> float:
-    audit, reference = trial.validation(), control.validation()
-    if not (audit and reference) or not trial.converged():
-        return WORST_FITNESS
-    return Ranking(search.job).fitness(audit, reference)
