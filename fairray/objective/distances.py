@@ -148,7 +148,9 @@ def evaluate(pair: Pair, settings: Settings) -> tuple[torch.Tensor, bool]:
     """The distance, and whether every solve converged."""
     both = np.array([[0, 1]])
     if pair.points.shape[1] == 1:
-        on_line = EmpiricalMeasures.of_two(pair.points[:, 0], pair.weights, pair.x_size)
+        scores, size = pair.points[:, 0], pair.x_size
+        rows = np.concatenate([scores[:size].argsort(), size + scores[size:].argsort()])
+        on_line = EmpiricalMeasures.collect(scores, pair.weights, rows, (rows >= size).astype(np.intp))
         solution = settings.solve(Problem(on_line.measures, both))
         gradient = on_line.gradient(solution.slopes, len(pair.points))
     elif settings.distance == "sinkhorn":

@@ -105,12 +105,6 @@ class EmpiricalMeasures:
         measures = Measures(points[starts], np.add.reduceat(masses, starts), starts.searchsorted(bounds))
         return cls(measures, rows, masses, is_new.cumsum() - 1)
 
-    @classmethod
-    def of_two(cls, scores: Floats, weights: Floats, first_size: int) -> Self:
-        """The first `first_size` rows are one measure, and the rest another."""
-        rows = np.concatenate([scores[:first_size].argsort(), first_size + scores[first_size:].argsort()])
-        return cls.collect(scores, weights, rows, (rows >= first_size).astype(np.intp))
-
     def gradient(self, slopes: Floats, row_count: int) -> Floats:
         return np.bincount(self.rows, self.weights * slopes[self.point_of_row], row_count).astype(
             float, copy=False

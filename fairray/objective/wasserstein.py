@@ -14,10 +14,7 @@ def solve(problem: Problem, power: int = 1) -> Solution:
         x_levels, y_levels = p.cumsum()[:-1], q.cumsum()[:-1]
         levels = np.sort(np.concatenate([[0.0], x_levels, y_levels, [1.0]]), kind="stable")
         masses = np.diff(levels)
-        rows, columns = (
-            x_levels.searchsorted(levels[:-1], "right"),
-            y_levels.searchsorted(levels[:-1], "right"),
-        )
+        rows, columns = (of.searchsorted(levels[:-1], "right") for of in (x_levels, y_levels))
         moves = x[rows] - y[columns]
         values.append(masses @ np.abs(moves) ** power / power)
         pulls = masses * np.sign(moves) * np.abs(moves) ** (power - 1)
