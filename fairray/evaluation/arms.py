@@ -22,7 +22,7 @@ Place = tuple[str | None, str]
 GAP: Place = None, "gap"
 
 FEWEST_RESAMPLES = 100
-# No verdict rests on these.
+# These metrics are reported, but no verdict rests on them.
 ONLY_SHOWN = ("ppv", "npv", "average_precision", "calibration_error")
 OVERALL_METRICS = ("auc", "balanced_accuracy", "sensitivity", "specificity", "recall", *ONLY_SHOWN)
 GROUP_METRICS = (

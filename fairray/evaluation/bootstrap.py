@@ -24,11 +24,11 @@ from fairray.results import Estimate
 
 TAIL = 0.025
 NORMAL_QUANTILE = 1.959964
-# With fewer, resampling cannot show how much a metric varies.
+# With fewer subjects, resampling cannot show how much a metric varies.
 FEWEST_SUBJECTS = 5
 # Rows times draws in one batch: bounds the memory, whatever the table's size.
 BATCH_CELLS = 1_000_000
-# Enough that the seeds' part adds no simulation error of note.
+# Enough draws of the seeds' variation that simulating it adds no error of note.
 SEED_DRAWS = 20_000
 
 

@@ -18,7 +18,7 @@ from fairray.evaluation.predictions import MISSING, Predictions
 from fairray.evaluation.verdict import guards, judge
 from fairray.results import Comparison, Contrast, Evidence
 
-# The groups of an intersection that the job did not name. More would mostly be too small to tell anything.
+# An intersection that the job did not name is left out if it has more groups, since most would be too small.
 MOST_CROSSED = 32
 
 
@@ -48,7 +48,7 @@ class _Pairing:
         return pairs
 
     def at_site(self, runs: Sequence[Predictions], attribute: str) -> Contrast:
-        """With no verdict: one of several sites would often earn it by chance."""
+        """A site gets no verdict, since one of several sites would often earn one by chance."""
         groups = {attribute: runs[0].attributes[attribute]}
         findings = {
             name: self.pairs([run.findings[name] for run in runs], groups)[attribute]

@@ -21,7 +21,7 @@ def confusion(predictions: Predictions, rows: np.ndarray, target: int = 1) -> di
 
 
 def mean_confusion(runs: Sequence[Predictions], rows: np.ndarray) -> dict[str, float]:
-    """Over seeds, so not in whole numbers."""
+    """The counts of decisions as means over seeds, which need not be whole numbers."""
     each = [counts for run in runs if (counts := confusion(run, rows))]
     return {name: sum(counts[name] for counts in each) / len(each) for name in CONFUSION}
 

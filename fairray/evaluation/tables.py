@@ -87,7 +87,7 @@ def _evident_subject(rows: InputTable, groups: Mapping[str, Groups], known: list
 
 
 def _fitted_on_validation(path: Source, reading: Reading) -> tuple[Reading, InputTable]:
-    """With a number for each target, and the rows that gave it.
+    """The reading with a fitted threshold in place of each target, and the rows that it was fitted on.
 
     Unless `where` names a split, the test rows are the ones to judge.
     """
@@ -131,7 +131,7 @@ def _check_held_out(rows: InputTable, fitted_on: InputTable, subject: str | None
 def _rows(
     path: Source, reading: Reading, required: list[str], optional: list[str], problems: Problems
 ) -> InputTable:
-    """Those that `where` and `split` choose."""
+    """The rows that the reading's `where` and `split` choose."""
     table = read_table(path, required, [*optional, SPLIT, RUN_MARK], sheet=reading.sheet, problems=problems)
     cells = table.cells
     for column, value in reading.where.items():
@@ -244,9 +244,9 @@ def _facts(scored: ScoredTable, subject: str | None) -> pd.DataFrame:
 
 
 def _classes(table: InputTable, reading: Reading) -> list[str]:
-    """Of two, the positive one is the second."""
+    """The label's classes. Of two classes, the positive one is the second."""
     column, rules = reading.label, reading.rules()
-    # Its warnings are dropped, since -1 may yet turn out to be a class.
+    # The warnings of this first reading are dropped, since -1 may yet turn out to be a class.
     quiet = replace(table, problems=Problems(), warnings=[])
     names = read_groups(
         quiet, reading.column(column), also_missing=rules.also_missing, settled=rules.settled()

@@ -89,7 +89,7 @@ def _tiles(images: Tensor, texts: Tensor) -> Iterator[slice]:
 
 
 def _logits(images: Tensor, texts: Tensor, image_ids: Tensor, text_ids: Tensor) -> Tensor:
-    """Where there is no negative: a number that counts for nothing, but unlike infinity makes no NaN."""
+    """A pair that is no negative gets -1e30, which counts for nothing but unlike infinity makes no NaN."""
     return (images @ texts.T).masked_fill_(image_ids[:, None] == text_ids, -1e30)
 
 

@@ -15,7 +15,7 @@ from fairray.report.plots.drawing import AFTER, BEFORE, CANDIDATE, CONTROL, Look
 from fairray.results import Audit, Comparison, RefitSummary, TrialRow
 from fairray.storage.folder import RunFolder, by_seed
 
-# Beyond this, a plot with a row per group is longer than a page.
+# With more rows than this, a plot with a row per group is longer than a page.
 MOST_ROWS = 28
 WITH_FLOORS = (
     "with 95% intervals. The band reaches to the 95th percentile of the gap between equally served groups"
@@ -44,7 +44,7 @@ def plots_of_audit(audit: Audit, gap: str | None = None) -> Plots:
 
 
 def plots_of_verdict(comparison: Comparison, candidate: str = OWN_ARM) -> Plots:
-    """Those that need no predictions. `candidate` names the job's own among arms."""
+    """The plots that need no predictions. `candidate` names the job's own among arms."""
     attribute, gap, task, plots = comparison.attribute, comparison.gap, task_of(comparison), {}
     overall, per_group = guards(task, gap)
     if comparison.arms:

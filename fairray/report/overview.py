@@ -38,7 +38,7 @@ def conclusions(result: Audit | Comparison, candidate: str = OWN_ARM) -> Iterato
 
 
 def shared_caveats(study: Comparison) -> list[str]:
-    """Those of every arm, which are printed once."""
+    """The caveats that every arm has, which are printed once."""
     return [text for text in study.caveats if all(text in arm.caveats for arm in (study.arms or {}).values())]
 
 

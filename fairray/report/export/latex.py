@@ -10,7 +10,7 @@ from fairray.report.tables.table import NO_BREAK, Block, Table, typeset
 
 ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#{}"},
-    # After a line's end, these would be read as its options.
+    # After the \\ that ends a row, TeX would read these characters as its options.
     **{character: f"{{{character}}}" for character in "[]*"},
     "_": r"\_\allowbreak{}",
     "\\": r"\textbackslash{}",

@@ -24,7 +24,7 @@ from fairray.report.plots.drawing import (
     panels,
 )
 
-# More would not fit on a page. The tables hold every group.
+# More groups would not fit on a page. The tables hold every group.
 MOST_GROUPS = 16
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 BINS = 24
