@@ -204,6 +204,9 @@ class Binary(Classification):
         assert not isinstance(fixed_threshold, Mapping)
         return fit_threshold(fixed_threshold, *((held_out.scores, held_out.labels) if held_out else ()))
 
+    def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
+        return fit_threshold(stored.get("threshold"))
+
 
 class Multiclass(Classification):
     scores_each_class = True
