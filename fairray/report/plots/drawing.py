@@ -29,6 +29,7 @@ Arguments = ParamSpec("Arguments")
 BLUE, ORANGE = "#0072B2", "#D55E00"
 INK, GREY, PALE = "#1c2530", "#66707a", "#dfe3e8"
 WIDTH_INCHES = 8.0
+NO_VALUE: dict[str, Any] = {"s": "not estimable", "color": GREY, "style": "italic"}
 STYLE: dict[str, Any] = {
     # The browser draws the text, so that it can be searched and any script is shaped properly.
     "svg.fonttype": "none",
@@ -149,10 +150,6 @@ def legend(figure: Figure, handles: list[Any] | Axes) -> None:
 def label(name: str, width: int = 24) -> str:
     """A name on two lines at most; the tables hold it in full."""
     return "\n".join(textwrap.wrap(without_controls(name), width, max_lines=2, placeholder="…"))
-
-
-def not_estimable(axes: Axes, x: float, y: float, **placing: Any) -> None:
-    axes.text(x, y, "not estimable", color=GREY, style="italic", **placing)
 
 
 def name_rows(axes: Axes, names: list[str]) -> None:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from fairray.evaluation.wording import name_of, title_of
-from fairray.report.plots.drawing import BLUE, INK, PALE, Look, legend, name_rows, not_estimable, panels
+from fairray.report.plots.drawing import BLUE, INK, NO_VALUE, PALE, Look, legend, name_rows, panels
 from fairray.results import Comparison, Estimate, MeanMetrics, Metrics
 
 CHANGE = Look("Change", BLUE, "D")
@@ -96,6 +96,6 @@ def _dots(axes: Axes, rows: Sequence[tuple[str, Mapping[Look, Estimate]]]) -> No
                     100 * estimate.value, height, look.marker, color=look.colour, mfc=fill, markersize=5
                 )
         if all(estimate.value is None for estimate in estimates.values()):
-            not_estimable(axes, 0.03, row, transform=axes.get_yaxis_transform(), va="center")
+            axes.text(0.03, row, transform=axes.get_yaxis_transform(), va="center", **NO_VALUE)
     name_rows(axes, [name for name, _ in rows])
     axes.grid(axis="x")

@@ -12,17 +12,7 @@ from matplotlib.patches import Patch
 from fairray.data.groups import Groups
 from fairray.evaluation.counts import calibration_curve
 from fairray.evaluation.predictions import Predictions
-from fairray.report.plots.drawing import (
-    BLUE,
-    INK,
-    PALE,
-    Look,
-    label,
-    legend,
-    name_rows,
-    not_estimable,
-    panels,
-)
+from fairray.report.plots.drawing import BLUE, INK, NO_VALUE, PALE, Look, label, legend, name_rows, panels
 
 # More groups would not fit on a page. The tables hold every group.
 MOST_GROUPS = 16
@@ -66,7 +56,7 @@ def roc_curves(figure: Figure, models: Models, attribute: str) -> None:
     for axes, rows in _squares(figure, models, attribute, *titles):
         for look, runs in models.items():
             if (curve := mean_roc(runs, rows)) is None:
-                not_estimable(axes, 50, 50, ha="center")
+                axes.text(50, 50, ha="center", **NO_VALUE)
                 break
             style: dict[str, Any] = {"color": look.colour, "clip_on": False}
             axes.plot([0, *100 * FALSE_POSITIVE_RATES], [0, *100 * curve], look.line, **style)
@@ -85,7 +75,7 @@ def calibration_curves(figure: Figure, models: Models, attribute: str) -> None:
         for look, runs in models.items():
             bins = calibration_curve(runs, rows) or []
             if sum(each.count for each in bins) < 2 * len(runs):
-                not_estimable(axes, 50, 50, ha="center")
+                axes.text(50, 50, ha="center", **NO_VALUE)
                 break
             counts, x, y = np.array([[of.count, 100 * of.score, 100 * of.frequency] for of in bins]).T
             fills = np.where(counts >= FEWEST_IN_A_BIN * len(runs), look.colour, "none")
