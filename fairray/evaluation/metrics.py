@@ -366,9 +366,10 @@ def across_groups(overall: MetricArrays, by_group: MetricArrays) -> MetricArrays
     if "auc" in by_group:
         metrics["es_auc"] = equity_scaled(overall["auc"][0], by_group["auc"])
         metrics["es_accuracy"] = equity_scaled(overall["accuracy"][0], by_group["accuracy"])
-    # fmin passes over the groups that cannot be estimated.
-    for name in filter(by_group.__contains__, ("auc", "recall")):
-        metrics[f"worst_{name}"] = np.fmin.reduce(by_group[name], axis=0, initial=np.nan)
+    for name in ("auc", "recall"):
+        if name in by_group:
+            # fmin passes over the groups that cannot be estimated.
+            metrics[f"worst_{name}"] = np.fmin.reduce(by_group[name], axis=0, initial=np.nan)
     return metrics | {
         gap: gap_size(gap, by_group) for gap, parts in GAP_PARTS.items() if parts[0] in by_group
     }
