@@ -14,7 +14,9 @@ from tests.support import FROZEN, edited_manifest, train_briefly
 
 def audit(eodds, auc=0.8, worst_auc=0.75, balanced_accuracy=0.7, collapsed=False):
     overall = {"auc": auc, "balanced_accuracy": balanced_accuracy, "collapsed": collapsed}
-    return overall | {"attributes": {"clinic": {"eodds": eodds, "worst_auc": worst_auc}}}
+    overall |= {"count": 100, "subjects": 100, "threshold": 0.5, "classes": ["no", "yes"], "resamples": 0}
+    clinic = {"eodds": eodds, "worst_auc": worst_auc, "missing": 0, "groups": {}}
+    return overall | {"attributes": {"clinic": clinic}}
 
 
 def finish(trial, metrics, status="finished", unconverged_steps=0):
@@ -92,7 +94,7 @@ def test_a_trial_that_only_looks_fair_cannot_win(new_search, metrics, state, out
     search = new_search()
     finish(search.add({"fairness.lambda": 0}), audit(0.3))
     finish(search.add({"fairness.lambda": 1}), metrics, **state)
-    assert trial_rows(search)[1]["outcome"] == outcome and Ranking(search.job).winner(search.trials()) is None
+    assert trial_rows(search)[1].outcome == outcome and Ranking(search.job).winner(search.trials()) is None
 
 
 @pytest.mark.parametrize(("metric", "winner"), [("null", 2), ("worst_auc", 1)])
