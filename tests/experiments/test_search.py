@@ -44,7 +44,8 @@ def test_the_same_seed_proposes_the_same_trials_after_a_control(new_search, algo
     first, again, other = (
         proposals(new_search(f"search.algorithm={algorithm}", f"search.seed={seed}")) for seed in (0, 0, 1)
     )
-    assert first == again != other and first[0] == {"fairness.lambda": 0} and len(first) == 12
+    assert first == again != other and len(first) == 12
+    assert first[0] == {"fairness.lambda": 0, "fairness.training_lambda": 0}
     assert all(
         0.1 <= trial["fairness.lambda"] <= 100 and 1e-3 <= trial["fairness.epsilon"] <= 1
         for trial in first[1:]
