@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,7 +13,6 @@ from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.evaluation.rules import DecisionRule
 from fairray.evaluation.tasks import LABEL, Findings, Retrieval, Task, task_of
-from fairray.results import RunSummary
 from fairray.storage.files import REWRITE, damaged
 
 if TYPE_CHECKING:
@@ -90,14 +89,9 @@ class Predictions:
         return replace(self, rule=rule)
 
     def take(self, rows: np.ndarray) -> Predictions:
-        arrays = {
-            name: value[rows]
-            for name, value in vars(self).items()
-            if name in ROW_FIELDS and value is not None
-        }
-        return replace(
-            self, attributes={name: of.take(rows) for name, of in self.attributes.items()}, **arrays
-        )
+        arrays = {name: of[rows] for name in ROW_FIELDS if (of := getattr(self, name)) is not None}
+        attributes = {name: of.take(rows) for name, of in self.attributes.items()}
+        return replace(self, attributes=attributes, **arrays)
 
     @cached_property
     def by_finding(self) -> dict[str, Predictions]:
@@ -205,19 +199,13 @@ class Predictions:
 
     @classmethod
     def from_frame(
-        cls,
-        frame: pd.DataFrame,
-        task: Task,
-        attributes: Mapping[str, Sequence[str]] | Iterable[str],
-        prefix: str = "score",
+        cls, frame: pd.DataFrame, task: Task, attributes: Mapping[str, Sequence[str]], prefix: str = "score"
     ) -> Predictions:
         """Read rows laid out as in predictions.parquet.
 
-        `attributes` maps each column to its groups in display order; bare column names sort the groups.
+        `attributes` maps each column to its groups in display order.
         `prefix` chooses the scores: `score`, `initial_score` or `probe_score`.
         """
-        if not isinstance(attributes, Mapping):
-            attributes = {name: sorted(set(map(str, _column(frame, name).dropna()))) for name in attributes}
         columns = [_column(frame, name).to_numpy(dtype=float) for name in task.score_columns(prefix)]
         subjects = frame["subject"].factorize(sort=True)[0] if "subject" in frame else np.full(len(frame), -1)
         # These describe the trained model, so they do not go with another model's scores.
@@ -265,12 +253,8 @@ def read_rows(folder: RunFolder, split: str) -> pd.DataFrame:
 
 
 def read_predictions(folder: RunFolder, split: str, prefix: str = "score") -> Predictions:
-    """The predictions that a run made for `validation` or `test`."""
-    return predictions_of(read_rows(folder, split), folder.summary(), prefix)
-
-
-def predictions_of(rows: pd.DataFrame, summary: RunSummary, prefix: str = "score") -> Predictions:
-    """A run's decision rule goes with its own scores alone."""
+    """What a run predicted for `validation` or `test`. Its decision rule goes with its own scores alone."""
+    rows, summary = read_rows(folder, split), folder.summary()
     read = Predictions.from_frame(rows, task_of(summary), summary.attributes, prefix)
     return read.decided_by(read.task.read_rule({"threshold": summary.threshold} if prefix == "score" else {}))
 

@@ -86,7 +86,7 @@ def _evident_subject(rows: InputTable, groups: Mapping[str, Groups], known: list
 
 
 def _fitted_on_validation(path: Source, reading: Reading) -> tuple[Reading, InputTable]:
-    """With a number for each target, and the rows that gave it.
+    """The reading with a fitted threshold in place of each target, and the rows that it was fitted on.
 
     Unless `where` names a split, the test rows are the ones to judge.
     """
@@ -130,9 +130,19 @@ def _check_held_out(rows: InputTable, fitted_on: InputTable, subject: str | None
 def _rows(
     path: Source, reading: Reading, required: list[str], optional: list[str], problems: Problems
 ) -> InputTable:
+    """The rows that the reading's `where` and `split` choose."""
     table = read_table(path, required, [*optional, SPLIT, RUN_MARK], sheet=reading.sheet, problems=problems)
-    table = _matching(table, reading.where)
-    return _in_split(table, reading.split) if reading.split else table
+    cells = table.cells
+    for column, value in reading.where.items():
+        if (cells := cells[cells[column].map(canonical) == canonical(value)]).empty:
+            raise UserError(f"{table.path}: no row has {value!r} in column {column}")
+    split = reading.split
+    if split and (SPLIT not in cells or (cells := cells[cells[SPLIT].map(split_named_in) == split]).empty):
+        raise UserError(
+            f"{table.path} has no {split} rows: a threshold for a rate is fitted on validation and judged "
+            f"on test; say which rows are which in a column {SPLIT}, or give --threshold a number"
+        )
+    return replace(table, cells=cells)
 
 
 def _with_a_label(
@@ -142,40 +152,38 @@ def _with_a_label(
     rows = _rows(path, reading, columns, [reading.score], problems)
     classes = list(reading.classes) or _classes(rows, reading)
     task = task_for(classes)
-    if (score_columns := _score_columns(rows, reading.label, task, reading.score))[0] not in rows.cells:
-        rows = _rows(path, reading, [*columns, *score_columns], [], problems)
-    if {"negative", "positive"} & {reading.rules().uncertain, reading.rules().unmentioned} and len(
-        classes
-    ) > 2:
+    score, scores = reading.score, task.score_columns(reading.score)
+    if score in rows.cells and score not in scores:
+        raise UserError(
+            f"{rows.path}: column {reading.label} has the classes {task.classes}, but {score} is one score; "
+            f"correct the labels, or give a column for each class, such as {scores[0]}, "
+            f"and none called {score}"
+        )
+    if scores[0] not in rows.cells:
+        rows = _rows(path, reading, [*columns, *scores], [], problems)
+    rules = reading.rules()
+    if len(classes) > 2 and {"negative", "positive"} & {rules.uncertain, rules.unmentioned}:
         raise UserError(f"{path}: --uncertain and --unmentioned need two classes, and there are {classes}")
-    return (
-        rows,
-        task,
-        read_label(rows, reading.column(reading.label), classes, reading.rules()).codes,
-        score_columns,
-    )
+    return rows, task, read_label(rows, reading.column(reading.label), classes, rules).codes, scores
 
 
 def _with_findings(
     path: Source, reading: Reading, columns: list[str], problems: Problems
 ) -> tuple[InputTable, Task, np.ndarray, list[str]]:
     task, rules = Findings(list(dict.fromkeys(reading.findings)), reading.judged), reading.rules()
-    labels, scores = (
-        [column_of(of, name) for name in task.findings] for of in (reading.label, reading.score)
-    )
+    labels = [column_of(reading.label, name) for name in task.findings]
+    scores = [column_of(reading.score, name) for name in task.findings]
     rows = _rows(path, reading, [*columns, *scores], [reading.label, *labels], problems)
     if reading.label in rows.cells:
-        found = list(
-            read_listed(rows, reading.label, {name: (name, rules) for name in task.findings}).values()
-        )
+        found = read_listed(rows, reading.label, {name: (name, rules) for name in task.findings})
     elif absent := [column for column in labels if column not in rows.cells]:
         raise UserError(
             f"{path}: no column {absent[0]!r}; --label is the column that lists the findings, or names "
             "a column for each, as in --label '{finding}'"
         )
     else:
-        found = list(read_findings(rows, {column: (column, rules) for column in labels}).values())
-    return rows, task, np.column_stack([each.codes for each in found]), scores
+        found = read_findings(rows, {column: (column, rules) for column in labels})
+    return rows, task, np.column_stack([each.codes for each in found.values()]), scores
 
 
 def _check_splits(table: InputTable, reading: Reading) -> None:
@@ -234,37 +242,10 @@ def _facts(scored: ScoredTable, subject: str | None) -> pd.DataFrame:
     )
 
 
-def _score_columns(table: InputTable, label: str, task: Task, score: str) -> list[str]:
-    columns = task.score_columns(score)
-    if score in table.cells and score not in columns:
-        raise UserError(
-            f"{table.path}: column {label} has the classes {task.classes}, but {score} is one score; correct "
-            f"the labels, or give a column for each class, such as {columns[0]}, and none called {score}"
-        )
-    return columns
-
-
-def _matching(table: InputTable, where: Mapping[str, str]) -> InputTable:
-    for column, value in where.items():
-        table = replace(table, cells=table.cells[table.cells[column].map(canonical) == canonical(value)])
-        if table.cells.empty:
-            raise UserError(f"{table.path}: no row has {value!r} in column {column}")
-    return table
-
-
-def _in_split(table: InputTable, split: str) -> InputTable:
-    if SPLIT not in table.cells or not (rows := table.cells[SPLIT].map(split_named_in) == split).any():
-        raise UserError(
-            f"{table.path} has no {split} rows: a threshold for a rate is fitted on validation and judged "
-            f"on test; say which rows are which in a column {SPLIT}, or give --threshold a number"
-        )
-    return replace(table, cells=table.cells[rows])
-
-
 def _classes(table: InputTable, reading: Reading) -> list[str]:
-    """Of two, the positive one is the second."""
+    """The label's classes. Of two classes, the positive one is the second."""
     column, rules = reading.label, reading.rules()
-    # Its warnings are dropped, since -1 may yet turn out to be a class.
+    # The warnings of this first reading are dropped, since -1 may yet turn out to be a class.
     quiet = replace(table, problems=Problems(), warnings=[])
     names = read_groups(
         quiet, reading.column(column), also_missing=rules.also_missing, settled=rules.settled()

@@ -138,7 +138,7 @@ class Task:
         from torch.nn.functional import cross_entropy
 
         losses = cross_entropy(logits, labels, ignore_index=-1, reduction="none")
-        return losses * len(labels) / (labels >= 0).sum().clamp(min=1)
+        return losses * len(labels) / (labels >= 0).sum(dim=0).clamp(min=1)
 
     def margins(self, similarities: Tensor) -> Tensor:
         """For each row and target, its similarity minus that of the best other class."""
@@ -155,10 +155,10 @@ class Task:
         return self.has_threshold and isinstance(fixed_threshold, str | None)
 
     def fit_rule(self, held_out: ScoredRows | None, fixed_threshold: Thresholds = None) -> DecisionRule:
-        return self.read_rule({})
+        return DecisionRule()
 
     def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
-        return DecisionRule()
+        return self.fit_rule(None, stored.get("threshold"))
 
 
 class Retrieval(Task):
@@ -211,7 +211,7 @@ class Binary(Classification):
 class Multiclass(Classification):
     scores_each_class = True
 
-    def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
+    def fit_rule(self, held_out: ScoredRows | None, fixed_threshold: Thresholds = None) -> DecisionRule:
         return HighestScore()
 
 
@@ -250,10 +250,7 @@ class Findings(Classification):
 
     def label_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The mean over the findings, each over the rows in which it has a label."""
-        from torch.nn.functional import cross_entropy
-
-        losses = cross_entropy(logits.unflatten(1, (-1, 2)).mT, labels, ignore_index=-1, reduction="none")
-        return (losses * len(labels) / (labels >= 0).sum(dim=0).clamp(min=1)).mean(dim=1)
+        return super().label_losses(logits.unflatten(1, (-1, 2)).mT, labels).mean(dim=1)
 
     def margins(self, similarities: Tensor) -> Tensor:
         return similarities[:, 1::2] - similarities[:, ::2]
@@ -272,6 +269,3 @@ class Findings(Classification):
             )
             rules[name] = fit_threshold(threshold_of(fixed_threshold, name), *rows)
         return EachFinding(rules)
-
-    def read_rule(self, stored: Mapping[str, Any]) -> DecisionRule:
-        return self.fit_rule(None, stored.get("threshold"))

@@ -29,6 +29,7 @@ Arguments = ParamSpec("Arguments")
 BLUE, ORANGE = "#0072B2", "#D55E00"
 INK, GREY, PALE = "#1c2530", "#66707a", "#dfe3e8"
 WIDTH_INCHES = 8.0
+NO_VALUE: dict[str, Any] = {"s": "not estimable", "color": GREY, "style": "italic"}
 STYLE: dict[str, Any] = {
     # The browser draws the text, so that it can be searched and any script is shaped properly.
     "svg.fonttype": "none",

@@ -12,9 +12,9 @@ from matplotlib.patches import Patch
 from fairray.data.groups import Groups
 from fairray.evaluation.counts import calibration_curve
 from fairray.evaluation.predictions import Predictions
-from fairray.report.plots.drawing import BLUE, GREY, INK, PALE, Look, label, legend, name_rows, panels
+from fairray.report.plots.drawing import BLUE, INK, NO_VALUE, PALE, Look, label, legend, name_rows, panels
 
-# More would not fit on a page. The tables hold every group.
+# More groups would not fit on a page. The tables hold every group.
 MOST_GROUPS = 16
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 BINS = 24
@@ -56,22 +56,15 @@ def roc_curves(figure: Figure, models: Models, attribute: str) -> None:
     for axes, rows in _squares(figure, models, attribute, *titles):
         for look, runs in models.items():
             if (curve := mean_roc(runs, rows)) is None:
-                axes.text(50, 50, "not estimable", ha="center", color=GREY, style="italic")
+                axes.text(50, 50, ha="center", **NO_VALUE)
                 break
             style: dict[str, Any] = {"color": look.colour, "clip_on": False}
             axes.plot([0, *100 * FALSE_POSITIVE_RATES], [0, *100 * curve], look.line, **style)
             first, *others = runs[0].judged
             if first.task.has_threshold and not others and first.decisions is not None:
-                rates = [
-                    [
-                        np.asarray(run.judged[0].decisions)[rows & (first.labels == code)].mean()
-                        for code in (0, 1)
-                    ]
-                    for run in runs
-                ]
-                axes.plot(
-                    *100 * np.mean(rates, axis=0), look.marker, mec="white", markersize=8, zorder=3, **style
-                )
+                sides = [rows & (first.labels == code) for code in (0, 1)]
+                rates = [[np.asarray(run.judged[0].decisions)[side].mean() for side in sides] for run in runs]
+                axes.plot(*100 * np.mean(rates, axis=0), look.marker, mec="white", ms=8, zorder=3, **style)
 
 
 def calibration_curves(figure: Figure, models: Models, attribute: str) -> None:
@@ -82,23 +75,13 @@ def calibration_curves(figure: Figure, models: Models, attribute: str) -> None:
         for look, runs in models.items():
             bins = calibration_curve(runs, rows) or []
             if sum(each.count for each in bins) < 2 * len(runs):
-                axes.text(50, 50, "not estimable", ha="center", color=GREY, style="italic")
+                axes.text(50, 50, ha="center", **NO_VALUE)
                 break
-            counts, *places = np.array(
-                [[each.count, 100 * each.score, 100 * each.frequency] for each in bins]
-            ).T
+            counts, x, y = np.array([[of.count, 100 * of.score, 100 * of.frequency] for of in bins]).T
             fills = np.where(counts >= FEWEST_IN_A_BIN * len(runs), look.colour, "none")
             style: dict[str, Any] = {"marker": look.marker, "facecolors": fills, "edgecolors": look.colour}
-            axes.plot(*places, look.line, color=look.colour, linewidth=0.8)
-            axes.scatter(
-                places[0],
-                places[1],
-                8 + 110 * counts / counts.sum(),
-                lw=0.7,
-                clip_on=False,
-                zorder=3,
-                **style,
-            )
+            axes.plot(x, y, look.line, color=look.colour, linewidth=0.8)
+            axes.scatter(x, y, 8 + 110 * counts / counts.sum(), lw=0.7, clip_on=False, zorder=3, **style)
 
 
 def _squares(
