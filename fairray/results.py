@@ -304,10 +304,8 @@ class Comparison(Evidence):
         """This comparison under `name`, and then a study's further arms."""
         return {name: self, **(self.arms or {})}
 
-    @property
-    def allows_for_groups(self) -> bool:
-        """Whether the groups' intervals hold all at once. Those stored without a group margin do not."""
-        return "group_margin" in self.model_fields_set
+    # Whether the groups' intervals hold all at once.
+    allows_for_groups: bool = True
 
 
 class HistoryEntry(Result):

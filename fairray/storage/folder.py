@@ -49,7 +49,7 @@ from fairray.storage.files import (
     write_text,
 )
 from fairray.storage.history import entries_in, unbroken_until
-from fairray.storage.migrations import SUMMARY_FORMAT, current_summary, refuse_newer
+from fairray.storage.migrations import SUMMARY_FORMAT, current_comparison, current_summary, refuse_newer
 
 SUMMARY_NAME = "run.json"
 SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE = "seen_images.npy", "seen_sketches.npy"
@@ -124,7 +124,7 @@ class RunFolder:
 
     def comparison(self) -> Comparison:
         """Of a study, of a search with a winner, or of the evaluation of one of those."""
-        return Comparison(**read_json(self.comparison_file, REWRITE))
+        return Comparison(**current_comparison(read_json(self.comparison_file, REWRITE)))
 
     def seed(self) -> int:
         """The seed that the model was trained with, even if this folder only evaluates it."""

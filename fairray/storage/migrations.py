@@ -59,6 +59,11 @@ def job_with_defaults_of(folder: Path, job: Job) -> Job:
     return job
 
 
+def current_comparison(stored: dict[str, Any]) -> dict[str, Any]:
+    """comparison.json. Before there was a group margin, each group's interval held only by itself."""
+    return stored if "group_margin" in stored else stored | {"allows_for_groups": False}
+
+
 def current_usage(stored: dict[str, Any], model: Path) -> dict[str, Any]:
     """fairray.json. The first release wrote no checksums, and left the model's origin in its run's folder."""
     if "checksums" in stored:

@@ -73,7 +73,7 @@ def assert_same_result(run, other):
 
 
 def records(run):
-    return [(entry.position, entry.get("metrics", {}).get("loss")) for entry in run.history()]
+    return [(entry.position, entry.metrics.get("loss")) for entry in run.history()]
 
 
 @each_damage
