@@ -1,7 +1,7 @@
 """The public functions that judge what is finished: runs, or any model's table of predictions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -96,23 +96,7 @@ def audit(
     A run's own predictions get its threshold, subjects and groups. The result is of its last `split`, and
     has each one under `splits`.
     """
-    reading = Reading(
-        label=label,
-        score=score,
-        attributes=attributes,
-        subject=subject,
-        threshold=threshold,
-        positive=positive,
-        bins=bins or {},
-        where=where or {},
-        sheet=sheet,
-        findings=findings,
-        maps=maps or {},
-        missing_values=missing_values,
-        uncertain=uncertain,
-        unmentioned=unmentioned,
-    )
-    path, readings = by_split(source_of(table), reading)
+    path, readings = by_split(source_of(table), _reading(locals()))
     audits = {
         split: auditing.audit(read_scored_table(path, of).predictions, resamples=resamples)
         for split, of in readings.items()
@@ -121,6 +105,12 @@ def audit(
     if split is None:
         return last
     return last.replace(split=split, **({"splits": audits} if len(audits) > 1 else {}))
+
+
+def _reading(arguments: Mapping[str, Any]) -> Reading:
+    """From those of a function's arguments that are its fields. None leaves a field at its default."""
+    names = (field.name for field in fields(Reading))
+    return Reading(**{name: arguments[name] for name in names if arguments.get(name) is not None})
 
 
 def compare_tables(
@@ -156,22 +146,7 @@ def compare_tables(
     thresholds: Any = threshold if is_pair else (threshold, threshold)
     if any(map(has_target, thresholds)) and thresholds[0] != thresholds[1]:
         raise UserError("both models must be judged by one rule; give the rate to reach once, for both")
-    reading = Reading(
-        key=key,
-        label=label,
-        score=score,
-        attributes=[attribute],
-        subject=subject,
-        positive=positive,
-        bins=bins or {},
-        where=where or {},
-        sheet=sheet,
-        findings=findings,
-        maps=maps or {},
-        missing_values=missing_values,
-        uncertain=uncertain,
-        unmentioned=unmentioned,
-    )
+    reading = _reading(locals() | {"attributes": [attribute], "threshold": None})
     tables = source_of(control, "the control's DataFrame"), source_of(candidate, "the candidate's DataFrame")
     found = [
         by_split(table, replace(reading, threshold=own))
