@@ -3,7 +3,7 @@
 import logging
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -40,9 +40,12 @@ def database_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(SQLITE)).absolute() if uri.startswith(SQLITE) else None
 
 
-def require_store(uri: str) -> None:
-    if (path := database_file(uri)) and not path.exists():
+def existing_store(uri: str | None, earlier: str | None = None) -> str:
+    """As `resolve_uri`, for a command that must not create a store."""
+    store = resolve_uri(uri, earlier)
+    if (path := database_file(store)) and not path.exists():
         raise UserError(f"there are no records in {path}; run this where you trained, or give --uri")
+    return store
 
 
 def artifact_root(uri: str) -> str | None:
@@ -75,13 +78,6 @@ def uploading() -> Iterator[None]:
         yield
     finally:
         os.environ[TIMEOUT] = before
-
-
-def all_pages(search: Callable[..., Any], *arguments: Any, **options: Any) -> Iterator[Any]:
-    page = search(*arguments, **options)
-    yield from page
-    while page.token:
-        yield from (page := search(*arguments, **options, page_token=page.token))
 
 
 def _refuse_damaged(database: Path) -> None:

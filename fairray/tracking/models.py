@@ -10,14 +10,7 @@ from fairray.config import without_password
 from fairray.errors import RunError, UserError
 from fairray.storage.folder import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE
 from fairray.storage.working_copy import for_reading
-from fairray.tracking.client import (
-    import_mlflow,
-    open_client,
-    reason_for,
-    require_store,
-    resolve_uri,
-    uploading,
-)
+from fairray.tracking.client import existing_store, import_mlflow, open_client, reason_for, uploading
 from fairray.tracking.mirror import recorded_at
 from fairray.tracking.queries import sync_run
 
@@ -49,8 +42,7 @@ def register(run: str | Path, name: str, uri: str | None = None) -> str:
     if not (folder.finished and (folder.model_folder / DESCRIPTION_FILE).is_file()):
         raise UserError(f"{run} has no model to register; give the folder of one finished run with a label")
     recorded, mlflow = recorded_at(folder), import_mlflow()
-    store = resolve_uri(uri, recorded.get("uri"))
-    require_store(store)
+    store = existing_store(uri, recorded.get("uri"))
     run_id = recorded["run_id"] if recorded.get("uri") == without_password(store) else sync_run(run, store)
     try:
         client = open_client(store)

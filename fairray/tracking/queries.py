@@ -1,6 +1,6 @@
 """Reads runs back from MLflow, and sends it what it missed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -13,14 +13,7 @@ from fairray.errors import RunError, UserError
 from fairray.storage.folder import RunFolder
 from fairray.storage.working_copy import for_reading, for_writing
 from fairray.tracking import layouts
-from fairray.tracking.client import (
-    all_pages,
-    import_mlflow,
-    open_client,
-    reason_for,
-    require_store,
-    resolve_uri,
-)
+from fairray.tracking.client import existing_store, import_mlflow, open_client, reason_for, resolve_uri
 from fairray.tracking.keys import description_in
 from fairray.tracking.mirror import Mirror, recorded_at
 
@@ -121,8 +114,7 @@ def _sync(root: RunFolder, uri: str | None) -> str:
 
 @contextmanager
 def _reading(uri: str | None) -> Iterator[Any]:
-    store = resolve_uri(uri)
-    require_store(store)
+    store = existing_store(uri)
     try:
         yield open_client(store)
     except import_mlflow().MlflowException as error:
@@ -130,12 +122,19 @@ def _reading(uri: str | None) -> Iterator[Any]:
 
 
 def _search(client: Any, experiment: str | None, where: str) -> Iterator[Any]:
-    experiments = all_pages(client.search_experiments)
+    experiments = _pages(client.search_experiments)
     ids = [found.experiment_id for found in experiments if experiment in (None, found.name)]
     if experiment and not ids:
         raise UserError(f"there is no experiment called {experiment!r}")
     if ids:
-        yield from (run for run in all_pages(client.search_runs, ids, where) if "fairray.id" in run.data.tags)
+        yield from (run for run in _pages(client.search_runs, ids, where) if "fairray.id" in run.data.tags)
+
+
+def _pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    """The results on every page of a search."""
+    yield from (page := search(*arguments))
+    while page.token:
+        yield from (page := search(*arguments, page_token=page.token))
 
 
 def _row(run: Any) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fairray.config import without_password
 from fairray.errors import UserError
-from fairray.tracking.client import SETTINGS, artifact_root, open_client, require_store, resolve_uri
+from fairray.tracking.client import SETTINGS, artifact_root, existing_store, open_client
 
 USER = "admin"
 # MLflow's front page leads to its pages for language-model traces, which show no runs.
@@ -24,10 +24,9 @@ logger = logging.getLogger(__name__)
 
 def serve_ui(uri: str | None = None, port: int = 5000) -> int:
     """Serve MLflow's UI on loopback until interrupted. Returns its exit status."""
-    store = resolve_uri(uri)
+    store = existing_store(uri)
     if store.startswith(("http://", "https://")):
         raise UserError(f"the records are on a server that has its own UI: open {without_password(store)}")
-    require_store(store)
     experiments = open_client(store).search_experiments(order_by=["creation_time DESC"])
     with _start(store, port, ["--uvicorn-opts=--log-level=warning"], {}) as server:
         try:
