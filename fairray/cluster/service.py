@@ -22,7 +22,7 @@ from filelock import FileLock
 from fairray.cluster.connection import local_cluster
 from fairray.cluster.reaper import end
 from fairray.errors import RunError, UserError
-from fairray.storage.files import atomically, read_json, to_json, write_json
+from fairray.storage.files import read_json, to_json, write_json, write_text
 from fairray.tracking.server import USER, is_healthy, start_guarded_server
 
 HOST = "127.0.0.1"
@@ -55,7 +55,8 @@ def start_service(
         "MLFLOW_TRACKING_URI": f"http://{HOST}:{mlflow_port}",
         "MLFLOW_TRACKING_USERNAME": USER,
     }
-    _write_secret(folder / SHELL_FILE, "".join(f"export {k}={shlex.quote(v)}\n" for k, v in settings.items()))
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
+    write_text(folder / SHELL_FILE, exports, private=True)
     (folder / STATE_FILE).unlink(missing_ok=True)
     # Jobs inherit this environment, and must find the `fairray` that started the service.
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
@@ -111,16 +112,10 @@ def _prepare(folder: Path) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o700)
             drawn = {name: secrets.token_hex(32) for name in ("RAY_AUTH_TOKEN", "MLFLOW_TRACKING_PASSWORD")}
-            _write_secret(folder / SECRETS_FILE, to_json(drawn))
+            write_text(folder / SECRETS_FILE, to_json(drawn), private=True)
             (folder / ".gitignore").write_text("*\n")
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}; choose another with --dir") from None
-
-
-def _write_secret(path: Path, text: str) -> None:
-    with atomically(path) as scratch:
-        scratch.touch(0o600)
-        scratch.write_text(text, encoding="utf-8")
 
 
 def _living(folder: Path) -> list[psutil.Process]:
@@ -135,13 +130,9 @@ def _living(folder: Path) -> list[psutil.Process]:
 
 
 def _is_taken(port: int) -> bool:
-    with socket.socket() as probe:
-        try:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind((HOST, port))
-        except OSError:
-            return True
-    return False
+    with suppress(OSError), socket.create_server((HOST, port)):
+        return False
+    return True
 
 
 def _hold(folder: Path, port: int, mlflow_port: int, cores: int) -> None:

@@ -108,8 +108,8 @@ def warn_once(warning: str) -> None:
     logging.getLogger(__name__).warning("%s", warning)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomically(path) as scratch:
+def write_text(path: Path, text: str, *, private: bool = False) -> None:
+    with atomically(path, private=private) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
