@@ -1,7 +1,7 @@
 """What commands print when they are done."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,12 +27,10 @@ JOIN_FAULTS = {
 }
 
 
-@contextmanager
-def progress() -> Iterator["Listener"]:
+def progress() -> AbstractContextManager["Listener"]:
     from fairray.cli.progress import shown_progress
 
-    with shown_progress() as listener:
-        yield listener
+    return shown_progress()
 
 
 def json(value: Any) -> None:

@@ -8,10 +8,12 @@ from rich.console import Group
 from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fairray.cli.tables import console, printable, trial_cells, trial_table
+from fairray.cli.tables import console, printable, rendered
 from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import points, short_name
 from fairray.experiments.listener import Listener
+from fairray.report.tables.results import trials_table
+from fairray.report.tables.table import printed
 from fairray.results import Audit, HistoryEntry, TrialRow
 
 SECONDS_BETWEEN_LINES = 30
@@ -73,11 +75,13 @@ class _Terminal(Listener):
 
     def searched(self, trials: list[TrialRow]) -> None:
         if self._console.is_terminal:
-            self.live.update(Group(trial_table(trials[-(self._console.height - 6) :]), self._bars))
+            latest = trials[-(self._console.height - 6) :]
+            table = rendered(trials_table(latest), self._console.width) if latest else ()
+            self.live.update(Group(*table, self._bars))
             return
         for trial in trials:
             if self._trial_states.get(trial.trial) != trial.status:
                 self._trial_states[trial.trial] = trial.status
-                self.say(
-                    ", ".join(f"{key} {cell}" for key, cell in trial_cells(trial).items() if cell != "n/a")
-                )
+                row = trials_table([trial])
+                cells = zip(row.columns, (printed(cell)[0] for cell in row.rows[0]), strict=True)
+                self.say(", ".join(f"{title} {cell}" for title, cell in cells if cell != "n/a"))

@@ -11,7 +11,6 @@ from rich.text import Text
 
 from fairray.errors import shown
 from fairray.report.tables.table import Block, Cell, Table, printed
-from fairray.results import TrialRow
 from fairray.storage.private_log import public_stderr
 
 WIDTH_IN_A_LOG = 200
@@ -40,7 +39,7 @@ def print_tables(*tables: Table) -> None:
     """A note that several tables share is printed once, after the last."""
     for each in tables:
         print_lines("", each.title)
-        console().print(Group(*_rendered(each, console().width)))
+        console().print(Group(*rendered(each, console().width)))
     print_lines("", " ".join(dict.fromkeys(note for each in tables for note in each.notes)))
 
 
@@ -54,7 +53,7 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     console().print(grid)
 
 
-def _rendered(source: Table, room: int) -> Iterator[RenderableType]:
+def rendered(source: Table, room: int) -> Iterator[RenderableType]:
     """Columns that do not fit are continued below."""
     for most in range(len(source.columns), 0, -1):
         blocks = list(source.blocks(most))
@@ -115,16 +114,3 @@ def _fits(widths: list[int], room: int) -> bool:
 def _text(cell: Cell, stacked: bool) -> str:
     text, detail = printed(cell)
     return printable(text) + (f"\n{detail}" if stacked else f" ({detail})") * bool(detail)
-
-
-def trial_table(trials: list[TrialRow]) -> Group:
-    from fairray.report.tables.results import trials_table
-
-    return Group(*_rendered(trials_table(trials), console(stderr=True).width) if trials else ())
-
-
-def trial_cells(trial: TrialRow) -> dict[str, str]:
-    from fairray.report.tables.results import trials_table
-
-    row = trials_table([trial])
-    return {title: printed(cell)[0] for title, cell in zip(row.columns, row.rows[0], strict=True)}
