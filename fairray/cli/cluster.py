@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 import fairray
 from fairray.cli import display
 from fairray.cli.options import AsJson, JobFile, Out, Settings, examples
-from fairray.cli.tables import print_rows, printable
+from fairray.cli.tables import print_facts, print_rows, printable
 
 if TYPE_CHECKING:
     from fairray.cluster.ray_jobs import JobsClient
@@ -110,9 +110,7 @@ def _await_outcome(client: "JobsClient", identity: str, follow: bool) -> None:
 
 
 def _show(record: dict[str, Any]) -> None:
-    for key, value in record.items():
-        if value is not None:
-            print(f"{key.replace('_', ' ') + ':':13}{printable(value)}")
+    print_facts({key.replace("_", " "): value for key, value in record.items()})
 
 
 def _write_log(text: str) -> None:

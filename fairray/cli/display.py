@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.filesize import decimal
 
-from fairray.cli.tables import print_lines, print_rows, print_tables
+from fairray.cli.tables import print_facts, print_lines, print_rows, print_tables
 from fairray.errors import UserError
 from fairray.evaluation.wording import listing, points
 from fairray.report.spreadsheet import to_csv
@@ -75,7 +75,7 @@ def run(folder: "RunFolder") -> None:
     _places(folder, Report=folder.report_file, Model=folder.model_folder)
     _places(folder, Predictions=folder.predictions_file, Metrics=folder.metrics_file)
     if recorded := recorded_at(folder):
-        print_lines("{:13}run {run_id} in {uri}".format("MLflow:", **recorded))
+        print_facts({"MLflow": "run {run_id} in {uri}".format(**recorded)})
 
 
 def search(result: "SearchResult") -> None:
@@ -90,7 +90,7 @@ def search(result: "SearchResult") -> None:
 
 
 def _places(folder: "RunFolder", **files: Path) -> None:
-    print_lines(*(f"{name + ':':13}{folder.location_of(path)}" for name, path in files.items()))
+    print_facts({name: folder.location_of(path) for name, path in files.items()})
 
 
 def export(rows: list[Row], file: Path | None, *, as_json: bool) -> None:

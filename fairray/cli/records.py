@@ -1,11 +1,10 @@
 """How `runs list` and `runs show` put MLflow's records to a reader."""
 
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fairray.cli.tables import print_lines, print_rows
+from fairray.cli.tables import print_facts, print_lines, print_rows
 from fairray.evaluation.wording import points, short_name
 from fairray.report.tables.table import Cell, Change
 from fairray.results import Estimate
@@ -56,16 +55,15 @@ def print_record(row: Row) -> None:
     # A run's has its warnings. That of an unfinished study may be of an earlier verdict.
     if row["description"] and (run["judged_on"] or run["kind"] == "run"):
         print_lines(*row["description"].split("\n\n"), "")
-    print_lines(
-        *(f"{key + ':':13}{value}" for key, value in _facts(row)), "", f"--all shows all {len(row):,} keys."
-    )
+    print_facts(_facts(row))
+    print_lines("", f"--all shows all {len(row):,} keys.")
 
 
 def print_all(row: Row) -> None:
     print_rows(["key", "value"], [[key, str(value)] for key, value in row.items()])
 
 
-def _facts(row: Row) -> Iterator[tuple[str, Any]]:
+def _facts(row: Row) -> Row:
     def stated(*keys: str) -> str:
         return ", ".join(f"{key.rpartition('.')[2]} {row[key]}" for key in keys if is_set(row, key))
 
@@ -82,7 +80,7 @@ def _facts(row: Row) -> Iterator[tuple[str, Any]]:
         "Threshold": _short(row.get("validation/threshold", row.get("test/threshold"))),
         "Artifacts": ", ".join(row["artifacts"]),
     }
-    return ((key, value) for key, value in facts.items() if value)
+    return {key: value for key, value in facts.items() if value}
 
 
 def _outcome(run: Row) -> str:

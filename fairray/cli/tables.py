@@ -1,7 +1,7 @@
 """Renders tables in the terminal, where users' text stays text."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box, table
@@ -33,6 +33,11 @@ def printable(text: Any) -> str:
 def print_lines(*lines: str) -> None:
     for line in lines:
         print(printable(line))
+
+
+def print_facts(facts: Mapping[str, Any]) -> None:
+    """A line for each that is not None, with the values aligned."""
+    print_lines(*(f"{name + ':':13}{value}" for name, value in facts.items() if value is not None))
 
 
 def print_tables(*tables: Table) -> None:
