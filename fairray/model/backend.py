@@ -55,8 +55,8 @@ class Backend(ABC):
     @full_precision()
     def embed_images(self, images: Sequence[Image]) -> Tensor:
         """Unit vectors on the host, through the library's own preprocessing and forward pass."""
-        pixels = self._preprocess(images).to(self.module.logit_scale.device)
-        return nn.functional.normalize(self._encode_images(pixels), dim=-1).cpu()
+        features = self._encode_images(images, self.module.logit_scale.device)
+        return nn.functional.normalize(features, dim=-1).cpu()
 
     @torch.no_grad()
     @full_precision()
@@ -66,10 +66,7 @@ class Backend(ABC):
         return nn.functional.normalize(self._encode_texts(tokens), dim=-1).cpu()
 
     @abstractmethod
-    def _preprocess(self, images: Sequence[Image]) -> Tensor: ...
-
-    @abstractmethod
-    def _encode_images(self, pixels: Tensor) -> Tensor: ...
+    def _encode_images(self, images: Sequence[Image], device: torch.device) -> Tensor: ...
 
     @abstractmethod
     def _encode_texts(self, tokens: Tensor) -> Tensor: ...

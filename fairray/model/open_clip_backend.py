@@ -69,11 +69,8 @@ class OpenClipBackend(Backend):
             lambda image: np.asarray(resize(image)).transpose(2, 0, 1), mean, std, settings
         )
 
-    def _preprocess(self, images: Sequence[Image]) -> Tensor:
-        return torch.stack([self._transform(image) for image in images])
-
-    def _encode_images(self, pixels: Tensor) -> Tensor:
-        return self.module.encode_image(pixels)
+    def _encode_images(self, images: Sequence[Image], device: torch.device) -> Tensor:
+        return self.module.encode_image(torch.stack([self._transform(image) for image in images]).to(device))
 
     def _encode_texts(self, tokens: Tensor) -> Tensor:
         return self.module.encode_text(tokens)

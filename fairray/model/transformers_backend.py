@@ -46,11 +46,9 @@ class TransformersBackend(Backend):
         )
         self.preprocessing = _preprocessing(self._processor)
 
-    def _preprocess(self, images: Sequence[Image]) -> Tensor:
-        return self._processor(list(images), return_tensors="pt").pixel_values
-
-    def _encode_images(self, pixels: Tensor) -> Tensor:
-        return self.module.get_image_features(pixels).pooler_output
+    def _encode_images(self, images: Sequence[Image], device: torch.device) -> Tensor:
+        pixels = self._processor(list(images), return_tensors="pt").pixel_values
+        return self.module.get_image_features(pixels.to(device)).pooler_output
 
     def _encode_texts(self, tokens: Tensor) -> Tensor:
         return self.module.get_text_features(tokens).pooler_output
