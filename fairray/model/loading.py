@@ -69,10 +69,9 @@ def _loader(settings: Model) -> Callable[[], Backend]:
 
 def _is_open_clips(scheme: str, place: str) -> bool:
     """Some models come in both formats; open_clip's is then taken."""
-    has = _has_file if scheme == "local-dir" else _hub_has_file
-    if has(place, OPEN_CLIP_CONFIG):
+    if _has_file(scheme, place, OPEN_CLIP_CONFIG):
         return True
-    if has(place, TRANSFORMERS_CONFIG):
+    if _has_file(scheme, place, TRANSFORMERS_CONFIG):
         return False
     fix = (
         "check the folder" if scheme == "local-dir" else "check the id, the connection and your access to it"
@@ -80,16 +79,14 @@ def _is_open_clips(scheme: str, place: str) -> bool:
     raise Unusable(f"found neither {OPEN_CLIP_CONFIG} nor {TRANSFORMERS_CONFIG} there; {fix}")
 
 
-def _has_file(folder: str, name: str) -> bool:
-    return Path(folder, name).is_file()
-
-
-def _hub_has_file(repository: str, name: str) -> bool:
-    if (cached := huggingface_hub.try_to_load_from_cache(repository, name)) is not None:
+def _has_file(scheme: str, place: str, name: str) -> bool:
+    if scheme == "local-dir":
+        return Path(place, name).is_file()
+    if (cached := huggingface_hub.try_to_load_from_cache(place, name)) is not None:
         # The cache also remembers that a file does not exist.
         return isinstance(cached, str)
     with suppress(EntryNotFoundError):
-        return bool(huggingface_hub.hf_hub_download(repository, name))
+        return bool(huggingface_hub.hf_hub_download(place, name))
     return False
 
 

@@ -77,11 +77,8 @@ class TrainableModel:
         return (UNRELATED_LOGIT - self.backend.module.logit_scale.exp() * cosines.mean()).round()
 
     def _split(self, side: Side, trained: TrainedPart, lora_rank: int) -> tuple[Body, Tower]:
-        tower, key, frozen = (
-            self.backend.tower(side),
-            f"model.train_{side}",
-            trained in ("projection", "none"),
-        )
+        tower, key = self.backend.tower(side), f"model.train_{side}"
+        frozen = trained in ("projection", "none")
         tower.requires_grad_(trained == "all")
         if isinstance(trained, int):
             if trained > len(blocks := self.backend.blocks(side)):
