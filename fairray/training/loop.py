@@ -144,8 +144,7 @@ def _take_step(
             encoder.log_scale.clamp_(0, max(MAX_LOG_SCALE, objective.initial_log_scale))
     optimizer.zero_grad()
     stopwatch.lap("update")
-    penalty = loss.penalty.finish()
-    return _Measured(list(measured), HostCopy(values), loss.strength, penalty)
+    return _Measured(list(measured), HostCopy(values), loss.strength, loss.penalty.read)
 
 
 def _seed_dropout(seed: int, step: int, device: torch.device) -> None:

@@ -36,15 +36,12 @@ class PendingPenalty:
 
     scores: Tensor
     gradient: Tensor
-    _read: Callable[[], BatchPenalty]
+    # It may wait for the device. Unlike this object, it holds no graph.
+    read: Callable[[], BatchPenalty]
 
     def gradient_only(self) -> Tensor:
         """A zero that has the penalty's gradient."""
         return ((self.scores - self.scores.detach()) * self.gradient.to(self.scores.dtype)).sum()
-
-    def finish(self) -> Callable[[], BatchPenalty]:
-        """What reads the value, and may wait for the device. Unlike this object, it holds no graph."""
-        return self._read
 
 
 class JobPenalty:

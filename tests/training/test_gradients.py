@@ -135,7 +135,7 @@ def test_variants_penalise_the_scores_and_rows_that_they_name(make_job, cases):
 
     def penalty(*overrides):
         job = make_job("fairness.standardize=false", "fairness.distance=wasserstein", *overrides)
-        return FairnessTerm(job, Stopwatch(images.device))(images, texts, classes[:2], batch).finish()().value
+        return FairnessTerm(job, Stopwatch(images.device))(images, texts, classes[:2], batch).read().value
 
     def reference(scores, rows):
         from scipy.stats import wasserstein_distance
