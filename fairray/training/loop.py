@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -86,7 +86,7 @@ def training_steps(
             share = schedule(batch.step, batches.steps, settings.warmup_fraction)
             for group in optimizer.param_groups:
                 group["lr"] = share * group["peak_lr"]
-            with _tf32(settings.precision == "tf32" and device.type == "cuda"):
+            with _tf32() if settings.precision == "tf32" and device.type == "cuda" else nullcontext():
                 measured = _take_step(model, objective, optimizer, batch, settings)
 
             epoch, position = divmod(batch.step, batches.steps_per_epoch)
@@ -155,10 +155,7 @@ def _seed_dropout(seed: int, step: int, device: torch.device) -> None:
 
 
 @contextmanager
-def _tf32(enabled: bool) -> Iterator[None]:
-    if not enabled:
-        yield
-        return
+def _tf32() -> Iterator[None]:
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high")
     try:

@@ -53,7 +53,8 @@ def settle_micro_batch_size(embedder: Embedder, settings: Train) -> str | None:
     # First, so that all have loaded their weights, and NCCL has taken its buffers.
     hosts = _from_every_worker(socket.gethostname())
     if trial.device.type == "cuda":
-        size = size_by_trying(trial, int((1 - USABLE["cuda"]) * _free_on_gpu(trial.device)))
+        torch.cuda.empty_cache()
+        size = size_by_trying(trial, int((1 - USABLE["cuda"]) * torch.cuda.mem_get_info(trial.device)[0]))
         torch.cuda.reset_peak_memory_stats(trial.device)
     else:
         # Other runs may have the other cores, and then need their share of the memory.
@@ -199,11 +200,6 @@ def available_bytes(root: Path = Path("/")) -> int:
                 files = sum(int(counts[f"{prefix}{state}_file"]) for state in ("active", "inactive"))
                 rooms.append(int((folder / limit).read_text()) - int((folder / usage).read_text()) + files)
     return min(rooms)
-
-
-def _free_on_gpu(device: torch.device) -> int:
-    torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(device)[0]
 
 
 def _from_every_worker(value: T) -> list[T]:
