@@ -10,7 +10,6 @@ from filelock import Timeout
 
 from fairray.config import without_password
 from fairray.errors import RunError, UserError
-from fairray.storage.folder import RunFolder
 from fairray.storage.working_copy import for_reading, for_writing
 from fairray.tracking import layouts
 from fairray.tracking.client import existing_store, import_mlflow, open_client, reason_for, resolve_uri
@@ -92,24 +91,21 @@ def show_run(run: str, uri: str | None = None) -> dict[str, Any]:
 def sync_run(folder: str | Path, uri: str | None = None) -> str:
     """Send MLflow what it lacks of a run, a study or a search. Returns the MLflow run's id."""
     with for_writing(folder) as root:
-        return _sync(root, uri)
-
-
-def _sync(root: RunFolder, uri: str | None) -> str:
-    if not root.summary():
-        raise UserError(f"{root} is not a fairray folder; give the one that train, tune or study wrote")
-    settings = root.job().tracking
-    store = resolve_uri(uri or settings.uri, recorded_at(root).get("uri"))
-    try:
-        with root.lock():
-            # Nobody holds the lock, so whatever says that it is running was killed.
-            root.close_abandoned()
-            Mirror(root, store, settings.experiment).sync()
-    except Timeout:
-        raise UserError(f"a command is still writing to {root}, and sends its records itself") from None
-    except import_mlflow().MlflowException as error:
-        raise RunError(f"cannot write to MLflow at {without_password(store)}: {reason_for(error)}") from None
-    return recorded_at(root)["run_id"]
+        if not root.summary():
+            raise UserError(f"{root} is not a fairray folder; give the one that train, tune or study wrote")
+        settings = root.job().tracking
+        store = resolve_uri(uri or settings.uri, recorded_at(root).get("uri"))
+        try:
+            with root.lock():
+                # Nobody holds the lock, so whatever says that it is running was killed.
+                root.close_abandoned()
+                Mirror(root, store, settings.experiment).sync()
+        except Timeout:
+            raise UserError(f"a command is still writing to {root}, and sends its records itself") from None
+        except import_mlflow().MlflowException as error:
+            where = without_password(store)
+            raise RunError(f"cannot write to MLflow at {where}: {reason_for(error)}") from None
+        return recorded_at(root)["run_id"]
 
 
 @contextmanager
