@@ -39,7 +39,12 @@ def load_named(given: Model) -> OpenClipBackend:
             f"model.name: open_clip has no {name!r}; open_clip.list_pretrained() lists the names"
             + ". For a model on the hub, remove model.pretrained" * ("/" in str(settings.name))
         )
-    _check_family(config)
+    traits = traits_from_config(config)
+    if traits.family not in (ModelFamily.CLIP, ModelFamily.COCA):
+        raise Unusable(
+            f"it is a {traits.family.value} model, which has no separate image and text towers; "
+            "choose a CLIP, SigLIP or CoCa model"
+        )
     random = settings.pretrained == RANDOM_WEIGHTS
     pretrained = None if random else settings.pretrained
     trained_with: dict[str, Any] = {}
@@ -50,7 +55,7 @@ def load_named(given: Model) -> OpenClipBackend:
             raise UserError(f"model.pretrained: {pretrained!r} is no file, nor one of {name}'s tags {tags}")
     elif pretrained:
         trained_with, warnings = _trained_with(name, config_beside(str(given.pretrained)))
-    if traits_from_config(config).image_input is InputMode.NAFLEX:
+    if traits.image_input is InputMode.NAFLEX:
         warnings.append(f"{name} was pretrained on images of varying shapes; here they all get one size.")
     # open_clip only warns when weights meet another activation than they were trained with.
     if trained_with.get("quick_gelu"):
@@ -90,15 +95,6 @@ def _tokenizer(name: str, config: dict[str, Any]) -> Any:
     if isinstance(tokenizer, SimpleTokenizer):
         _clip_tokenizers[key] = tokenizer
     return tokenizer
-
-
-def _check_family(config: dict[str, Any]) -> None:
-    traits = traits_from_config(config)
-    if traits.family not in (ModelFamily.CLIP, ModelFamily.COCA):
-        raise Unusable(
-            f"it is a {traits.family.value} model, which has no separate image and text towers; "
-            "choose a CLIP, SigLIP or CoCa model"
-        )
 
 
 def _trained_with(name: str, stated: dict[str, Any] | None) -> tuple[dict[str, Any], list[str]]:
