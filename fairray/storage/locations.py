@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -15,13 +16,12 @@ from filelock import FileLock
 
 from fairray.config.environment import ray_job_id
 from fairray.errors import RunError, UserError, quoted
-from fairray.storage.checksums import matches_record, record_checksum
+from fairray.storage.checksums import CHUNK_BYTES, matches_record, record_checksum
 from fairray.storage.files import atomically, cache_folder, private_folder
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo
 
-CHUNK_BYTES = 8 * 2**20
 PARALLEL_DOWNLOADS = 16
 TIMEOUT_SECONDS = 10
 
@@ -152,8 +152,6 @@ def _s3(bucket: str) -> Any:
 
 
 def _gcs() -> Any:
-    from datetime import timedelta
-
     from pyarrow import fs
 
     return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=TIMEOUT_SECONDS))
