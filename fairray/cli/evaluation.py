@@ -208,16 +208,16 @@ def _reading(context: Context) -> dict[str, Any]:
     )
 
 
-def _edges(bins: list[str] | None) -> dict[str, list[float]]:
+def _edges(bins: list[str]) -> dict[str, list[float]]:
     try:
         return {column: list(map(float, text.split(","))) for column, text in _pairs(bins).items()}
     except ValueError:
         raise UserError("--bins takes a column and numbers, as in --bins age=50,60,70") from None
 
 
-def _maps(given: list[str] | None) -> dict[str, dict[str, list[str]]]:
+def _maps(given: list[str]) -> dict[str, dict[str, list[str]]]:
     maps: dict[str, dict[str, list[str]]] = {}
-    for text in given or []:
+    for text in given:
         if not (found := re.fullmatch(r"(.+?):(.+?)=(.+)", text)):
             raise UserError(f"--map {text!r} should be COLUMN:GROUP=VALUE,VALUE")
         maps.setdefault(found[1], {}).setdefault(found[2], []).extend(next(csv.reader([found[3]])))
@@ -246,10 +246,10 @@ def _thresholds(findings: list[str] | None, given: str | None) -> float | str | 
     return ({} if usual is None else dict.fromkeys(_names(findings), usual)) | own if own else usual
 
 
-def _pairs(given: list[str] | None) -> dict[str, str]:
-    if lacking := [text for text in given or [] if "=" not in text]:
+def _pairs(given: list[str]) -> dict[str, str]:
+    if lacking := [text for text in given if "=" not in text]:
         raise UserError(f"{lacking[0]!r} should be COLUMN=VALUE")
-    return dict(text.split("=", 1) for text in given or [])
+    return dict(text.split("=", 1) for text in given)
 
 
 @app.command(epilog=examples("predict runs/odir scans/ one-more.dcm --out scores.csv"))
