@@ -52,7 +52,7 @@ def print_record(row: Row) -> None:
         figures.insert(1, ["  its noise floor", *([None, floor, None] if _is_compared(run) else [floor])])
         print_rows([f"{run['judged_on']}, in points", *header], figures)
         print("Intervals are 95%.", end="\n\n")
-    # A run's has its warnings. That of an unfinished study may be of an earlier verdict.
+    # A run's description holds its warnings; an unfinished study's may state an earlier verdict.
     if row["description"] and (run["judged_on"] or run["kind"] == "run"):
         print_lines(*row["description"].split("\n\n"), "")
     print_facts(_facts(row))

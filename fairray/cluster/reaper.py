@@ -20,7 +20,7 @@ STARTING_SECONDS, RUNNING_SECONDS = 0.2, 1.0
 
 
 def end(processes: Iterable[psutil.Process]) -> None:
-    """psutil spares a process that has only inherited the id of one of these."""
+    """Kill these processes. psutil spares one that has only inherited the id of one of them."""
     processes = list(processes)
     for process in processes:
         with suppress(psutil.NoSuchProcess):
@@ -63,7 +63,7 @@ def _children(earlier: Collection[int], driver: int) -> set[psutil.Process]:
 
 
 def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
-    """Those that still run. A parent's search covers its children, and each search reads all processes."""
+    """The living ones and their descendants. A search is slow, so only the topmost are searched."""
     living = {process for process in processes if process.is_running()}
     ids = {process.pid for process in living}
     for process in list(living):
@@ -74,7 +74,7 @@ def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
 
 
 def _newborn(scratch: str, seen: Collection[int]) -> Iterator[psutil.Process]:
-    """Those orphaned before a look could find them: new, in this session, and started with Ray's folder."""
+    """Ray's processes that were orphaned between two looks: new, in this session, and naming `scratch`."""
     for pid in set(psutil.pids()).difference(seen):
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)

@@ -61,7 +61,7 @@ class Backend(ABC):
     @torch.no_grad()
     @full_precision()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """Likewise, with all their padding."""
+        """Unit vectors on the host, from texts with all their padding."""
         tokens = self.tokenizer(list(texts)).to(self.module.logit_scale.device)
         return nn.functional.normalize(self._encode_texts(tokens), dim=-1).cpu()
 

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fairray.model.encoder import Body
 
-# Of the features' norm.
+# The change that a cut may make, as a share of the features' norm.
 TOLERANCE = 1e-4
 
 
@@ -38,14 +38,14 @@ class BlockBody(Body):
         return torch.cat([hidden, is_end[..., None].to(hidden.dtype)], dim=2)
 
     def cut_before_trained_blocks(self, examples: Tensor) -> None:
-        """`cut` stays 0 if that would change the result."""
+        """Set `cut` to the number of frozen first blocks, or to 0 if cutting would change the result."""
         trained = (any(weight.requires_grad for weight in block.parameters()) for block in self.blocks())
         self.cut = next((number for number, trains in enumerate(trained) if trains), 0)
         if self.cut and not self._cut_changes_nothing(examples):
             self.cut = 0
 
     def _cut_changes_nothing(self, examples: Tensor) -> bool:
-        """Not if the frozen blocks have dropout, or a release of their library works in another way."""
+        """False if the frozen blocks have dropout, or a release of their library works in another way."""
         try:
             with torch.random.fork_rng(devices=[]):
                 before = torch.get_rng_state()

@@ -119,7 +119,7 @@ def body_of(tower: Any) -> Body:
 
 
 def _reads_one_position(tower: Any) -> bool:
-    """And with no mask that depends on the text."""
+    """Whether a text tower reads out one position, and has no mask that depends on the text."""
     is_plain = isinstance(tower, TextTransformer) and tower.cls_emb is None and not tower.use_pad_mask
     return is_plain and tower.pool_type in ("argmax", "eos", "first", "last")
 

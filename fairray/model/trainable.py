@@ -72,7 +72,7 @@ class TrainableModel:
         self.backend.save(self.state, folder)
 
     def _first_bias(self) -> Tensor:
-        """For a model without one, whose unrelated pairs may have large logits."""
+        """A bias for a model that has none, which brings unrelated pairs to `UNRELATED_LOGIT`."""
         cosines = self.backend.embed_images(EXAMPLE_IMAGES) @ self.backend.embed_texts(EXAMPLE_TEXTS).T
         return (UNRELATED_LOGIT - self.backend.module.logit_scale.exp() * cosines.mean()).round()
 
@@ -115,7 +115,7 @@ class TrainableModel:
 
 
 def _scalar(weight: Tensor) -> nn.Parameter:
-    """Some models keep it as a vector of one."""
+    """The weight as a scalar, since some models keep it as a vector of one."""
     return nn.Parameter(weight.data.view(()))
 
 

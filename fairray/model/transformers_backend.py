@@ -242,6 +242,6 @@ def _preprocessing(processor: Any) -> Preprocessing:
 
 
 def _without_origin(settings: dict[str, Any]) -> dict[str, Any]:
-    """An exported model then finds the features that its frozen towers left in the cache."""
+    """Drop what says where settings came from, so that an exported model finds its cached features."""
     origin = ("_name_or_path", "transformers_version", "dtype", "processor_class", "image_processor_type")
     return {key: value for key, value in settings.items() if key not in origin}

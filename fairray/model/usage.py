@@ -98,7 +98,7 @@ def read_usage(settings: Model) -> dict[str, Any]:
 
 
 def checked_usage(folder: Path) -> dict[str, Any]:
-    """Tells of files that have changed since the export."""
+    """Read fairray.json, and report any file of the model that has changed since the export."""
     usage = read_json(path := folder / USAGE_FILE, REWRITE)
     refuse_newer(usage.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path)
     usage = current_usage(usage, folder)
@@ -149,7 +149,7 @@ def seen_by(settings: Model, name: str) -> np.ndarray | None:
 
 
 def weights_fingerprint(settings: Model) -> str | None:
-    """Of weights in a file or a folder, which can change under one name."""
+    """A digest of weights in a file or a folder, since those can change under one name."""
     return "".join(_digest(file, file.stat().st_mtime_ns) for file in _weight_files(settings)) or None
 
 

@@ -21,7 +21,7 @@ def checksum(path: Path) -> str:
 
 
 def _joint_checksum(paths: Iterable[Path]) -> str | None:
-    """Of several files, in their order. None if one is absent."""
+    """One checksum for several files, in their order. None if one is absent."""
     try:
         return f"{zlib.crc32(''.join(map(checksum, paths)).encode()):08x}"
     except FileNotFoundError:
@@ -29,7 +29,7 @@ def _joint_checksum(paths: Iterable[Path]) -> str | None:
 
 
 def record_checksum(paths: Iterable[Path], record: Path) -> None:
-    """For files that have no room for a seal."""
+    """Write their joint checksum to `record`, for files that have no room for a seal."""
     record.write_text(str(_joint_checksum(paths)))
 
 
@@ -38,7 +38,7 @@ def matches_record(paths: Iterable[Path], record: Path) -> bool:
 
 
 def seal(path: Path) -> None:
-    """A file without a `BLANK_SEAL` near its start stays as it is."""
+    """Write a file's checksum over the `BLANK_SEAL` near its start. A file without one stays as it is."""
     with path.open("r+b") as file:
         if (place := _seal_place(file.read(CHUNK_BYTES))) is not None:
             file.seek(0)
@@ -48,7 +48,7 @@ def seal(path: Path) -> None:
 
 
 def matches_seal(source: Path | bytes) -> bool | None:
-    """None for a file that has none."""
+    """Whether a file has the checksum that its seal states. None if it has no seal."""
     found, sealed = _sums(source) if isinstance(source, Path) else _read_sums(io.BytesIO(source))
     return None if sealed is None else sealed == found.encode()
 

@@ -104,7 +104,7 @@ def damaged(path: Path, fix: str = RESTORE) -> UserError:
 
 @cache
 def warn_once(warning: str) -> None:
-    """For damage in a file that a command reads many times."""
+    """Log a warning once a process, since a command may read a damaged file many times."""
     logging.getLogger(__name__).warning("%s", warning)
 
 
@@ -137,7 +137,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """In the cache, under a name that `fairray cache clear` knows, in case a kill leaves it behind."""
+    """A temporary folder in the cache, where `fairray cache clear` finds it if a kill leaves it behind."""
     folder = private_folder(cache_folder() / "features") / uuid.uuid4().hex
     try:
         yield folder

@@ -119,11 +119,11 @@ class RunFolder:
         write_text(self.job_file, JOB_START + dump_job(job) + JOB_END)
 
     def metrics(self) -> dict[str, Audit]:
-        """By split."""
+        """The audit of each split."""
         return {split: Audit(**audit) for split, audit in read_json(self.metrics_file, REWRITE).items()}
 
     def comparison(self) -> Comparison:
-        """Of a study, of a search with a winner, or of the evaluation of one of those."""
+        """The comparison of a study, of a search with a winner, or of an evaluation of one of those."""
         return Comparison(**read_json(self.comparison_file, REWRITE))
 
     def seed(self) -> int:
@@ -198,7 +198,7 @@ class RunFolder:
         write_text(self.history_file, "".join(kept))
 
     def remove_partial_files(self) -> None:
-        """For the holder of the lock: what killed writes left here, and in the runs inside."""
+        """Remove what killed writes left here and in the runs inside. Only the lock's holder may."""
         for place in ("", "checkpoints/", *(f"{name}/**/" for name in RUN_SUBFOLDERS)):
             for path in list(self.path.glob(f"{place}{PARTIAL}*")):
                 remove(path)
@@ -216,7 +216,7 @@ class RunFolder:
         return [self.child(file.parent.relative_to(self.path)) for file in summaries]
 
     def own_files(self) -> Iterator[Path]:
-        """Without its children's, and without locks and unfinished writes."""
+        """This folder's files, without those of the runs inside, locks and unfinished writes."""
         for entry in self.path.glob("[!.]*"):
             if not _holds_runs(entry.name):
                 yield from filter(Path.is_file, entry.rglob("[!.]*") if entry.is_dir() else [entry])

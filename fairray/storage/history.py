@@ -8,7 +8,7 @@ from fairray.results import HistoryEntry
 
 
 def entries_in(lines: Iterable[bytes]) -> Iterator[HistoryEntry]:
-    """Of those that are whole. What lacks its line break is still being written, or was cut off."""
+    """The entries of the whole lines. A line without its break is still being written, or was cut off."""
     for line in lines:
         with suppress(ValueError, TypeError):
             if line.endswith(b"\n"):

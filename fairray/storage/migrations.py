@@ -45,7 +45,7 @@ def current_usage(stored: dict[str, Any], model: Path) -> dict[str, Any]:
 
 
 def seen_file(model: Path, name: str) -> Path:
-    """It lies in the model's run. Format 1 kept it in the model's own folder."""
+    """The path of a file that recognises training images: in the run, or in format 1 in the model."""
     return model / name if (model / name).exists() or model.name != "model" else model.parent / name
 
 

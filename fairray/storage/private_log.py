@@ -51,7 +51,7 @@ def belongs_to(folder: RunFolder) -> None:
 
 @contextmanager
 def diverted(path: Path) -> Iterator[_Diversion]:
-    """By its descriptor, so that compiled libraries and child processes are diverted too."""
+    """Send standard error to `path` by its descriptor, which covers compiled code and child processes."""
     with _opened(path) as private, _opened(os.dup(STANDARD_ERROR)) as public:
 
         @cache
@@ -74,7 +74,7 @@ def diverted(path: Path) -> Iterator[_Diversion]:
 
 @contextmanager
 def private_log() -> Iterator[None]:
-    """For a command that reads data. Outside a Ray job it does nothing."""
+    """Withhold the data from the log of a command that reads it. Outside a Ray job it does nothing."""
     if not (job := ray_job_id()):
         yield
         return
@@ -101,7 +101,7 @@ def private_log() -> Iterator[None]:
 
 @contextmanager
 def _explained(log: Path) -> Iterator[None]:
-    """The words of an error that nobody expected may be anything."""
+    """Turn an unexpected error into a RunError that withholds its words, which may quote the data."""
     try:
         yield
     except (UserError, RunError):

@@ -49,7 +49,7 @@ def existing_store(uri: str | None, earlier: str | None = None) -> str:
 
 
 def artifact_root(uri: str) -> str | None:
-    """Beside a SQLite file, where MLflow would use ./mlruns. A server decides for itself."""
+    """Artifacts go beside a SQLite file, and not into ./mlruns. A server decides for itself."""
     return (path.parent / "mlflow-artifacts").as_uri() if (path := database_file(uri)) else None
 
 
@@ -71,7 +71,7 @@ def import_mlflow() -> Any:
 
 @contextmanager
 def uploading() -> Iterator[None]:
-    """A model's weights take far longer than a record. A timeout that the user has set stays."""
+    """Lengthen MLflow's timeout while a model's weights are sent, unless the user has set one."""
     before = os.environ[TIMEOUT]
     os.environ[TIMEOUT] = str(UPLOAD_SECONDS) if before == SETTINGS[TIMEOUT] else before
     try:

@@ -76,7 +76,7 @@ def numbers_in(result: Result | Mapping[str, Any], prefix: str) -> Iterator[tupl
 
 
 def comparison_metrics(comparison: Comparison) -> Iterator[tuple[str, float]]:
-    """Of each further arm, what the candidate's figures do not already say."""
+    """A comparison's numbers. A further arm adds only its own figures and their change."""
     prefix = f"comparison/{comparison.split}"
     yield from numbers_in(comparison.replace(arms=None), prefix)
     for name, arm in (comparison.arms or {}).items():

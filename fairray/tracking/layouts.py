@@ -24,12 +24,12 @@ def brief(row: Row) -> dict[str, Any]:
     found = {key: row.get(key) for key in BRIEF_COLUMNS}
     attribute, gap = row.get("comparison.attribute", ""), row.get("comparison.gap")
     found |= {"method": row.get("fairness.method"), "attribute": attribute or None, "gap_name": gap}
-    # A search's own is only where it started.
+    # A search's lambda is only its starting value, so it is left out.
     stated = row.get("fairness.lambda") if row.get("kind") != "search" else None
     found |= {"lambda": stated and float(stated), "failure": row.get("failure") or None}
     places = ("comparison/test", "comparison/validation", "test", "validation")
     place = next((place for place in places if f"{place}/count" in row), None)
-    # What is still there while a folder is worked on again is of an earlier command.
+    # The figures of an unfinished run are left from an earlier command on its folder.
     if not place or row["status"] not in ("finished", "stopped"):
         return found | {"verdict": None, "failure": None}
     compared = place.startswith("comparison")
@@ -57,7 +57,7 @@ def _judged_on(row: Row, place: str) -> str:
 
 
 def is_set(row: Row, key: str) -> bool:
-    """MLflow holds a job's keys as text."""
+    """Whether a job's key has a value. MLflow holds an unset one as the text `None`."""
     return row.get(key, "None") != "None"
 
 

@@ -48,7 +48,7 @@ logger = logging.getLogger(__name__)
 
 
 class Mirror:
-    """Of a folder and the runs inside it, which become its children."""
+    """Keeps an MLflow run in step with a folder, and a child run with each run inside it."""
 
     def __init__(self, folder: RunFolder, uri: str, experiment: str) -> None:
         self._folder, self._uri, self._experiment = folder, uri, experiment
@@ -208,7 +208,7 @@ def _ms(seconds: float) -> int:
 
 @contextmanager
 def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
-    """From a thread of its own, so that a slow or absent server never holds up training."""
+    """Mirror a folder from another thread, so that a slow or absent server never holds up training."""
     try:
         # On this thread: two threads that import large packages at once can trip over each other.
         import_mlflow()

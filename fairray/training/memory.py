@@ -27,7 +27,7 @@ from fairray.training.embedding import Embedder
 from fairray.training.inputs import CachedFeatures, HiddenStates, Tokens
 
 T = TypeVar("T")
-# Of the free memory. The rest is for the tiles of the loss, and for what an allocator cannot use.
+# The share of the free memory to use. The rest is for the tiles of the loss, and an allocator's waste.
 USABLE = {"cuda": 0.9, "cpu": 0.7}
 # Copies of the trained weights: gradients, and AdamW's two moments. DDP holds its buckets twice while it
 # reorders them. A checkpoint copies weights and moments to the host, and then serialises them.
@@ -121,7 +121,7 @@ class Attempt:
 
 
 def size_by_trying(trial: Attempt, spare_bytes: int) -> int:
-    """For a GPU, where running out is an error that can be caught."""
+    """The largest size that runs, for a GPU, where running out is an error that can be caught."""
 
     def fits(size: int) -> bool:
         try:
@@ -146,7 +146,7 @@ def size_by_trying(trial: Attempt, spare_bytes: int) -> int:
 
 
 def size_by_estimate(trial: Attempt, usable_bytes: int, sharers: int) -> int:
-    """For a CPU, where the system would kill a worker that tried too many rows."""
+    """The largest size that should fit, for a CPU, where a worker that tried too many would be killed."""
     room = (usable_bytes - CHECKPOINT_COPIES * trial.trained_bytes) / sharers - trial.other_bytes
     towers = [(trial.bytes_a_row(number), count) for number, (*_, count) in enumerate(trial.towers)]
     return _largest(trial.most, lambda size: sum(each * min(size, count) for each, count in towers) <= room)
