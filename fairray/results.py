@@ -299,13 +299,12 @@ class Comparison(Evidence):
     settings: dict[str, Any] | None = None
     report: str | None = None
     model: str | None = None
+    # Whether the groups' intervals hold all at once.
+    allows_for_groups: bool = True
 
     def every_arm(self, name: str) -> "dict[str, Comparison]":
         """This comparison under `name`, and then a study's further arms."""
         return {name: self, **(self.arms or {})}
-
-    # Whether the groups' intervals hold all at once.
-    allows_for_groups: bool = True
 
 
 class HistoryEntry(Result):

@@ -72,16 +72,13 @@ class TrainableModel:
         self.backend.save(self.state, folder)
 
     def _first_bias(self) -> Tensor:
-        """For a model without one, whose unrelated pairs may have large logits."""
+        """A bias for a model that has none, which brings unrelated pairs to `UNRELATED_LOGIT`."""
         cosines = self.backend.embed_images(EXAMPLE_IMAGES) @ self.backend.embed_texts(EXAMPLE_TEXTS).T
         return (UNRELATED_LOGIT - self.backend.module.logit_scale.exp() * cosines.mean()).round()
 
     def _split(self, side: Side, trained: TrainedPart, lora_rank: int) -> tuple[Body, Tower]:
-        tower, key, frozen = (
-            self.backend.tower(side),
-            f"model.train_{side}",
-            trained in ("projection", "none"),
-        )
+        tower, key = self.backend.tower(side), f"model.train_{side}"
+        frozen = trained in ("projection", "none")
         tower.requires_grad_(trained == "all")
         if isinstance(trained, int):
             if trained > len(blocks := self.backend.blocks(side)):
@@ -118,7 +115,7 @@ class TrainableModel:
 
 
 def _scalar(weight: Tensor) -> nn.Parameter:
-    """Some models keep it as a vector of one."""
+    """The weight as a scalar, since some models keep it as a vector of one."""
     return nn.Parameter(weight.data.view(()))
 
 

@@ -46,11 +46,9 @@ class TransformersBackend(Backend):
         )
         self.preprocessing = _preprocessing(self._processor)
 
-    def _preprocess(self, images: Sequence[Image]) -> Tensor:
-        return self._processor(list(images), return_tensors="pt").pixel_values
-
-    def _encode_images(self, pixels: Tensor) -> Tensor:
-        return self.module.get_image_features(pixels).pooler_output
+    def _encode_images(self, images: Sequence[Image], device: torch.device) -> Tensor:
+        pixels = self._processor(list(images), return_tensors="pt").pixel_values
+        return self.module.get_image_features(pixels.to(device)).pooler_output
 
     def _encode_texts(self, tokens: Tensor) -> Tensor:
         return self.module.get_text_features(tokens).pooler_output
@@ -244,6 +242,6 @@ def _preprocessing(processor: Any) -> Preprocessing:
 
 
 def _without_origin(settings: dict[str, Any]) -> dict[str, Any]:
-    """An exported model then finds the features that its frozen towers left in the cache."""
+    """Drop what says where settings came from, so that an exported model finds its cached features."""
     origin = ("_name_or_path", "transformers_version", "dtype", "processor_class", "image_processor_type")
     return {key: value for key, value in settings.items() if key not in origin}

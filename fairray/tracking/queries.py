@@ -1,6 +1,6 @@
 """Reads runs back from MLflow, and sends it what it missed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -10,17 +10,9 @@ from filelock import Timeout
 
 from fairray.config import without_password
 from fairray.errors import RunError, UserError
-from fairray.storage.folder import RunFolder
 from fairray.storage.working_copy import for_reading, for_writing
 from fairray.tracking import layouts
-from fairray.tracking.client import (
-    all_pages,
-    import_mlflow,
-    open_client,
-    reason_for,
-    require_store,
-    resolve_uri,
-)
+from fairray.tracking.client import existing_store, import_mlflow, open_client, reason_for, resolve_uri
 from fairray.tracking.keys import description_in
 from fairray.tracking.mirror import Mirror, recorded_at
 
@@ -99,30 +91,26 @@ def show_run(run: str, uri: str | None = None) -> dict[str, Any]:
 def sync_run(folder: str | Path, uri: str | None = None) -> str:
     """Send MLflow what it lacks of a run, a study or a search. Returns the MLflow run's id."""
     with for_writing(folder) as root:
-        return _sync(root, uri)
-
-
-def _sync(root: RunFolder, uri: str | None) -> str:
-    if not root.summary():
-        raise UserError(f"{root} is not a fairray folder; give the one that train, tune or study wrote")
-    settings = root.job().tracking
-    store = resolve_uri(uri or settings.uri, recorded_at(root).get("uri"))
-    try:
-        with root.lock():
-            # Nobody holds the lock, so whatever says that it is running was killed.
-            root.close_abandoned()
-            Mirror(root, store, settings.experiment).sync()
-    except Timeout:
-        raise UserError(f"a command is still writing to {root}, and sends its records itself") from None
-    except import_mlflow().MlflowException as error:
-        raise RunError(f"cannot write to MLflow at {without_password(store)}: {reason_for(error)}") from None
-    return recorded_at(root)["run_id"]
+        if not root.summary():
+            raise UserError(f"{root} is not a fairray folder; give the one that train, tune or study wrote")
+        settings = root.job().tracking
+        store = resolve_uri(uri or settings.uri, recorded_at(root).get("uri"))
+        try:
+            with root.lock():
+                # Nobody holds the lock, so whatever says that it is running was killed.
+                root.close_abandoned()
+                Mirror(root, store, settings.experiment).sync()
+        except Timeout:
+            raise UserError(f"a command is still writing to {root}, and sends its records itself") from None
+        except import_mlflow().MlflowException as error:
+            where = without_password(store)
+            raise RunError(f"cannot write to MLflow at {where}: {reason_for(error)}") from None
+        return recorded_at(root)["run_id"]
 
 
 @contextmanager
 def _reading(uri: str | None) -> Iterator[Any]:
-    store = resolve_uri(uri)
-    require_store(store)
+    store = existing_store(uri)
     try:
         yield open_client(store)
     except import_mlflow().MlflowException as error:
@@ -130,12 +118,19 @@ def _reading(uri: str | None) -> Iterator[Any]:
 
 
 def _search(client: Any, experiment: str | None, where: str) -> Iterator[Any]:
-    experiments = all_pages(client.search_experiments)
+    experiments = _pages(client.search_experiments)
     ids = [found.experiment_id for found in experiments if experiment in (None, found.name)]
     if experiment and not ids:
         raise UserError(f"there is no experiment called {experiment!r}")
     if ids:
-        yield from (run for run in all_pages(client.search_runs, ids, where) if "fairray.id" in run.data.tags)
+        yield from (run for run in _pages(client.search_runs, ids, where) if "fairray.id" in run.data.tags)
+
+
+def _pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    """The results on every page of a search."""
+    yield from (page := search(*arguments))
+    while page.token:
+        yield from (page := search(*arguments, page_token=page.token))
 
 
 def _row(run: Any) -> dict[str, Any]:

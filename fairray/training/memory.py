@@ -27,7 +27,7 @@ from fairray.training.embedding import Embedder
 from fairray.training.inputs import CachedFeatures, HiddenStates, Tokens
 
 T = TypeVar("T")
-# Of the free memory. The rest is for the tiles of the loss, and for what an allocator cannot use.
+# The share of the free memory to use. The rest is for the tiles of the loss, and an allocator's waste.
 USABLE = {"cuda": 0.9, "cpu": 0.7}
 # Copies of the trained weights: gradients, and AdamW's two moments. DDP holds its buckets twice while it
 # reorders them. A checkpoint copies weights and moments to the host, and then serialises them.
@@ -53,7 +53,8 @@ def settle_micro_batch_size(embedder: Embedder, settings: Train) -> str | None:
     # First, so that all have loaded their weights, and NCCL has taken its buffers.
     hosts = _from_every_worker(socket.gethostname())
     if trial.device.type == "cuda":
-        size = size_by_trying(trial, int((1 - USABLE["cuda"]) * _free_on_gpu(trial.device)))
+        torch.cuda.empty_cache()
+        size = size_by_trying(trial, int((1 - USABLE["cuda"]) * torch.cuda.mem_get_info(trial.device)[0]))
         torch.cuda.reset_peak_memory_stats(trial.device)
     else:
         # Other runs may have the other cores, and then need their share of the memory.
@@ -120,7 +121,7 @@ class Attempt:
 
 
 def size_by_trying(trial: Attempt, spare_bytes: int) -> int:
-    """For a GPU, where running out is an error that can be caught."""
+    """The largest size that runs, for a GPU, where running out is an error that can be caught."""
 
     def fits(size: int) -> bool:
         try:
@@ -145,7 +146,7 @@ def size_by_trying(trial: Attempt, spare_bytes: int) -> int:
 
 
 def size_by_estimate(trial: Attempt, usable_bytes: int, sharers: int) -> int:
-    """For a CPU, where the system would kill a worker that tried too many rows."""
+    """The largest size that should fit, for a CPU, where a worker that tried too many would be killed."""
     room = (usable_bytes - CHECKPOINT_COPIES * trial.trained_bytes) / sharers - trial.other_bytes
     towers = [(trial.bytes_a_row(number), count) for number, (*_, count) in enumerate(trial.towers)]
     return _largest(trial.most, lambda size: sum(each * min(size, count) for each, count in towers) <= room)
@@ -199,11 +200,6 @@ def available_bytes(root: Path = Path("/")) -> int:
                 files = sum(int(counts[f"{prefix}{state}_file"]) for state in ("active", "inactive"))
                 rooms.append(int((folder / limit).read_text()) - int((folder / usage).read_text()) + files)
     return min(rooms)
-
-
-def _free_on_gpu(device: torch.device) -> int:
-    torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(device)[0]
 
 
 def _from_every_worker(value: T) -> list[T]:

@@ -107,7 +107,11 @@ def test_the_step_is_the_published_objective_on_plain_open_clip(make_job):
     """No trimming, no shared texts, no detached projections: open_clip's model and loss as they come."""
     job, dataset, inputs, _ = case = prepared(
         make_job(
-            "data.text={image}", "train.batch_size=240", "fairness.lambda=30", "fairness.standardize=false"
+            "data.text={image}",
+            "train.batch_size=240",
+            "fairness.lambda=30",
+            "fairness.standardize=false",
+            "fairness.score=pair",
         )
     )
     clip, rows = load_backend(job.model, 0), dataset.rows_of("train")
@@ -134,8 +138,10 @@ def test_variants_penalise_the_scores_and_rows_that_they_name(make_job, cases):
     clinics, weights = batch.groups["clinic"], torch.from_numpy(batch.weights)
 
     def penalty(*overrides):
-        job = make_job("fairness.standardize=false", "fairness.distance=wasserstein", *overrides)
-        return FairnessTerm(job, Stopwatch(images.device))(images, texts, classes[:2], batch).finish()().value
+        job = make_job(
+            "fairness.score=pair", "fairness.standardize=false", "fairness.distance=wasserstein", *overrides
+        )
+        return FairnessTerm(job, Stopwatch(images.device))(images, texts, classes[:2], batch).read().value
 
     def reference(scores, rows):
         from scipy.stats import wasserstein_distance
