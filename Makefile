@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 PROCESSES ?= 2
 IN_PARALLEL := --numprocesses $(PROCESSES) --dist loadgroup --durations 10
 
-.PHONY: install tools demo test test-slow test-all test-gpu lint
+.PHONY: install tools demo test test-slow test-ray test-all test-gpu lint
 
 install: $(INSTALLED)
 
@@ -26,11 +26,14 @@ tools:
 	.ci/tools
 
 # These need Linux, and download SigLIP (813 MB) and two small models.
-# Those with several hosts need root, for namespaces.
 test-slow: install tools
-	$(PYTEST) $(IN_PARALLEL) -m 'slow and not gpu'
+	$(PYTEST) $(IN_PARALLEL) -m 'slow and not ray and not gpu'
 
-test-all: test test-slow
+# Those with several hosts need root, for namespaces.
+test-ray: install tools
+	$(PYTEST) --durations 20 -m ray
+
+test-all: test test-slow test-ray
 
 test-gpu: install
 	$(PYTEST) -m gpu

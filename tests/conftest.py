@@ -30,9 +30,9 @@ def pytest_collection_modifyitems(items):
     """In parallel, a file's tests stay together, and so share its fixtures."""
     for item in items:
         file = item.nodeid.partition("::")[0].removeprefix("tests/")
-        item.add_marker(
-            pytest.mark.xdist_group("ray" if file.startswith(START_RAY) else file.replace("/", "-"))
-        )
+        item.add_marker(pytest.mark.xdist_group(file.replace("/", "-")))
+        if file.startswith(START_RAY) and item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.ray)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -43,6 +43,7 @@ RUN_ELSEWHERE = {
     "python -m docs.generate": "tests/test_manual.py::test_the_reference_is_what_the_code_gives",
     "make test": ".ci/run::make test",
     "make test-all": ".ci/run::make test-slow",
+    "make test-ray": ".ci/run::make test-ray",
     "make lint": ".ci/run::make lint",
 }
 NEEDS = re.compile(r"[Nn]eeds (a GPU|a cluster|a download|Docker|hours|about \d\d minutes)")

@@ -17,7 +17,7 @@ from tests.training.gradients import assert_same_gradients, in_groups_of_three_t
 from tests.training.preparation import prepared
 
 CASES = {
-    "published": (),
+    "published": ("fairness.score=pair",),
     "micro-batches": ("train.micro_batch_size=7", "data.text={image}"),
     "augmented": ("train.augment={flip: both, brightness: 0.2}", "train.micro_batch_size=7"),
     "last blocks": ("model.train_image=1", "model.train_text=1", "train.micro_batch_size=7"),

@@ -29,7 +29,7 @@ def changed(case, *overrides):
     return override_job(case[0], overrides), *case[1:]
 
 
-@pytest.mark.parametrize("terms", [(), EVERY_TERM], ids=["published", "every term"])
+@pytest.mark.parametrize("terms", [("fairness.score=pair",), EVERY_TERM], ids=["published", "every term"])
 @pytest.mark.parametrize(
     "shortcut",
     [
