@@ -78,7 +78,7 @@ def reads_of_tensors():
 @pytest.mark.parametrize(
     "settings",
     [
-        (),
+        ("fairness.score=pair",),
         (*EVERY_TERM, "train.precision=float16", "train.micro_batch_size=16", "train.augment=true"),
         (*FROZEN, "fairness.lambda=0"),
         ("model={name: ZOO/siglip}", "train.precision=bfloat16"),
@@ -113,7 +113,7 @@ def test_a_batch_too_large_for_the_device_goes_to_the_host(tiny, monkeypatch):
 @pytest.mark.parametrize(
     "settings",
     [
-        (),
+        ("fairness.score=pair",),
         EVERY_TERM,
         ("fairness.scope=shard", "cluster.workers=3", "fairness.attributes={sex: 2, clinic: 1}"),
     ],
