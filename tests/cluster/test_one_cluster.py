@@ -110,6 +110,7 @@ def test_ray_trains_own_checkpoints_would_resume_from_a_damaged_one(tmp_path):
             (folder := tmp_path / step).mkdir()
             (folder / "weights").write_text(step)
             ray.train.report({}, ray.train.Checkpoint.from_directory(folder), checkpoint_dir_name=step)
+        assert len(ray.train.get_all_reported_checkpoints()) == 2
         (tmp_path / "run/second/weights").write_text("damaged")
         return os.kill(os.getpid(), 9)
 

@@ -131,7 +131,7 @@ def test_the_same_command_rebuilds_an_output(job, finished, name, tmp_path):
     run = copy_of(finished, tmp_path / "run")
     (cut if name.startswith("model") else zeroed)(file := run.path / name)
     fairray.train(job, run.path, local=True)
-    assert run.finished and run.events()[-1].startswith("Resuming at step 12 ")
+    assert run.finished and (run.events(), run.history()) == (finished.events(), finished.history())
     assert file.read_bytes() == (finished.path / name).read_bytes()
 
 
@@ -172,8 +172,8 @@ def test_a_checkpoint_that_is_damaged_during_the_run_is_not_loaded(interrupted, 
 
 @each_damage
 def test_a_damaged_cache_changes_no_result(job, finished, cache, damage, tmp_path):
-    files = [*cache.glob("*/*.arrow"), *cache.glob("*/*.sqlite")]
-    assert {file.parent.name for file in files} == {"surveys", "pixels", "features"}
+    files = list(cache.glob("*/*/*.arrow"))
+    assert {file.parents[1].name for file in files} == {"surveys", "pixels", "features"}
     for file in files:
         damage(file)
     assert_same_result(train_briefly(job, tmp_path), finished)

@@ -60,7 +60,7 @@ def test_the_records_show_every_finding(run):
     record, found, page = fairray.show_run(str(run.path)), run.metrics()["test"], Page(run.report_file)
     assert record["test/findings/lesion/sex/eodds"] == found.findings["lesion"].attributes["sex"].eodds
     assert record["test/threshold/lesion"] == run.summary().threshold["lesion"]
-    assert "Each finding by sex" in page.text and "<b>tint" in page.text and "b" not in page.tags
+    assert "Each finding, on the test split" in page.text and "<b>tint" in page.text and "b" not in page.tags
     assert f"{100 * found.findings['lesion'].auc:.1f}" in page.text
     assert f"lesion {run.summary().threshold['lesion']}" in (run.model_folder / "README.md").read_text()
 
@@ -86,10 +86,10 @@ def test_a_study_with_folds_judges_the_stated_finding_and_shows_all(make, tmp_pa
         *RECIPE, "fairness.method=group_thresholds", "comparison={findings: lesion, folds: 2, seeds: 1}"
     )
     found = fairray.study(job, tmp_path / "study", local=True)
-    assert found.judged == ["lesion"] and list(found.findings) == FINDINGS and found["count"] == 400
+    assert found.judged == ["lesion"] and list(found.findings) == FINDINGS and found.count == 400
     assert found.change.gap == found.findings["lesion"].change.gap and 'finding "lesion"' in found.reason
     page = Page(tmp_path / "study/report.html")
-    assert "Did any finding lose?" in page.text and "b" not in page.tags
+    assert "Each finding" in page.text and "b" not in page.tags
 
 
 def test_a_finding_gets_the_same_refit_whether_or_not_its_whole_trade_off_is_drawn(make, tmp_path):

@@ -123,9 +123,9 @@ def test_a_study_may_go_on_with_other_memory_settings_and_is_compared_where_runs
     settings = (*FROZEN, "train.epochs=1")
     fairray.study(make_job(*settings, "comparison.seeds=1"), local=True)
     saving = ("train.micro_batch_size=8", "train.activation_checkpointing=true", "train.compile=true")
-    assert fairray.study(make_job(*settings, *saving, "comparison.seeds=2"), local=True)["seeds"] == [0, 1]
+    assert fairray.study(make_job(*settings, *saving, "comparison.seeds=2"), local=True).seeds == [0, 1]
     compared = fairray.compare(tmp_path / "kept/small-study/control", tmp_path / "kept/small-study/candidate")
-    assert compared["report"].startswith(f"{tmp_path}/kept/comparison-")
+    assert compared.report.startswith(f"{tmp_path}/kept/comparison-")
 
 
 def test_check_takes_a_jobs_path(job_file):

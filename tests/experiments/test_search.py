@@ -123,7 +123,7 @@ def test_shuffled_test_labels_change_no_proposal_and_no_winner(new_search, make_
             trial = search.add(propose(search))
             train_briefly(override_job(search.job_of(trial), ["evaluation.test=false"]), trial.folder.path)
         select(search)
-        return [row | {"seconds": 0} for row in trial_rows(search, search.folder.summary().winner)]
+        return [row.replace(seconds=0) for row in trial_rows(search, search.folder.summary().winner)]
 
     assert search() == search(edited_manifest(manifest, tmp_path / "rows.csv", shuffle))
 

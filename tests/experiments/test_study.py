@@ -43,7 +43,7 @@ def test_each_seed_tests_every_row_once_and_the_gap_is_that_of_the_pooled_decisi
         gap = equalized_odds_difference(
             rows.label == "yes", rows.score > rows.threshold, sensitive_features=rows.clinic
         )
-        assert result[arm].gap_by_seed[seed] == pytest.approx(gap)
+        assert getattr(result, arm).gap_by_seed[seed] == pytest.approx(gap)
     assert (result.folds, result.count, result.seeds) == (2, 400, [0, 1])
     assert sum(site.count for site in result.sites.values()) == 400
     page = folder.report_file.read_text()
@@ -94,7 +94,7 @@ def test_shuffling_a_folds_test_labels_changes_nothing_that_was_chosen_for_it(st
     assert (predictions(again).label != before.label).sum() > 50
     assert predictions(again).score.equals(before.score)
     for key in ("selected_epoch", "threshold"):
-        assert again.summary()[key] == run.summary()[key]
+        assert getattr(again.summary(), key) == getattr(run.summary(), key)
 
 
 def test_each_site_is_left_out_in_turn_and_a_shut_test_split_stays_shut(make_job, manifest, tmp_path_factory):

@@ -86,7 +86,7 @@ def test_shuffled_test_labels_change_no_choice(finished, make_job, manifest, tmp
         make_job(*LEARNS, edited_manifest(manifest, tmp_path / "rows.csv", shuffle)), tmp_path / "run"
     )
     for key in ("selected_epoch", "threshold"):
-        assert shuffled.summary()[key] == finished.summary()[key]
+        assert getattr(shuffled.summary(), key) == getattr(finished.summary(), key)
     assert shuffled.metrics()["test"].auc < 0.7
 
 
