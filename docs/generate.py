@@ -37,6 +37,7 @@ SHARED_BY = 3
 MB = 2**20
 
 Schema = dict[str, Any]
+JOB_SCHEMA = Job.model_json_schema(by_alias=True)
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -60,7 +61,7 @@ def described(title: str, module: str) -> str:
 
 def kind_of(key: Schema) -> str:
     if "$ref" in key:
-        name = key["$ref"].rpartition("/")[2]
+        name = JOB_SCHEMA["$defs"][key["$ref"].rpartition("/")[2]]["title"]
         return f"[{name}](#{name.lower()})"
     if options := key.get("anyOf") or key.get("oneOf"):
         return "; or ".join(dict.fromkeys(kind_of(each) for each in options if each.get("type") != "null"))
@@ -79,27 +80,26 @@ def kind_of(key: Schema) -> str:
 
 
 def job_keys() -> Iterator[str]:
-    schema = Job.model_json_schema(by_alias=True)
     yield "# The job's keys"
     yield (
         "A job is one YAML file, in which unknown keys are errors. Paths are relative to the file, or are "
         "`s3://` or `gs://` URIs; those given to `--set` are relative to the working directory. "
         "A list of one may be written as that one, and `no`, `yes` and `007` stay the text that you wrote. "
         f"[`include`](../data.md#public-data-sets) lays the file over others, or over {listing(BUILT_IN)}; "
-        "each key of a section replaces theirs whole."
+        "each key of a section replaces theirs whole, but `where` adds to theirs and `null` removes a key."
     )
     yield (
         "Between two commands on one folder, only these may change, and the rows must stay the same: "
         f"{listing(key.rstrip('.') for key in FREE_KEYS)}."
     )
     # Each section is followed by the mappings that it holds.
-    waiting, done = [("Job", schema)], set()
+    waiting, done = [("Job", JOB_SCHEMA)], set()
     while waiting:
         name, section = waiting.pop(0)
         if name in done:
             continue
         done.add(name)
-        yield f"## {name}"
+        yield f"## {section['title']}"
         if name != "Job" and "description" in section:
             yield section["description"]
         rows = []
@@ -109,7 +109,7 @@ def job_keys() -> Iterator[str]:
             rows.append([f"`{key}`", kind_of(about), default, about["description"]])
         yield table(["key", "type", "default", "meaning"], rows)
         held = re.findall(r"#/\$defs/(\w+)", json.dumps(section["properties"]))
-        waiting[:0] = [(each, schema["$defs"][each]) for each in held]
+        waiting[:0] = [(each, JOB_SCHEMA["$defs"][each]) for each in held]
 
 
 def every_command(group: Any, path: str = "fairray") -> Iterator[tuple[str, Any]]:
@@ -140,7 +140,7 @@ def commands() -> Iterator[str]:
     )
     yield table(header, shared)
     for name, command in every.items():
-        yield f"## {name}"
+        yield f"## {section['title']}"
         yield inspect.cleandoc(command.help)
         if own := [row for row in rows[name] if row not in shared]:
             yield table(header, own)

@@ -274,7 +274,7 @@ class Evaluation(Section):
     """The bootstrap's resamples, for intervals and noise floors."""
 
 
-class Terms(Section):
+class Terms(Section, title="Comparison"):
     attribute: Annotated[Text, BeforeValidator(lambda name: tidy_attribute(name))] | None = None
     """The attribute that the verdict is about; by default the first of `fairness.attributes`."""
     gap: GapName | None = None
@@ -330,7 +330,7 @@ class Range(Section):
         return self
 
 
-class SearchSettings(Section):
+class SearchSettings(Section, title="Search"):
     space: dict[Text, Range] = Field(default_factory=dict)
     """The keys to search: any but those that fix the rows, the seed, the judging or the cluster. By default
     they are lambda from 0.1 to 100 and epsilon from 1e-3 to 1, on log scales; for raw scores, from 10 to

@@ -183,7 +183,7 @@ FAULTS = {
     "absent image": (beside_a_similar_file, "column image, row 5"),
     "bad image": (no_picture, "not a readable image"),
     "two images": (in_two_folders, "which differ"),
-    "zip of images": (twice_in_a_zip, "two different files"),
+    "zip of images": (twice_in_a_zip, "pack the archive again"),
     "cut zip": (lambda: among_archives(f"{SECRET}.zip", "*.zip"), "not one whole zip"),
     "cut tar": (lambda: among_archives(f"{SECRET}.tar", "*.tar"), "uncompressed tar"),
     "no archive": (lambda: among_archives(f"{SECRET}.png", "*"), "matches no folder"),
@@ -265,7 +265,7 @@ def test_a_bucket_gets_the_cells_and_a_strangers_folder_does_not(run, uri):  # n
 def test_what_libraries_print_and_raise_is_kept_from_the_log(tmp_path, monkeypatch, job_file):
     program = """
 import logging, os, sys, threading, warnings
-import fairray.cli, fairray.experiments.run
+import fairray.cli, fairray.experiments.workspace
 
 def read_dataset(*arguments, secret=os.environ["SECRET"]):
     warnings.warn(f"warned {secret}")
@@ -274,7 +274,7 @@ def read_dataset(*arguments, secret=os.environ["SECRET"]):
     (thread := threading.Thread(target=int, args=[f"thread {secret}"])).start(), thread.join()
     float(f"raised {secret}")
 
-fairray.experiments.run.read_dataset = read_dataset
+fairray.experiments.workspace.read_dataset = read_dataset
 fairray.cli.main()
 """
     monkeypatch.setenv(*IN_A_JOB)

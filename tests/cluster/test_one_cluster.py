@@ -157,7 +157,7 @@ def test_siglips_last_blocks_train_on_two_workers_and_plain_transformers_gives_t
     require_real_data()
     job = ROOT / "jobs/odir-fairclip.yaml"
     data = load_job(job).data
-    few = edited_manifest(data.manifest, tmp_path / "rows.csv", lambda rows: rows[::110])
+    few = edited_manifest(data.manifest, tmp_path / "full_df.csv", lambda rows: rows[::110])
     settings = ("model.train_image=2", "model.train_text=1", "train.epochs=1", "train.batch_size=16")
     command("train", job, "--out", "run", *sets(few, *settings, "evaluation.test=false"))
 

@@ -31,7 +31,12 @@ def scored(shift, seed):
 def warned_of(job, seen, unseen, seed):
     training, validation = scored(seen, 2 * seed), scored(unseen, 2 * seed + 1)
     entry = HistoryEntry(
-        kind="epoch", step=9, time=0, epoch=3, training=audit(training, resamples=0), validation=audit(validation, resamples=0)
+        kind="epoch",
+        step=9,
+        time=0,
+        epoch=3,
+        training=audit(training, resamples=0),
+        validation=audit(validation, resamples=0),
     )
     return any(
         "no longer sees the gap" in text for text in idle_penalty_warnings(job, [entry], 3, validation)

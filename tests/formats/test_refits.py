@@ -72,7 +72,11 @@ def test_a_finished_run_is_recognised_and_left_untouched(name):
 
 def test_a_key_that_was_stated_then_and_is_left_out_now_makes_another_job():
     with pytest.raises(fairray.UserError, match=r"holds another job: its fairness\.max_loss is 0\.01"):
-        fairray.train(fairray.load_job("frozen.yaml", ["fairness={method: refit, lambda: 1, epsilon: 1}"]), "frozen", local=True)
+        fairray.train(
+            fairray.load_job("frozen.yaml", ["fairness={method: refit, lambda: 1, epsilon: 1}"]),
+            "frozen",
+            local=True,
+        )
 
 
 @each_run

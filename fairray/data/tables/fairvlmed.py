@@ -15,9 +15,9 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.lib.npyio import NpzFile
 
 from fairray.data.problems import Problems
 from fairray.data.tables.grid import Grid
@@ -71,7 +71,9 @@ def read_fairvlmed(root: Path, wanted: Wanted, problems: Problems) -> InputTable
         return not matches(column, list(rows)) and (not wanted.names or bool(matches(column, wanted.names)))
 
     if keys := list(filter(is_lacking, IN_NPZ)):
-        rows = rows.join(pd.DataFrame([_values(root / name, keys) for name in rows.image], rows.index))
+        rows = rows.join(
+            pd.DataFrame([_values(root / name, keys, problems) for name in rows.image], rows.index)
+        )
     if is_lacking("gpt4_summary") and (notes := [root / name for name in NOTES if (root / name).is_file()]):
         rows["gpt4_summary"] = rows.filename.map(_summaries(notes[0]))
     grid = Grid(pa.Table.from_pandas(rows, preserve_index=False), rows.index.to_numpy())
@@ -101,14 +103,31 @@ def _summaries(path: Path) -> pd.Series:
     return cells.iloc[:, 2].set_axis(cells.iloc[:, 0])
 
 
-def _values(path: Path, keys: list[str]) -> dict[str, str]:
+def _values(path: Path, keys: list[str], problems: Problems) -> dict[str, str]:
+    values = dict.fromkeys(keys, "")
     # A damaged file's row stays, with blank cells, and checking its image names the fault.
-    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error), np.load(path) as arrays:
-        return {key: _in_words(key, arrays[key]) for key in keys if key in arrays}
-    return dict.fromkeys(keys, "")
+    with suppress(OSError, EOFError, zipfile.BadZipFile, zlib.error), NpzFile(path) as arrays:
+        for key in (key for key in keys if key in arrays):
+            try:
+                value = arrays[key].item()
+            except ValueError:
+                problems.add(
+                    f"{quoted(path)}: {key} is not one number or short text; objects are never loaded"
+                )
+            else:
+                values[key] = _in_words(path, key, value, problems)
+    return values
 
 
-def _in_words(key: str, value: np.ndarray) -> str:
-    text = (value.astype(int) if value.dtype == bool else value).astype(str).item()
-    words = {"-1": "unknown"} | {str(code): word for code, word in enumerate(WORDS.get(key, ()))}
-    return words.get(canonical(text), text) if key in WORDS else text
+def _in_words(path: Path, key: str, value: object, problems: Problems) -> str:
+    text = (
+        value.decode() if isinstance(value, bytes) else str(int(value) if isinstance(value, bool) else value)
+    )
+    if key not in WORDS or isinstance(value, str | bytes):
+        return text
+    words = {"-1": "unknown"} | {str(code): word for code, word in enumerate(WORDS[key])}
+    if canonical(text) not in words:
+        problems.add(
+            f"{quoted(path)}: {key} is {quoted(text)}, which is none of Harvard-FairVLMed's codes {list(words)}"
+        )
+    return words.get(canonical(text), "")
