@@ -140,7 +140,7 @@ def commands() -> Iterator[str]:
     )
     yield table(header, shared)
     for name, command in every.items():
-        yield f"## {section['title']}"
+        yield f"## {name}"
         yield inspect.cleandoc(command.help)
         if own := [row for row in rows[name] if row not in shared]:
             yield table(header, own)

@@ -1,5 +1,6 @@
 import csv
 import io
+import shutil
 import socket
 import sys
 import urllib.request
@@ -88,11 +89,11 @@ def test_names_are_valid_in_mlflow_and_never_collide(names):
     assert len(set(map(safe_name, names))) == len(names)
 
 
-def test_no_note_or_image_name_reaches_mlflow(run):
-    database = recorded_at(run)["uri"].removeprefix("sqlite:///")
-    from pathlib import Path
-
-    files = [path for path in Path(database).parent.rglob("*") if path.is_file()]
+def test_no_note_or_image_name_reaches_mlflow(run, tmp_path):
+    # A store of its own, since the report of another test's findings may say "no finding".
+    (store := tmp_path / "store").mkdir()
+    fairray.sync_run(shutil.copytree(run.path, tmp_path / "run"), f"sqlite:///{store}/mlflow.db")
+    files = [path for path in store.rglob("*") if path.is_file()]
     assert any(path.name == "report.html" for path in files)
     assert not [
         path for path in files if b"-left.png" in path.read_bytes() or b"no finding" in path.read_bytes()

@@ -128,6 +128,6 @@ def _in_words(path: Path, key: str, value: object, problems: Problems) -> str:
     words = {"-1": "unknown"} | {str(code): word for code, word in enumerate(WORDS[key])}
     if canonical(text) not in words:
         problems.add(
-            f"{quoted(path)}: {key} is {quoted(text)}, which is none of Harvard-FairVLMed's codes {list(words)}"
+            f"{quoted(path)}: {key} is {quoted(text)}, which is none of FairVLMed's codes {list(words)}"
         )
     return words.get(canonical(text), "")
