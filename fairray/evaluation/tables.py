@@ -82,7 +82,7 @@ def _evident_subject(rows: InputTable, groups: Mapping[str, Groups], known: list
             f"Column {found} looks like a patient, so rows that share it are resampled together. "
             "If it is none, give --subject a column that tells all rows apart."
         )
-    return found and str(found)
+    return str(found) if found else None
 
 
 def _fitted_on_validation(path: Source, reading: Reading) -> tuple[Reading, InputTable]:

@@ -25,7 +25,7 @@ def arms_of(job: Job) -> dict[str, Job]:
     """The job of each of `comparison.arms`, judged on the terms of `job`."""
     jobs, fairness = {OWN_ARM: job}, job.fairness
     # Stated, since their defaults hang on each other, and an arm is to differ only in what it says.
-    recipe = {"fairness.method": fairness.method, "fairness.lambda": fairness.lambda_}
+    recipe: dict[str, Any] = {"fairness.method": fairness.method, "fairness.lambda": fairness.lambda_}
     recipe |= {"fairness.max_loss": fairness.max_loss, "train.epochs": job.train.epochs}
     for name, settings in (job.comparison.arms or {}).items():
         try:

@@ -106,7 +106,11 @@ def _summaries(path: Path) -> pd.Series:
 def _values(path: Path, keys: list[str], problems: Problems) -> dict[str, str]:
     values = dict.fromkeys(keys, "")
     # A damaged file's row stays, with blank cells, and checking its image names the fault.
-    with suppress(OSError, EOFError, zipfile.BadZipFile, zlib.error), NpzFile(path) as arrays:
+    with (
+        suppress(OSError, EOFError, zipfile.BadZipFile, zlib.error),
+        path.open("rb") as file,
+        NpzFile(file) as arrays,
+    ):
         for key in (key for key in keys if key in arrays):
             try:
                 value = arrays[key].item()

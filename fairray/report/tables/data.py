@@ -18,7 +18,7 @@ Counts = dict[str, Any]
 def flow_table(folds: Mapping[str, Counts]) -> Table:
     """It has a column for each of `folds`."""
     steps = list(map(_flow, folds.values()))
-    rows = [[step, *(fold.get(step, 0) for fold in steps)] for step in steps[0]]
+    rows: list[list[Any]] = [[step, *(fold.get(step, 0) for fold in steps)] for step in steps[0]]
     notes = ["Each fold divides the rows anew, and is named for its test rows."] * (len(folds) > 1)
     return Table(
         "The flow of rows from the manifest", ["Step", *folds], rows, ["A row is one image.", *notes]
