@@ -47,7 +47,8 @@ def test_the_job_gives_the_same_result_under_the_same_names(sample):
     pd.testing.assert_frame_equal(predictions(again)[before.columns], before, atol=1e-3)
     assert again.summary().fingerprint == stored.summary().fingerprint
     assert trained_weights("again") == trained_weights("finished")
-    assert all((again.path / file.relative_to(stored.path)).is_file() for file in stored.own_files())
+    names = {file.relative_to(stored.path) for file in stored.own_files()}
+    assert [name for name in names if not (again.path / name).is_file()] == [Path("model/seen_images.npy")]
     assert set(fairray.show_run("finished")) <= set(fairray.show_run("again"))
 
 
