@@ -1,5 +1,5 @@
 # fairray study jobs/ham10000-siglip.yaml      docs/results.md has what to expect
-# On a CPU the first run encodes the images, at about two a second on each core; later runs take minutes.
+# On a CPU the first run encodes the images, at about three a second on each core; later runs take minutes.
 name: ham10000-siglip
 include: builtin:ham10000
 model: {name: google/siglip-base-patch16-224}
