@@ -13,7 +13,7 @@ NAMES: Schema = {"anyOf": [TEXT, {"type": "array", "items": TEXT, "minItems": 1}
 SHORT_LISTS = {
     "Data": ("attributes", "findings"),
     "Fairness": ("attributes",),
-    "Terms": ("findings",),
+    "ComparisonSettings": ("findings",),
     "Finding": ("positive", "negative"),
     "Filter": ("keep", "exclude"),
     "Join": ("keys",),

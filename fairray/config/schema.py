@@ -274,7 +274,7 @@ class Evaluation(Section):
     """The bootstrap's resamples, for intervals and noise floors."""
 
 
-class Terms(Section, title="Comparison"):
+class ComparisonSettings(Section, title="Comparison"):
     attribute: Annotated[Text, BeforeValidator(lambda name: tidy_attribute(name))] | None = None
     """The attribute that the verdict is about; by default the first of `fairness.attributes`."""
     gap: GapName | None = None
@@ -431,7 +431,7 @@ class Job(Section):
     """How the towers train."""
     evaluation: Evaluation = Field(default_factory=Evaluation)
     """How one run is scored."""
-    comparison: Terms = Field(default_factory=Terms)
+    comparison: ComparisonSettings = Field(default_factory=ComparisonSettings)
     """The terms of the verdict. State them before you train."""
     search: SearchSettings | None = None
     """What `fairray tune` tries."""

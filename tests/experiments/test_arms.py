@@ -142,7 +142,7 @@ def test_an_arms_runs_are_sent_to_storage_as_runs_of_their_own(studied):
         (None, "has judged the arm 'balanced'"),
         ({"balanced": ARMS["balanced"]}, "has judged the arm '<b>"),
         (ARMS | {"balanced": {"train.group_dro": 1}}, "'balanced' was begun with train.sampling"),
-        (ARMS | {"x": {"data.prompts": {"no": "a", "yes": "b", "maybe": "c"}}}, 'arm "x" need the same'),
+        (ARMS | {"x": {"data.prompts": {"no": "a", "yes": "b", "maybe": "c"}}}, "'x' cannot be trained"),
     ],
 )
 def test_a_judged_arm_stays_and_a_refusal_changes_nothing(studied, make_job, tmp_path, arms, message):

@@ -41,7 +41,7 @@ def train_until(folder, steps, status="running"):
     store = CheckpointStore(folder.checkpoint_folder)
     for step in range(store.latest().step + 1, steps + 1):
         folder.update_summary(status="running")
-        folder.append_history({"kind": "step", "step": step})
+        folder.append_history({"kind": "step", "step": step, "epoch": 1})
         store.write(epoch_file(step), save({}, file_metadata({"epoch": step})))
         store.write(step_file(step), save({}, file_metadata({"step": step, "best_epoch": step})))
         store.prune()
