@@ -10,6 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import fairray
+from fairray.storage.migrations import job_with_defaults_of
 from fairray.tracking.client import import_mlflow
 from tests.formats.samples import unpack, work_in
 from tests.support import predictions
@@ -22,7 +23,8 @@ def sample(tmp_path, monkeypatch):
 
 def test_the_job_still_means_the_run_that_it_made(sample):
     before = (sample / "finished/run.json").read_text()
-    assert fairray.train("job.yaml", "finished", local=True).finished
+    job = job_with_defaults_of(sample / "finished", fairray.load_job("job.yaml"))
+    assert fairray.train("job.yaml", "finished", local=True).job() == job
     assert (sample / "finished/run.json").read_text() == before
 
 
