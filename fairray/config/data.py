@@ -29,8 +29,9 @@ SIDES = ["negative", "positive"]
 FINDING_SEPARATOR = "|"
 DEFAULT_TEXT = "text"
 SPLITS = ["train", "validation", "test"]
+CASE_MIX = "case_mix"
 # Columns of predictions.parquet that an attribute would overwrite.
-RESERVED_NAMES = ("row", "image", "subject", "split", "label", "score", "similarity", "rank")
+RESERVED_NAMES = ("row", "image", "subject", "split", "label", "score", "similarity", "rank", CASE_MIX)
 RESERVED_PREFIXES = ("score_", "initial_score", "probe_score")
 _DENIAL = re.compile(
     r"0(\.0*)?|-1(\.0*)?|n|false|neg|nein|none|well|clear|(no|non|not|without)([ _-].*)?"
@@ -220,6 +221,11 @@ class Data(Section):
     """The draw depends on this and on the images' content, and not on labels, names or the rows' order."""
     site: Text | None = None
     """A column or an attribute. It is reported like an attribute, and is not penalised."""
+    case_mix: Column | None = None
+    """A column such as the diagnosis or the stage. A comparison shows how much of a gap it explains."""
+    validation: Literal["sites", "random"] | None = None
+    """With `sites`, the validation rows of a fold or a hold-out and a refit's inner folds are whole sites, so
+    that choices are made for a new site. It is the default where a site is held out."""
     hold_out: HoldOut | None = None
     """The test split. Validation is drawn from the rest. Rows that share a subject or a picture with a
     held-out site are skipped, and counted."""

@@ -33,6 +33,7 @@ SHAPE_A_RUN = (
     "cluster.",
     "evaluation.select",
     "evaluation.threshold",
+    "requirements.",
 )
 # For a key that has several forms, pydantic would give an error for each.
 CHOICES = {
@@ -40,6 +41,7 @@ CHOICES = {
     "model.train_text": "choose all, projection, none, or a number of last blocks",
     "train.micro_batch_size": "choose a number of rows from 1, or auto",
     "comparison.folds": f"choose a number from 2 to {MAX_FOLDS}, or site",
+    "comparison.attribute": "give an attribute's name, or a list of them",
     "data.images": "give a folder, an archive or a pattern, or a list of them",
     "evaluation.threshold": "give a number from 0 to 1, or one for each of some findings; or in a number's "
     "place a rate to reach, as in sensitivity=0.9 or specificity=0.95",

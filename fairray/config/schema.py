@@ -4,9 +4,8 @@ import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
-from fairray.config.arms import Arms
 from fairray.config.data import Data, FoldCount
 from fairray.config.fields import (
     INTERSECTION,
@@ -18,10 +17,10 @@ from fairray.config.fields import (
     Seed,
     Target,
     Text,
-    Texts,
     has_target,
     tidy_attribute,
 )
+from fairray.config.terms import ComparisonSettings, Requirements
 
 TrainedPart = Literal["all", "lora", "projection", "none"] | Count
 Contrastive = Literal["softmax", "sigmoid"]
@@ -274,36 +273,6 @@ class Evaluation(Section):
     """The bootstrap's resamples, for intervals and noise floors."""
 
 
-class ComparisonSettings(Section, title="Comparison"):
-    attribute: Annotated[Text, BeforeValidator(lambda name: tidy_attribute(name))] | None = None
-    """The attribute that the verdict is about; by default the first of `fairness.attributes`."""
-    gap: GapName | None = None
-    """The gap that must fall; by default `eodds`, or `recall_gap` without a label."""
-    findings: Texts | None = None
-    """The finding that the verdict is about, or those whose mean it is; by default all. It also picks the
-    epoch and ranks trials. A mean cannot be estimated if any of its findings cannot, so leave the rarest
-    out."""
-    margin: Annotated[float, Field(gt=0, lt=1)] = 0.02
-    """The AUC and balanced accuracy that may be lost."""
-    group_margin: NonNegative = 0.01
-    """A clear fall in a group's AUC is excused if its whole interval lies within this."""
-    seeds: Count = 5
-    """The seeds of each arm of a study, and of the reruns that end a search."""
-    folds: FoldCount | Literal["site"] | None = None
-    """A number of folds, so that every row is tested once, or `site` to leave out each site in turn."""
-    arms: Arms | None = None
-    """Further arms of a study: by name, the keys that each changes. An arm may set keys of `model`,
-    `fairness`, `train` and `cluster`, and `evaluation.select`, `data.text`, `data.long_texts` and
-    `data.prompts`. `train`, `tune` and `evaluate` ignore arms."""
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        self.suggest(group_margin=min(self.group_margin, self.margin))
-        if self.group_margin > self.margin:
-            raise ValueError("group_margin is above margin, which is what may be lost overall; lower it")
-        return self
-
-
 class Range(Section):
     """The values that a search tries for one key."""
 
@@ -412,6 +381,9 @@ class Tracking(Section):
     """The MLflow store; by default `MLFLOW_TRACKING_URI`, else SQLite in `./runs/mlflow.db`."""
     experiment: Text = "fairray"
     """The MLflow experiment."""
+    smallest_group: Count = 5
+    """A group with fewer subjects is left out of MLflow, the model's folder and exports. Many hospitals ask
+    for 11."""
 
 
 class Job(Section):
@@ -433,6 +405,8 @@ class Job(Section):
     """How one run is scored."""
     comparison: ComparisonSettings = Field(default_factory=ComparisonSettings)
     """The terms of the verdict. State them before you train."""
+    requirements: Requirements = Field(default_factory=Requirements)
+    """What a model must reach to be of use."""
     search: SearchSettings | None = None
     """What `fairray tune` tries."""
     cluster: Cluster = Field(default_factory=Cluster)
@@ -451,7 +425,7 @@ class Job(Section):
             attribute=next(iter(self.fairness.attributes)), gap="eodds" if labelled else "recall_gap"
         )
         self._check_attributes("fairness.attributes", list(self.fairness.attributes))
-        self._check_attributes("comparison.attribute", [str(self.comparison.attribute)])
+        self._check_attributes("comparison.attribute", self.comparison.attributes)
         if labelled:
             self._suggest_fairness()
         else:
@@ -461,6 +435,11 @@ class Job(Section):
             self._resolve_refit()
         if self.comparison.folds == "site" and not self.data.site:
             raise ValueError("comparison.folds: site needs the sites' column as data.site")
+        held_out = (self.data.hold_out, self.data.inner_hold_out)
+        if self.comparison.folds == "site" or any(each and each.site for each in held_out):
+            self.data.derive(validation="sites")
+        if self.data.validation == "sites" and not self.data.site:
+            raise ValueError("data.validation: sites needs the sites' column as data.site")
         if self.train.augment and self.train.epochs and self.model.train_image in ("projection", "none"):
             raise ValueError(
                 "train.augment needs an image tower that trains, since a frozen one sees each image once; "
@@ -537,6 +516,8 @@ class Job(Section):
             "fairness.given_label": self.fairness.given_label,
             "train.label_loss": self.train.label_loss > 0,
             "evaluation.probe": self.evaluation.probe,
+            "data.case_mix": self.data.case_mix,
+            **{f"requirements.{rate}": True for rate in self.requirements.minimums},
             f"evaluation.select: {self.evaluation.select}": self.evaluation.select not in ("recall", "last"),
             f"comparison.gap: {self.comparison.gap}": self.comparison.gap != "recall_gap",
         }
@@ -563,5 +544,10 @@ class Job(Section):
     @property
     def reported_attributes(self) -> list[str]:
         """Every attribute, then the intersections that the job penalises or compares, then the site."""
-        named = [*self.data.attributes, *self.fairness.attributes, self.comparison.attribute, self.data.site]
+        named = [
+            *self.data.attributes,
+            *self.fairness.attributes,
+            *self.comparison.attributes,
+            self.data.site,
+        ]
         return [name for name in dict.fromkeys(named) if name]

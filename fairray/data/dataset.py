@@ -34,6 +34,7 @@ class Dataset:
     # Alike for copies of a picture that were resized or compressed.
     sketches: np.ndarray
     findings: dict[str, Groups] = field(default_factory=dict)
+    case_mix: Groups | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     # How each joined table matched. It names keys, so only `check` shows it.
     joins: tuple[dict[str, Any], ...] = ()

@@ -37,8 +37,45 @@ def _held_out(dataset: Dataset, hold_out: HoldOut, data: Data) -> Dataset:
         test = parts.astype(int) == hold_out.fold - 1
         # Round the circle from the fold's end, so that each fold has other validation rows.
         positions = (parts - hold_out.fold) % hold_out.of / (hold_out.of - 1)
-    codes = np.where(test, SPLITS.index("test"), positions > TRAINING_SHARE)
-    return replace(dataset, splits=Groups(codes, SPLITS))
+    validation = positions > TRAINING_SHARE
+    if (
+        data.validation == "sites"
+        and (whole := _whole_sites(dataset.take(np.flatnonzero(~test)), data)).any()
+    ):
+        validation[~test] = whole
+    return replace(dataset, splits=Groups(np.where(test, SPLITS.index("test"), validation), SPLITS))
+
+
+def inner_folds(rows: Dataset, data: Data, count: int, seed: int) -> np.ndarray:
+    """Each row's fold, from 0. With fewer sites than folds, some folds have no rows."""
+    if data.validation == "sites" and (sites := _sites_by_size(rows, data)).any():
+        return sites % count
+    return (draw_positions(rows.clusters, rows.digests, seed) * count).astype(int)
+
+
+def _sites_by_size(rows: Dataset, data: Data) -> np.ndarray:
+    """Each row's site, numbered from the largest. A subject of several sites stays with its first."""
+    _, first, clusters = np.unique(rows.clusters, return_index=True, return_inverse=True)
+    own = rows.attributes[str(data.site)].codes[first][clusters]
+    _, sites, sizes = np.unique(own, return_inverse=True, return_counts=True)
+    return np.argsort(np.argsort(-sizes, kind="stable"))[sites]
+
+
+def _whole_sites(rows: Dataset, data: Data) -> np.ndarray:
+    """The rows of the sites that come nearest to validation's share of each class, if any have them all."""
+    if not len(rows):
+        return np.zeros(0, dtype=bool)
+    sites = _sites_by_size(rows, data)
+    labels = [of.codes for of in (rows.labels, *rows.findings.values()) if of] or [np.zeros(len(rows), int)]
+    counts = [np.bincount(sites, of == code) for of in labels for code in np.unique(of[of >= 0])]
+    before = np.pad(np.cumsum(counts, axis=1), ((0, 0), (1, 0)))
+    first, end = np.triu_indices(before.shape[1], 1)
+    shares = (before[:, end] - before[:, first]) / before[:, -1:]
+    distances = np.where((shares > 0) & (shares < 1), np.abs(shares - (1 - TRAINING_SHARE)), np.inf).max(
+        axis=0
+    )
+    best = distances.argmin()
+    return (sites >= first[best]) & (sites < end[best]) & np.isfinite(distances[best])
 
 
 def _rows_at(dataset: Dataset, attribute: str, site: str) -> np.ndarray:

@@ -63,6 +63,7 @@ def read_dataset(
         if "subject" not in data.model_fields_set:
             _check_for_patients(table, data, attributes)
         splits = _given_splits(manifest, data)
+        case_mix = data.case_mix and read_groups(table, data.case_mix, also_missing=data.missing_values)
         notes = read_notes(table, data, manifest.images)
 
         if before_images and not problems.found:
@@ -122,6 +123,7 @@ def read_dataset(
         clusters,
         survey.sketches,
         findings,
+        case_mix,
     )
     reasons = {reason: int(rows.sum()) for reason, rows in (manifest.dropped | skipped).items() if rows.any()}
     reading = {
@@ -136,7 +138,8 @@ def read_dataset(
 
 
 def _wanted(data: Data) -> Wanted:
-    sources = [source.column for source in (data.label, data.split, *data.attributes.values()) if source]
+    grouped = (data.label, data.split, data.case_mix, *data.attributes.values())
+    sources = [source.column for source in grouped if source]
     findings = (
         [data.findings_in] if data.findings_in else [of.source or name for name, of in data.findings.items()]
     )
@@ -200,7 +203,7 @@ def _check_for_patients(table: InputTable, data: Data, attributes: dict[str, Gro
     by_column = {source.column: attributes[name] for name, source in data.attributes.items()}
     paths = fill_template(data.image, table.cells)
     column = max(template_columns(data.image), key=lambda name: table.cells[name].nunique())
-    known = [data.text, data.label and data.label.column, data.findings_in, data.site]
+    known = [data.text, data.findings_in, data.site, *(of.column for of in (data.label, data.case_mix) if of)]
     cells = table.with_unused().cells
     cells = cells[[title for title in cells if title == column or title not in known]]
     # Rows with one image are one subject as it is.

@@ -52,7 +52,7 @@ def _judged(job: Job, dataset: Dataset) -> Dataset:
 def _detectable_change(job: Job, dataset: Dataset) -> dict[str, Any]:
     folds_of(job, dataset)
     judging = dataset.take(dataset.rows_of("test" if job.evaluation.test else "validation"))
-    attribute = str(job.comparison.attribute)
+    attribute = job.comparison.first_attribute
     split, folds = (
         detectable_change(_judged(job, rows), attribute) for rows in (judging, rows_in_folds(job, dataset))
     )

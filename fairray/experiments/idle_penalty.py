@@ -29,7 +29,7 @@ def idle_penalty_warnings(
             f"The penalty gave only {share:.2%} of the gradient in epoch {epoch}, so it did next to nothing "
             f"there. Raise fairness.{key}, or see whether the training rows have a gap at all."
         )
-    attribute, gap, last = str(job.comparison.attribute), str(job.comparison.gap), entries[-1]
+    attribute, gap, last = job.comparison.first_attribute, str(job.comparison.gap), entries[-1]
     if not (last.training and last.validation):
         return
     seen, unseen = (audit.metric(gap, attribute) for audit in (last.training, last.validation))

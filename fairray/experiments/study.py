@@ -131,7 +131,7 @@ class Study:
             columns = (
                 dataset.splits,
                 dataset.labels,
-                dataset.attributes[str(job.comparison.attribute)],
+                dataset.attributes[job.comparison.first_attribute],
                 *dataset.findings.values(),
             )
             rows = (dataset.images.tolist(), dataset.digests.tolist(), dataset.subjects.tolist())

@@ -37,6 +37,17 @@ class BlockBody(Body):
         is_end = torch.arange(hidden.shape[1], device=hidden.device) == self._ends(inputs)[:, None]
         return torch.cat([hidden, is_end[..., None].to(hidden.dtype)], dim=2)
 
+    def hidden_states_and_means(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Also the mean token after each of those blocks, as (rows, blocks, width)."""
+        return self._through_with_means(self.blocks()[: self.cut], self._embed(pixels))
+
+    def _through_with_means(self, blocks: Sequence[nn.Module], hidden: Tensor) -> tuple[Tensor, Tensor]:
+        means = [hidden[:, :0]]
+        for block in blocks:
+            hidden = self._block(block, hidden)
+            means.append(hidden.mean(dim=1, keepdim=True))
+        return hidden, torch.cat(means, dim=1)
+
     def cut_before_trained_blocks(self, examples: Tensor) -> None:
         """Set `cut` to the number of frozen first blocks, or to 0 if cutting would change the result."""
         trained = (any(weight.requires_grad for weight in block.parameters()) for block in self.blocks())

@@ -18,7 +18,7 @@ from fairray.storage.folder import RunFolder, by_seed
 def judged_audit(run: RunFolder) -> Audit:
     """That of the last split that the run opened, with the judged attribute first."""
     *_, (split, audit) = run.metrics().items()
-    attribute = str(run.job().comparison.attribute)
+    attribute = run.job().comparison.first_attribute
     return audit.replace(split=split, attributes={attribute: audit.attributes[attribute], **audit.attributes})
 
 

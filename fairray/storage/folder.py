@@ -33,7 +33,7 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
-from fairray.config import Job, dump_job, load_job
+from fairray.config import Job, dump_job
 from fairray.config.arms import plain_name
 from fairray.errors import UserError
 from fairray.results import Audit, Comparison, HistoryEntry, Result, RunSummary, Status
@@ -49,7 +49,13 @@ from fairray.storage.files import (
     write_text,
 )
 from fairray.storage.history import entries_in, unbroken_until
-from fairray.storage.migrations import SUMMARY_FORMAT, current_comparison, current_summary, refuse_newer
+from fairray.storage.migrations import (
+    SUMMARY_FORMAT,
+    current_comparison,
+    current_summary,
+    refuse_newer,
+    stored_job,
+)
 
 SUMMARY_NAME = "run.json"
 SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE = "seen_images.npy", "seen_sketches.npy"
@@ -234,7 +240,7 @@ class RunFolder:
 @lru_cache(maxsize=512)
 def _parsed_job(path: Path, text: str) -> Job:
     """A comparison asks for each run's job many times. `text` tells when the file has changed."""
-    return load_job(path)
+    return stored_job(path)
 
 
 def arm_folder(arm: str) -> str:

@@ -27,7 +27,9 @@ FORMAT_1_DEFAULTS = {
     "fairness.given_label": False,
     "train.epochs": 10,
     "comparison.group_margin": 0,
+    "data.validation": "random",
 }
+LATER_KEYS = ("data.validation",)
 # The first release gave every weights file this preprocessing, which is OpenAI's.
 FIRST_PREPROCESSING = {
     "mean": (0.48145466, 0.4578275, 0.40821073),
@@ -48,11 +50,19 @@ def current_summary(stored: dict[str, Any]) -> dict[str, Any]:
     return {"begun_in_format": stored["format_version"]} | stored | {"format_version": SUMMARY_FORMAT}
 
 
+def stored_job(file: Path) -> Job:
+    """job.yaml, which states every key that its release had. A key that came later means what it did then."""
+    job = load_job(file)
+    stated, resolved = flatten(job.model_dump(exclude_unset=True)), flatten(job.model_dump())
+    later = {key: FORMAT_1_DEFAULTS[key] for key in LATER_KEYS if key not in stated and resolved[key]}
+    return override_job(job, later) if later else job
+
+
 def job_with_defaults_of(folder: Path, job: Job) -> Job:
     """In a folder begun in format 1, what the job leaves unsaid still means what it did then."""
     with suppress(OSError, UserError, KeyError, TypeError):
         if current_summary(read_json(folder / "run.json"))["begun_in_format"] == 1:
-            stored = flatten(load_job(folder / "job.yaml").model_dump())
+            stored = flatten(stored_job(folder / "job.yaml").model_dump())
             stated = flatten(job.model_dump(exclude_unset=True))
             relied_on = {key: value for key, value in FORMAT_1_DEFAULTS.items() if stored[key] == value}
             return override_job(job, {key: value for key, value in relied_on.items() if key not in stated})

@@ -4,6 +4,7 @@ Once its first arguments are given, each function is the `start` of a `Filling`.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,9 @@ from fairray.model.kernels import for_encoding
 from fairray.training.inputs import Tokens, normalized
 
 # A processor is fastest while a tower's activations stay in its cache.
-ROWS_AT_ONCE = {"cpu": 8, "cuda": 128}
+ROWS_AT_ONCE = {"cpu": 4, "cuda": 128}
+# The column of the cache that holds the mean token after each block.
+LAYERS = "layers"
 Compute = Callable[[np.ndarray, np.ndarray], Columns]
 
 
@@ -51,7 +54,7 @@ def image_states(body: nn.Module, preprocessing: Preprocessing, levels: CachedRo
 
     def compute(rows: np.ndarray, digests: np.ndarray) -> Columns:
         images = normalized(levels.read(rows), preprocessing.mean, preprocessing.std)
-        return _encoded(placed.hidden_states, images, device)  # type: ignore[arg-type]
+        return _encoded(placed.hidden_states_and_means, images, device)  # type: ignore[arg-type]
 
     return compute
 
@@ -74,6 +77,10 @@ def text_states(body: nn.Module, tokens: Tokens, device: str) -> Compute:
 
 @torch.no_grad()
 @full_precision()
-def _encoded(encode: Callable[[Tensor], Tensor], inputs: Tensor, device: str) -> Columns:
-    outputs = [encode(part.to(device)).cpu() for part in inputs.split(ROWS_AT_ONCE[device])]
-    return {VALUES: torch.cat(outputs).numpy()}
+def _encoded(encode: Callable[[Tensor], Any], inputs: Tensor, device: str) -> Columns:
+    """`encode` gives the values, or those and the layers."""
+    outputs = [encode(part.to(device)) for part in inputs.split(ROWS_AT_ONCE[device])]
+    columns = zip(*outputs, strict=True) if isinstance(outputs[0], tuple) else [outputs]
+    return {
+        name: torch.cat(parts).cpu().numpy() for name, parts in zip((VALUES, LAYERS), columns, strict=False)
+    }

@@ -119,7 +119,7 @@ class _Fitter:
         assert task.rows.labels is not None
         job, rows, images = task.job, task.rows, torch.tensor(task.images, dtype=torch.float64)
         self._task, self._label, self.labels = task, task.rows.labels, torch.tensor(task.rows.labels.codes)
-        self._groups = rows.attributes[str(job.comparison.attribute)]
+        self._groups = rows.attributes[job.comparison.first_attribute]
         self._centre, self._basis = images.mean(dim=0), _basis(images, task.classes)
         if task.plain and job.fairness.method == "group_thresholds":
             indicators = one_hot(torch.tensor(self._groups.codes + 1), len(self._groups.names) + 1)
@@ -140,7 +140,7 @@ class _Fitter:
             fit = self.regression.fit(SHIFT_RIDGE, strength)
             shifts = dict(zip(self._groups.names, fit.weights, strict=True))
             return replace(
-                self.as_head(plain.plain_fit), attribute=job.comparison.attribute, shifts=shifts
+                self.as_head(plain.plain_fit), attribute=job.comparison.first_attribute, shifts=shifts
             ), fit
         if job.fairness.method == "balanced_rows":
             weights = _balancing_weights(self._groups.codes, self._label.codes)

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
-from fairray.data.splits import draw_positions
+from fairray.data.hold_outs import inner_folds
 from fairray.evaluation.tasks import task_for
 from fairray.objective.tensors import with_gradient
 from fairray.training.penalty import JobPenalty
@@ -46,7 +46,7 @@ class Regression:
         self._base = features.new_zeros(len(rows), len(self._task.classes)) if base is None else base
         self._gram = features.T @ features / len(rows)
         self._labels = torch.tensor(rows.labels.codes)
-        self.folds = (draw_positions(rows.clusters, rows.digests, job.train.seed) * FOLDS).astype(int)
+        self.folds = inner_folds(rows, job.data, FOLDS, job.train.seed)
         # A model without each fold, and last one with all of them.
         self._members = torch.from_numpy(self.folds[:, None] != np.arange(FOLDS + 1))
         self._cases = [

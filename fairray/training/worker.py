@@ -182,5 +182,5 @@ def _selection_value(job: Job, validation: Audit, epoch: int) -> float | None:
     return (
         None
         if validation.collapsed
-        else validation.metric(str(job.evaluation.select), str(job.comparison.attribute))
+        else validation.metric(str(job.evaluation.select), job.comparison.first_attribute)
     )

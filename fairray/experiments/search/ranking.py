@@ -28,7 +28,7 @@ class Ranking:
         return self.job.search.metric
 
     def value(self, audit: Audit, name: str) -> float | None:
-        return audit.metric(name, str(self.job.comparison.attribute))
+        return audit.metric(name, self.job.comparison.first_attribute)
 
     def fitness(self, audit: Audit, control: Audit) -> float:
         """Higher is better. It steers the proposals and early stopping; `objection` decides who may win."""

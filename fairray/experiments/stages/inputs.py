@@ -113,7 +113,7 @@ class InputMaker:
             return source
         with torch.no_grad():
             row_bytes = body.hidden_states(examples[:1]).nbytes
-        tower = chain(_identity(self.model, body), reading, [f"{side} {body.cut}".encode()])
+        tower = chain(_identity(self.model, body), reading, [f"{side} {body.cut} with layers".encode()])
         cache, rows = RowCache.named("blocks", tower), np.arange(len(keys))
         if isinstance(source, Pixels):
             start = partial(encoding.image_states, body, self.model.backend.preprocessing)

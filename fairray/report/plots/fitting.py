@@ -26,7 +26,7 @@ BY_STEP = {
 
 def training(figure: Figure, job: Job, runs: Sequence[tuple[Look, RunFolder]]) -> None:
     """A value that was not measured, or is not estimable, leaves a hole in its curve."""
-    headline, gap, attribute = task_of(job).headline, str(job.comparison.gap), str(job.comparison.attribute)
+    headline, gap, attribute = task_of(job).headline, str(job.comparison.gap), job.comparison.first_attribute
     by_epoch = {
         f"Validation {name_of(headline)}": ("validation", headline),
         f"Training rows' {name_of(gap)} by {attribute}": ("training", gap),
