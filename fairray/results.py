@@ -6,19 +6,26 @@ Figures are fractions. Beside a metric `x` stand `x_interval`; for a gap `x_floo
 that it does not cover in full; and `x_reason` or `x_interval_reason`, which say why it is null.
 
 An audit has the overall metrics, `threshold`, `collapsed`, `classes`, `resamples` and `attributes`, each with
-its gaps and `groups`. It may have further audits under `probe`, `sites`, `splits` and `findings`. With
+its gaps and `groups`. It may have further audits under `probe`, `sites`, `splits` and `findings`, and a
+run's has its `requirements`. With
 findings, its own figures are means over those that are `judged`.
 
 A comparison has:
 
-- `verdict`, its sentence in `reason`, and further sentences in `caveats`, `advice` and `failure`. Its `claim`
-  is about the `method`, or with one seed about two `models`.
-- `harmed` and `harm_not_excluded`, which list groups, and `harmed_findings` and `finding_harm_not_excluded`.
-  `unmoved` names two groups that may be as far apart as before.
-- `control`, `candidate` and `change`, each with `gap`, `gap_by_seed`, the metrics and `groups`. An arm also
-  has `gap_floor`, `name`, `runs`, `seeds`, `thresholds`, `collapsed`, `unconverged_steps` and `confusion`.
-- Its terms: `attribute`, `gap`, `margin`, `group_margin`, `split`, `folds`, `seeds`, `resamples`, `classes`
-  and `simulated`.
+- `verdict`; who gained and who lost, in `headline`; why, in `reason`; and further sentences in `caveats`,
+  `advice` and `failure`. Its `claim` is about the `method`, or with one seed about two `models`. If it is
+  about several `attributes`, `verdicts` has each one's.
+- `outcomes`, by attribute and group: `gained`, `lost`, `no clear change` or `not covered`.
+- `harmed`, `harm_not_excluded` and `not_covered`, which list groups, those of other attributes as in
+  `sex: F`; and `harmed_findings` and `finding_harm_not_excluded`. `unmoved` names two groups that may be as
+  far apart as before, and `worst_served` has the groups that were furthest behind, with their `gain`.
+- `control`, `candidate` and `change`, each with `gap`, `gap_by_seed`, the metrics and `groups`, among which
+  `(missing)` are the rows with no group. An arm also has `gap_floor`, `name`, `runs`, `seeds`, `thresholds`,
+  `collapsed`, `unconverged_steps`, `confusion` and `patients`.
+- `requirements`, each with its `status` and the `control`'s; `case_mix`; and `site_auc`, that of the site
+  alone.
+- Its terms: `attribute`, `gap`, `margin`, `group_margin`, `miss_cost`, `split`, `folds`, `seeds`,
+  `resamples`, `classes` and `simulated`.
 - Its rows: `count`, `subjects`, `counts`, `missing`, `missing_labels` and `left_out`.
 - Further comparisons under `other_attributes`, `sites`, `findings` and `arms`. Each arm has the `settings`
   that it changes, and `comparisons` is their number.
@@ -34,13 +41,16 @@ from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_valid
 
 # With findings, a mapping from their names.
 Threshold = float | dict[str, float | None] | None
-Verdict = Literal["improved", "levelled down", "worse", "inconclusive"]
+Verdict = Literal["levelled up", "improved", "fair enough already", "levelled down", "worse", "inconclusive"]
+Outcome = Literal["gained", "lost", "no clear change", "not covered"]
+Fulfilment = Literal["met", "missed", "not shown"]
 Status = Literal["running", "finished", "stopped", "failed", "interrupted"]
 METRICS = (
     *("auc", "sensitivity", "specificity", "selection_rate", "accuracy", "balanced_accuracy", "ppv", "npv"),
     *("average_precision", "calibration_error", "brier", "score_distance", "similarity_distance"),
     *("recall", "recall_at_1", "recall_at_5", "recall_at_10", "worst_auc", "worst_recall"),
     *("es_auc", "es_accuracy", "gap", "eodds", "dpd", "auc_gap", "recall_gap"),
+    *("net_benefit", "gain", "explained", "remaining"),
 )
 ESTIMATE_KEY = re.compile(f"({'|'.join(METRICS)})(?:_(interval|interval_reason|reason|floor|left_out))?")
 
@@ -97,6 +107,11 @@ class Estimate:
         return self.interval is not None and self.interval[0] > bound
 
     @property
+    def leans_below_zero(self) -> bool:
+        """By more than half of the interval's reach, which is about a standard error."""
+        return self.value is not None and self.value + (self.interval or [0, self.value])[1] < 0
+
+    @property
     def exceeds_floor(self) -> bool:
         return self.value is not None and self.floor is not None and self.value > self.floor.p95
 
@@ -114,12 +129,36 @@ class Estimate:
         return "masked" if self.is_above(0) else "within"
 
 
+class Patients(Result):
+    """Subjects with and without the positive label, and how many of each were misjudged."""
+
+    cases: int
+    missed: float
+    others: int
+    false_alarms: float
+
+
+class Requirement(Result):
+    """A least rate for every group, or the largest gap. `groups` are those that miss it, or may."""
+
+    metric: str
+    bound: float
+    status: Fulfilment
+    control: Fulfilment | None = None
+    # The lowest group's rate, or the gap.
+    value: float | None = None
+    attribute: str | None = None
+    finding: str | None = None
+    groups: list[str] = []
+
+
 class Metrics(Result):
     """Estimates by metric. As attributes and in JSON they lie flat: `auc`, `auc_interval`, `auc_reason`."""
 
     estimates: dict[str, Estimate] = Field(default_factory=dict, exclude=True)
     # A mean over seeds need not be a whole number.
     confusion: dict[str, int | float] | None = None
+    patients: Patients | None = None
 
     def estimate(self, name: str) -> Estimate:
         """One without a value, if this metric was not measured."""
@@ -215,6 +254,7 @@ class Audit(GroupMetrics):
     probe: "Audit | None" = None
     sites: "dict[str, Audit] | None" = None
     findings: "dict[str, Audit] | None" = None
+    requirements: list[Requirement] = []
     # An audit of a run's own predictions names its split, and holds the audit of each split.
     split: str | None = None
     splits: "dict[str, Audit] | None" = None
@@ -241,6 +281,28 @@ class ArmMetrics(MeanMetrics):
     unconverged_steps: int = 0
 
 
+class WorstServed(Metrics):
+    """The control's lowest group in a metric, and its `gain`. The `widest` is the one that makes the gap."""
+
+    group: str
+    metric: str
+    widest: bool
+
+
+class CaseMix(Result):
+    """In one rate, each arm's `gap` between the control's `best` and `worst` groups.
+
+    It is what the mix has `explained`, plus what is `remaining` among patients of the same kind.
+    """
+
+    metric: str
+    attribute: str
+    best: str
+    worst: str
+    control: Metrics
+    candidate: Metrics
+
+
 class Contrast(Result):
     """Two arms and their change, with no verdict: overall, by an attribute, in a finding or at a site."""
 
@@ -251,6 +313,14 @@ class Contrast(Result):
     missing_labels: int = 0
     left_out: list[str] = []
     unmoved: list[str] | None = None
+    worst_served: list[WorstServed] = []
+    # By group, the rates that rest on too few subjects to be judged.
+    too_few: dict[str, list[str]] = {}
+    miss_cost: float | None = None
+    # The control's gap at the threshold at which it selects as many rows as the candidate.
+    gap_if_moved: float | None = None
+    # Whether its groups may not be harmed. An intersection that the job does not name is only shown.
+    guarded: bool = False
     control: ArmMetrics
     candidate: ArmMetrics
     change: MeanMetrics
@@ -278,17 +348,42 @@ class Evidence(Contrast):
     sites: dict[str, Contrast] | None = None
     # The same gap by each other attribute, and by its intersection with the judged one.
     other_attributes: list[Contrast] | None = None
+    # Those whose gaps are judged, if there are several.
+    attributes: list[str] | None = None
+    # Whether the candidate ranks the rows as the control does, and only decides otherwise.
+    same_ranking: bool = False
+    # Whether the arms stand for methods that were each trained once.
+    one_seed: bool = False
+    miss_cost_stated: bool = False
+    requirements: list[Requirement] = []
+    case_mix: list[CaseMix] = []
+    site_auc: float | None = None
+
+    @property
+    def guarded_attributes(self) -> list[Contrast]:
+        return [self, *(other for other in self.other_attributes or () if other.guarded)]
+
+    @property
+    def judged_attributes(self) -> list[Contrast]:
+        return [self, *(of for of in self.other_attributes or () if of.attribute in (self.attributes or ()))]
+
+    def group_title(self, attribute: str, group: str) -> str:
+        return group if attribute == self.attribute else f"{attribute}: {group}"
 
 
 class Comparison(Evidence):
     """A candidate against its control. `report` and `model` say where those were written."""
 
     verdict: Verdict
+    verdicts: dict[str, Verdict] | None = None
+    outcomes: dict[str, dict[str, Outcome]] = {}
+    not_covered: list[str] = []
     harmed: list[str]
     harm_not_excluded: list[str]
     harmed_findings: list[str] | None = None
     finding_harm_not_excluded: list[str] | None = None
     # Sentences for a reader, made from the fields above.
+    headline: str = ""
     reason: str
     caveats: list[str]
     advice: str | None = None
@@ -393,6 +488,8 @@ class RunSummary(Result):
     attributes: dict[str, list[str]] = {}
     data: dict[str, Any] = {}
     long_texts: dict[str, Any] | None = None
+    # By attribute, the groups that are too small for their figures to leave the folder.
+    small_groups: dict[str, list[str]] | None = None
     # A run.
     weights: str | None = None
     contrastive: str = "softmax"

@@ -6,16 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import ValidationError
 
 from fairray.config.fields import has_target, tidy_attribute
+from fairray.config.terms import ComparisonSettings, Requirements
 from fairray.data.tables.frames import AnyTable, source_of
 from fairray.errors import UserError
 from fairray.evaluation import auditing, comparison
 from fairray.evaluation.explanation import ArmSource, Circumstances
+from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.reading import Reading, by_split
 from fairray.evaluation.rules import Thresholds
-from fairray.evaluation.tables import paired, read_scored_table
+from fairray.evaluation.tables import ScoredTable, paired, read_scored_table
 from fairray.experiments.comparison import record_comparison
+from fairray.experiments.listener import Listener
 from fairray.results import Audit, Comparison
 from fairray.storage.folder import SUMMARY_NAME, RunFolder
 from fairray.storage.locations import is_uri
@@ -41,11 +45,11 @@ def export_report(folder: str | Path, out: str | Path) -> Path:
 
     It gets the tables as CSV, LaTeX and Word, the plots as PDF, SVG and PNG, the methods, and a checklist.
     """
-    from fairray.report.export.files import write_export
+    from fairray.experiments.export import export_for_a_paper
 
     if is_uri(out):
         raise UserError(f"cannot export to {out}; choose a folder on this machine")
-    write_export(for_reading(folder), path := Path(out).expanduser().absolute())
+    export_for_a_paper(for_reading(folder), path := Path(out).expanduser().absolute())
     return path
 
 
@@ -113,6 +117,24 @@ def _reading(arguments: Mapping[str, Any]) -> Reading:
     return Reading(**{name: arguments[name] for name in names if arguments.get(name) is not None})
 
 
+def _requirements(given: Mapping[str, float]) -> Requirements:
+    try:
+        return Requirements.model_validate(given)
+    except ValidationError:
+        raise UserError(
+            "a requirement is sensitivity, specificity or gap, with a number between 0 and 1, "
+            "as in --require sensitivity=0.9"
+        ) from None
+
+
+def _with_case_mix(rows: Predictions, column: str | None, attributes: list[str | None]) -> Predictions:
+    """The column was read like an attribute, but its kinds are no groups to guard."""
+    if column is None:
+        return rows
+    kept = {name: groups for name, groups in rows.attributes.items() if name in attributes}
+    return replace(rows, attributes=kept, case_mix=rows.attributes[tidy_attribute(column)])
+
+
 def compare_tables(
     control: AnyTable,
     candidate: AnyTable,
@@ -120,7 +142,7 @@ def compare_tables(
     key: str,
     label: str,
     score: str,
-    attribute: str,
+    attribute: str | Sequence[str],
     subject: str | None = None,
     threshold: Thresholds | tuple[Thresholds, Thresholds] = None,
     positive: str | None = None,
@@ -134,29 +156,44 @@ def compare_tables(
     unmentioned: str | None = None,
     gap: str = "eodds",
     margin: float = 0.02,
-    group_margin: float = 0.0,
+    group_margin: float | None = None,
+    miss_cost: float | None = None,
+    requirements: Mapping[str, float] | None = None,
+    site: str | None = None,
+    case_mix: str | None = None,
     resamples: int = 1000,
+    listener: Listener | None = None,
 ) -> Comparison:
     """The verdict on any two models, from a table of each one's scores for the same rows, matched by `key`.
 
     The tables are read as `audit` reads one. `threshold` is one for both models, or a pair. For a target,
-    each model gets its own from its validation rows.
+    each model gets its own from its validation rows. The terms from `gap` on are as in a job.
     """
+    asked = list(dict.fromkeys(map(tidy_attribute, [attribute] if isinstance(attribute, str) else attribute)))
+    terms = _requirements(requirements or {})
+    stage = (listener or Listener()).stage
     is_pair = isinstance(threshold, Sequence) and not isinstance(threshold, str)
     thresholds: Any = threshold if is_pair else (threshold, threshold)
     if any(map(has_target, thresholds)) and thresholds[0] != thresholds[1]:
         raise UserError("both models must be judged by one rule; give the rate to reach once, for both")
-    reading = _reading(locals() | {"attributes": [attribute], "threshold": None})
+    reading = _reading(
+        locals() | {"attributes": [*asked, *filter(None, [site, case_mix])], "threshold": None}
+    )
     tables = source_of(control, "the control's DataFrame"), source_of(candidate, "the candidate's DataFrame")
     found = [
         by_split(table, replace(reading, threshold=own))
         for table, own in zip(tables, thresholds, strict=True)
     ]
-    first, second = (read_scored_table(path, [*readings.values()][-1]) for path, readings in found)
-    for scored in (first, second):
-        if scored.predictions.decisions is None:
-            raise UserError(f"{scored.table.path}: some scores lie outside 0 to 1; give --threshold")
-    before, after = paired(first, second, key, subject)
+    scored: list[ScoredTable] = []
+    with stage("Reading the tables", 3) as advance:
+        for path, readings in found:
+            scored.append(read_scored_table(path, [*readings.values()][-1]))
+            if scored[-1].predictions.decisions is None:
+                raise UserError(f"{scored[-1].table.path}: some scores lie outside 0 to 1; give --threshold")
+            advance(1)
+        before, after = (
+            _with_case_mix(of, case_mix, [*asked, site]) for of in paired(scored[0], scored[1], key, subject)
+        )
     circumstances = Circumstances(
         split=[*found[1][1]][-1] or "test",
         control=ArmSource(tables[0].name),
@@ -164,15 +201,20 @@ def compare_tables(
         caveats=[
             "The verdict holds only if neither model, nor its threshold, was fitted or chosen on these rows."
         ],
+        given_models=True,
     )
     return comparison.compare(
         [before],
         [after],
-        attribute=tidy_attribute(attribute),
+        attribute=asked,
         gap=gap,
         margin=margin,
-        group_margin=group_margin,
-        every_attribute=True,
+        group_margin=min(ComparisonSettings().group_margin, margin) if group_margin is None else group_margin,
+        miss_cost=miss_cost,
+        requirements=terms,
+        site=site and tidy_attribute(site),
+        crossed=True,
+        stage=stage,
         resamples=resamples,
         circumstances=circumstances,
     )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.filesize import decimal
 
 from fairray.cli.tables import print_facts, print_lines, print_rows, print_tables
+from fairray.config.environment import ray_job_id
 from fairray.errors import UserError
 from fairray.evaluation.wording import listing, points
 from fairray.report.spreadsheet import to_csv
@@ -38,10 +39,16 @@ def json(value: Any) -> None:
 
 
 def _overview(result: Audit | Comparison) -> None:
-    from fairray.report.overview import conclusions, main_tables
+    from fairray.report.overview import conclusions, main_tables, opening
 
+    lines, tables = opening(result)
+    if lines:
+        print_lines("", *lines)
+        print_tables(*tables)
+        print_lines("", *conclusions(result))
     print_tables(*main_tables(result))
-    print_lines("", *conclusions(result))
+    if not lines:
+        print_lines("", *conclusions(result))
 
 
 def audit(result: Audit) -> None:
@@ -51,7 +58,10 @@ def audit(result: Audit) -> None:
 
 
 def comparison(result: Comparison) -> None:
-    _overview(result)
+    if ray_job_id() and any(of.too_few for of in (result, *(result.other_attributes or ()))):
+        print_lines("", f"Verdict: {result.verdict}. Some groups are small, so this log has no figures.")
+    else:
+        _overview(result)
     places = (
         f"{name}: {place}" for name, place in (("Report", result.report), ("Model", result.model)) if place
     )
@@ -59,9 +69,13 @@ def comparison(result: Comparison) -> None:
 
 
 def run(folder: "RunFolder") -> None:
-    from fairray.evaluation.verdict import run_failure
+    from fairray.evaluation.failure import run_failure
+    from fairray.experiments.public import PublicFolder
     from fairray.tracking.mirror import recorded_at
 
+    if ray_job_id():
+        # Others read this log.
+        folder = PublicFolder.of(folder)
     summary, failure, (*_, (split, metrics)) = folder.summary(), run_failure(folder), folder.metrics().items()
     made = [f"epoch {summary.selected_epoch}, chosen on validation"] * bool(summary.selected_epoch)
     if strengths := [f"{strength:g}" for strength in summary.strengths]:

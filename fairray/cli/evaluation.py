@@ -54,7 +54,9 @@ def compare(
     key: Annotated[str | None, Option(metavar="COLUMN", help="For tables: what matches their rows.")] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The true class.")] = None,
     score: Annotated[str | None, Option(metavar="COLUMN", help="The score, as for audit.")] = None,
-    attribute: Annotated[list[str] | None, Option(metavar="COLUMN", help="The groups.")] = None,
+    attribute: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="The groups. Repeat it to judge several.")
+    ] = None,
     subject: Subject = None,
     threshold: Annotated[
         list[str] | None, Option(help="As for audit. Give a number twice for one each.")
@@ -70,7 +72,15 @@ def compare(
     unmentioned: Unmentioned = None,
     gap: Annotated[str | None, Option(help="eodds (the default), dpd or auc_gap.")] = None,
     margin: Annotated[float | None, Option(help="What may be lost overall; by default 0.02.")] = None,
-    group_margin: Annotated[float | None, Option(help="What a group's AUC may lose; by default 0.")] = None,
+    group_margin: Annotated[
+        float | None, Option(help="What a group's AUC may lose; by default 0.01.")
+    ] = None,
+    miss_cost: Annotated[float | None, Option(help="The false alarms that are as bad as one miss.")] = None,
+    require: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="As in sensitivity=0.9 or gap=0.05.")
+    ] = None,
+    site: Annotated[str | None, Option(metavar="COLUMN", help="Also give figures within each site.")] = None,
+    case_mix: Annotated[str | None, Option(metavar="COLUMN", help="Such as the diagnosis.")] = None,
 ) -> None:
     """Give the verdict on finished runs, or on two tables of any models' scores.
 
@@ -80,11 +90,10 @@ def compare(
         raise UserError(
             "give --threshold once for both models, or twice: the control's, then the candidate's"
         )
-    if len(attribute or []) > 1:
-        raise UserError("a verdict is about one --attribute; compare once for each, or give 'age & sex'")
-    given = _reading(context) | _given(context, "key", "gap", "margin", "group_margin")
-    if attribute:
-        given["attribute"] = attribute[0]
+    terms = "attribute", "gap", "margin", "group_margin", "miss_cost", "site", "case_mix"
+    given = _reading(context) | _given(context, "key", *terms)
+    if require:
+        given["requirements"] = _pairs(require)
     if threshold or findings:
         given["threshold"] = tuple(
             _thresholds(findings, threshold[end] if threshold else None) for end in (0, -1)
@@ -98,7 +107,8 @@ def compare(
             "--split; runs take none of the tables' options"
         )
     else:
-        result = fairray.compare_tables(control, fair, **given)
+        with display.progress() as listener:
+            result = fairray.compare_tables(control, fair, **given, listener=listener)
     (display.json if as_json else display.comparison)(result)
 
 
@@ -164,7 +174,7 @@ def evaluate(
 ) -> None:
     """Score a job's data with a model, without training. Given a study, judge its two arms there.
 
-    If the job has the model's prompts, the model keeps its head and its threshold, unless the job states
+    If the job has the model's classes, the model keeps its head and its threshold, unless the job states
     another threshold.
     """
     loaded = fairray.load_job(job, settings or [])

@@ -52,7 +52,12 @@ def intersect(parts: Sequence[Groups]) -> Groups:
     """The combinations of groups that occur. A row that lacks any part is in none."""
     stacked = np.stack([part.codes for part in parts], axis=1)
     known = (stacked >= 0).all(axis=1)
-    combinations, inverse = np.unique(stacked[known], axis=0, return_inverse=True)
+    inverse = np.zeros(known.sum(), dtype=np.int64)
+    for part in parts:
+        _, first, inverse = np.unique(
+            inverse * len(part.names) + part.codes[known], return_index=True, return_inverse=True
+        )
+    combinations = stacked[known][first]
     if len(combinations) > MAX_GROUPS:
         raise UserError(
             f"an intersection has {len(combinations):,} groups, over the limit of {MAX_GROUPS}; "

@@ -10,6 +10,7 @@ import numpy as np
 
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
+from fairray.data.small_groups import without_small
 
 MOST_WINDOWS = 64
 # Windows start this far apart, in shares of the context, so they overlap unless words average four tokens.
@@ -65,8 +66,8 @@ def windows_of(tokenizer: Any, texts: Sequence[str], context_length: int) -> lis
     return found
 
 
-def long_text_shares(dataset: Dataset, windows: Windows, policy: str) -> dict[str, Any]:
-    """The share of rows whose text is too long: in all, by label and by group."""
+def long_text_shares(dataset: Dataset, windows: Windows, policy: str, smallest: int) -> dict[str, Any]:
+    """The share of rows whose text is too long: in all, by label, and by group unless that is small."""
 
     def by_name(groups: Groups) -> dict[str, float]:
         long = groups.take(windows.too_long).counts()
@@ -77,7 +78,10 @@ def long_text_shares(dataset: Dataset, windows: Windows, policy: str) -> dict[st
         "context_length": windows.context_length,
         "share": float(windows.too_long.mean()),
         "labels": by_name(dataset.labels) if dataset.labels else {},
-        "attributes": {name: by_name(groups) for name, groups in dataset.attributes.items()},
+        "attributes": {
+            name: by_name(without_small(groups, dataset.subjects, smallest))
+            for name, groups in dataset.attributes.items()
+        },
     }
 
 

@@ -63,7 +63,7 @@ def read_dataset(
         if "subject" not in data.model_fields_set:
             _check_for_patients(table, data, attributes)
         splits = _given_splits(manifest, data)
-        case_mix = data.case_mix and read_groups(table, data.case_mix, also_missing=data.missing_values)
+        case_mix = read_groups(table, of, also_missing=data.missing_values) if (of := data.case_mix) else None
         notes = read_notes(table, data, manifest.images)
 
         if before_images and not problems.found:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fairray.config import Job
 from fairray.errors import UserError
 from fairray.evaluation.bootstrap import (
     gap_interval,
@@ -29,6 +30,7 @@ from fairray.evaluation.metrics import (
     usable_codes,
 )
 from fairray.evaluation.predictions import MISSING, Groups, Predictions, is_flat
+from fairray.evaluation.requirements import checked_in_audit
 from fairray.evaluation.tasks import LABEL
 from fairray.evaluation.wording import COLLAPSED
 from fairray.results import AttributeMetrics, Audit, Estimate, GroupMetrics, Metrics
@@ -57,6 +59,17 @@ def audit(predictions: Predictions, *, resamples: int = 1000, seed: int = 0) -> 
     )
     mean = _audit_of(predictions, _mean_group(overall, 0), list(map(_mean_attribute, others)), resamples)
     return mean.replace(findings=audits, judged=list(judged))
+
+
+def audit_of_run(job: Job, judged: Predictions, probe: Predictions | None, resamples: int) -> Audit:
+    """With what the job asks for besides: its probe, its sites and its requirements."""
+    found = audit(judged, resamples=resamples)
+    further = {
+        "probe": probe and audit(probe, resamples=resamples),
+        "sites": {site: audit(of, resamples=resamples) for site, of in judged.by_site(job.data.site).items()},
+        "requirements": resamples and checked_in_audit(job, found),
+    }
+    return found.replace(**{key: part for key, part in further.items() if part})
 
 
 def _divisions(predictions: Predictions, resamples: int, seed: int) -> list["_Division"]:

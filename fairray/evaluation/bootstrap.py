@@ -1,6 +1,7 @@
 """95% intervals from a bootstrap over subjects, and for a mean over training seeds.
 
 Subjects are drawn with replacement, each with all its rows. The model and its threshold stay fixed.
+Beyond 20,000 rows, subjects are drawn in 4,096 random bundles, and areas are resampled to first order.
 
 - A rate, an AUC or a Brier score gets percentiles, or at exactly 0 or 1 Clopper and Pearson's interval. It
   gets none with fewer than 5 subjects in a class that it needs.
@@ -20,6 +21,7 @@ from functools import lru_cache
 import numpy as np
 
 from fairray.evaluation.metrics import GAP_PARTS, MetricArrays, Tally, gap_rates, join
+from fairray.evaluation.predictions import Predictions
 from fairray.results import Estimate
 
 TAIL = 0.025
@@ -37,17 +39,21 @@ def batch_sizes(draws: int, rows: int, most: int = BATCH_CELLS) -> Iterator[int]
     return (min(size, draws - done) for done in range(0, draws, size))
 
 
+def unit_weights(predictions: Predictions, resamples: int, seed: int) -> Iterator[np.ndarray]:
+    """Batches of resamples, as (units, draws): how often each unit was drawn."""
+    random, count = np.random.default_rng(seed), predictions.unit_count
+    rows = count if predictions.is_large else len(predictions)
+    # A batch that stays in the processor's cache is a third faster, and gives the same draws.
+    for size in batch_sizes(resamples, rows, max(32, BATCH_CELLS // 3 // rows)):
+        drawn = [np.bincount(random.integers(count, size=count), minlength=count) for _ in range(size)]
+        yield np.ascontiguousarray(np.array(drawn).T, dtype=float)
+
+
 def resample(tallies: Sequence[Tally], resamples: int, seed: int) -> list[MetricArrays]:
     """Each tally's metrics on the same resamples, so that they can be compared draw by draw."""
-    random = np.random.default_rng(seed)
-    predictions = tallies[0].predictions
-    count, batches = predictions.subject_count, []
-    # A batch that stays in the processor's cache is a third faster, and gives the same draws.
-    for size in batch_sizes(resamples, len(predictions), max(32, BATCH_CELLS // 3 // len(predictions))):
-        drawn = [np.bincount(random.integers(count, size=count), minlength=count) for _ in range(size)]
-        weights = np.ascontiguousarray(np.array(drawn).T, dtype=float)
-        batches.append([tally(weights) for tally in tallies])
-    return [join(parts) for parts in zip(*batches, strict=True)]
+    batches = unit_weights(tallies[0].predictions, resamples, seed)
+    drawn = [[tally(weights) for tally in tallies] for weights in batches]
+    return [join(parts) for parts in zip(*drawn, strict=True)]
 
 
 def with_interval(value: float, interval: list[float] | None) -> Estimate:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairray.evaluation.metrics import CALIBRATION_BINS, calibration_bins
 from fairray.evaluation.predictions import MISSING, Predictions
-from fairray.results import CalibrationBin
+from fairray.results import CalibrationBin, Patients
 
 CONFUSION = ("true_positives", "false_negatives", "false_positives", "true_negatives")
 
@@ -24,6 +24,19 @@ def mean_confusion(runs: Sequence[Predictions], rows: np.ndarray) -> dict[str, f
     """The counts of decisions as means over seeds, which need not be whole numbers."""
     each = [counts for run in runs if (counts := confusion(run, rows))]
     return {name: sum(counts[name] for counts in each) / len(each) for name in CONFUSION}
+
+
+def patients(runs: Sequence[Predictions], rows: np.ndarray) -> Patients:
+    """A subject counts once in each class that it has. The errors are means over the seeds."""
+    counted: list[float] = []
+    for label in (1, 0):
+        own = np.flatnonzero(rows & (runs[0].labels == label))
+        subjects = runs[0].subjects[own]
+        sizes = np.bincount(subjects)
+        wrong = np.mean([np.asarray(run.decisions)[own] != label for run in runs], axis=0)
+        counted += [int(np.count_nonzero(sizes)), (wrong / sizes[subjects]).sum()]
+    cases, missed, others, false_alarms = map(float, counted)
+    return Patients(cases=int(cases), missed=missed, others=int(others), false_alarms=false_alarms)
 
 
 def calibration_curve(runs: Sequence[Predictions], rows: np.ndarray) -> list[CalibrationBin] | None:

@@ -1,7 +1,8 @@
 """The noise floor: the gap that equally served groups of these sizes would show by chance.
 
-It is the `mean` and the 95th percentile (`p95`) of the gap when subjects swap groups at random; for `eodds`
-and `auc_gap` they swap within a label. One tiny group lifts the floor of the whole attribute. Each finding is
+Subjects swap groups at random; for `eodds` and `auc_gap` they swap within a label. The *noise floor* is the
+`mean` of the gap that results, and the *chance limit* its 95th percentile, `p95`. Beyond 20,000 rows, swaps
+are replaced by their normal approximation. One tiny group lifts both for the whole attribute. Each finding is
 shuffled separately, and the interval of a mean gap is the mean of the findings' intervals, which errs on the
 wide side.
 """
@@ -40,6 +41,9 @@ def chance_gaps(
 
     For EOdds and the AUC gap they swap within a label, so that each group keeps its mix of labels.
     """
+    if predictions.is_large:
+        normal = _normal_rates(predictions, groups, gaps, draws, seed)
+        return {gap: gap_size(gap, normal) for gap in gaps}
     metrics: MetricArrays = {}
     task, labels, decisions = predictions.task, predictions.labels, predictions.decisions
     if "recall_gap" in gaps and predictions.rank is not None:
@@ -56,6 +60,66 @@ def chance_gaps(
         errors = _Errors(predictions, decisions if "eodds" in gaps else None, shuffler, "auc_gap" in gaps)
         metrics |= join(map(errors, shuffler(draws, seed)))
     return {gap: gap_size(gap, metrics) for gap in gaps}
+
+
+def _normal_rates(
+    predictions: Predictions, groups: Groups, gaps: list[str], draws: int, seed: int
+) -> MetricArrays:
+    """Each metric is a mean over some rows, which in a random group of subjects is nearly normal."""
+    random, count = np.random.default_rng([seed, 1]), len(groups.names)
+
+    def drawn(values: np.ndarray, rows: np.ndarray | bool) -> np.ndarray:
+        codes = usable_codes(groups, rows)
+        kept = codes != MISSING
+        keys, units = np.unique(predictions.subjects[kept] * count + codes[kept], return_inverse=True)
+        if not len(keys):
+            return np.full((count, draws), np.nan)
+        mean = values[kept].mean()
+        spread = np.bincount(units, values[kept] - mean).std() * len(keys) / len(units)
+        errors = ratio(np.array(spread), np.sqrt(np.bincount(keys % count, minlength=count)))
+        return (mean + errors[:, None] * random.standard_normal((count, draws))).clip(0, 1)
+
+    metrics: MetricArrays = {}
+    if "recall_gap" in gaps and predictions.rank is not None:
+        metrics["recall"] = drawn(row_recall(predictions.rank), True)
+    if predictions.labels is None or predictions.scores is None:
+        return metrics
+    outcomes, decisions = predictions.task.outcomes(predictions.labels), predictions.decisions
+    if decisions is not None:
+        pairs = list(zip((decisions == target for target in predictions.task.targets), outcomes, strict=True))
+        parts = {
+            "class_selection_rate": [(selected, truth >= 0) for selected, truth in pairs],
+            "class_sensitivity": [(selected, truth == 1) for selected, truth in pairs],
+            "class_specificity": [(~selected, truth == 0) for selected, truth in pairs],
+        }
+        metrics |= {name: np.stack([drawn(*each) for each in of], axis=1) for name, of in parts.items()}
+    if "auc_gap" in gaps:
+        labels, (area, parts_of_area) = predictions.labels, _parts_of_the_area(predictions)
+        classes = (labels == label for label in np.unique(labels[labels != MISSING]))
+        metrics["auc"] = area + np.sum(
+            [drawn(parts_of_area, rows) - parts_of_area[rows].mean() for rows in classes], axis=0
+        )
+    return metrics
+
+
+def _parts_of_the_area(predictions: Predictions) -> tuple[float, np.ndarray]:
+    """The AUC, and a value for each row whose means within the classes add up to it, but for a constant."""
+    labels, present = np.asarray(predictions.labels), present_targets(predictions)
+    columns = np.asarray(predictions.scores).reshape(len(labels), -1).T[present]
+    sizes, areas, parts = np.bincount(labels + 1)[labels + 1], [], []
+    for scores, target in zip(columns, np.array(predictions.task.targets)[present], strict=True):
+        own, others = labels == target, (labels != target) & (labels != MISSING)
+        beats, beaten = _share_below(scores, others), 1 - _share_below(scores, own)
+        areas.append(beats[own].mean())
+        parts.append(np.where(own, beats, beaten * sizes / others.sum()))
+    return float(np.mean(areas)), np.mean(parts, axis=0)
+
+
+def _share_below(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each score, the share of those of `rows` that lie below it. A tie counts half."""
+    levels, level = np.unique(scores, return_inverse=True)
+    counts = np.bincount(level[rows], minlength=len(levels))
+    return (counts.cumsum() - counts / 2)[level] / rows.sum()
 
 
 def floor_of(sizes: np.ndarray) -> NoiseFloor | None:

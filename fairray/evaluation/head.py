@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fairray.config import Job
-from fairray.data.groups import MISSING_NAME
+from fairray.data.groups import MISSING_NAME, Groups
 from fairray.errors import UserError
 from fairray.model.usage import read_usage, scores_alike
 
@@ -48,6 +48,12 @@ class Head:
         for name, shift in self.shifts.items():
             logits[torch.tensor([group == name for group in groups], dtype=torch.bool)] += shift
         return logits
+
+    def shifted_groups(self, attributes: Mapping[str, Groups]) -> list[str | None] | None:
+        """What `logits` takes. A group that was too small for a shift of its own counts as none."""
+        if self.attribute is None:
+            return None
+        return [name if name in self.shifts else None for name in attributes[self.attribute].values()]
 
     def thresholds(self, threshold: float) -> dict[str, float]:
         """Of two classes: what a threshold on the shifted score is, for each group, on the unshifted one."""

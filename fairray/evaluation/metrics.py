@@ -8,6 +8,11 @@ Overall and for each group:
 - `sensitivity`, `specificity`, `selection_rate` and `accuracy` are rates of the decisions.
   `balanced_accuracy` is the mean accuracy of the classes.
 - `confusion` counts `true_positives`, `false_negatives`, `false_positives` and `true_negatives`.
+- `net_benefit`, in a comparison, is the true positives less the false positives over `miss_cost`, as a share
+  of the rows (Vickers and Elkin, 2006).
+- `patients`, in a comparison, counts subjects: the `cases`, which have the positive label, the `others`, and
+  of those the `missed` and the `false_alarms`. A subject with several rows counts once, by the share of them
+  that were wrong.
 - `ppv` and `npv` are the predictive values, which follow the group's prevalence.
 - `average_precision` runs high with few positive rows, and so with folds, within which it is taken.
 - `calibration_error` is the mean distance of `score` from `frequency` in the ten equal bins of
@@ -34,13 +39,13 @@ a gap of fewer than two groups, or a distance that did not converge. If every ro
 `collapsed` is true and `eodds` and `dpd` are null, where fairlearn gives 0.
 """
 
-# A bootstrap resample is a whole-number weight per subject. Rows are sorted once, so that a resample costs
-# one sparse product and two running sums, and no sorting.
+# A bootstrap resample is a whole-number weight for each unit, so its sums are one sparse product.
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from fairray.evaluation.areas import ExactArea, LinearArea
 from fairray.evaluation.predictions import MISSING, Groups, Predictions
 
 RECALL_RANKS = (1, 5, 10)
@@ -115,14 +120,14 @@ def present_targets(predictions: Predictions) -> np.ndarray:
 
 
 class Tally:
-    """Called with weights of shape (subjects, draws), gives each group's metrics in each draw."""
+    """Called with weights of shape (units, draws), gives each group's metrics in each draw."""
 
     def __init__(self, predictions: Predictions, groups: Groups) -> None:
         self.predictions, self.group_count = predictions, len(groups.names)
         self._entries: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._blocks: dict[str, tuple[slice, int]] = {}
         self._height = 0
-        self._areas: list[_Area] = []
+        self._areas: list[ExactArea | LinearArea] = []
         if predictions.rank is not None:
             codes = usable_codes(groups)
             self._add("ranked", codes, 1.0)
@@ -144,7 +149,7 @@ class Tally:
         amounts = np.broadcast_to(np.asarray(values, dtype=float), codes.shape)
         kept = (codes != MISSING) & (amounts != 0)
         places = self._height + codes * of + cells
-        self._entries.append((amounts[kept], places[kept], self.predictions.subjects[kept]))
+        self._entries.append((amounts[kept], places[kept], self.predictions.units[kept]))
         self._blocks[name] = slice(self._height, self._height + self.group_count * of), of
         self._height += self.group_count * of
 
@@ -156,8 +161,9 @@ class Tally:
         self._add("labels", codes, 1.0, folds * class_count + labels, fold_count * class_count)
         cells = np.where(codes == MISSING, MISSING, codes * fold_count + folds)
         columns = scores.reshape(len(scores), -1)
+        area = LinearArea if predictions.is_large else ExactArea
         self._areas = [
-            _Area(column, labels == target, cells, self.group_count * fold_count, predictions.subjects)
+            area(column, labels == target, cells, self.group_count * fold_count, predictions.units)
             for column, target in zip(columns.T, predictions.task.targets, strict=True)
         ]
         if (decisions := predictions.decisions) is not None:
@@ -172,13 +178,13 @@ class Tally:
     def _assemble(self) -> object:
         from scipy.sparse import csc_array
 
-        amounts, places, subjects = (np.concatenate(part) for part in zip(*self._entries, strict=True))
+        amounts, places, units = (np.concatenate(part) for part in zip(*self._entries, strict=True))
         self._entries.clear()
-        return csc_array((amounts, (places, subjects)), shape=(self._height, self.predictions.subject_count))
+        return csc_array((amounts, (places, units)), shape=(self._height, self.predictions.unit_count))
 
     def observed(self) -> MetricArrays:
         """The metrics of the split as it is: a single draw."""
-        return self(np.ones((self.predictions.subject_count, 1)))
+        return self(np.ones((self.predictions.unit_count, 1)))
 
     def __call__(self, weights: np.ndarray) -> MetricArrays:
         if self._matrix is None:
@@ -227,6 +233,7 @@ class Tally:
             "calibration_error": ratio(np.abs(sums.get("surplus", unknown)).sum(axis=1), rows),
             "brier": ratio(sums.get("brier", unknown)[:, 0], rows),
             **{f"class_{name}": values for name, values in by_class.items()},
+            "class_prevalence": ratio(positives, rows[:, None]),
         }
 
 
@@ -254,81 +261,6 @@ def subject_counts(predictions: Predictions, groups: Groups) -> MetricArrays:
         counts[f"class_{name}"], counts[name] = values, values[:, present_targets(predictions)].min(axis=1)
     counts["class_selection_rate"] = np.repeat(counts["accuracy"][:, None], len(targets), axis=1)
     return counts | {"balanced_accuracy": counts["auc"]}
-
-
-class _Area:
-    """The sums behind the areas under each group's ROC and precision-recall curves."""
-
-    def __init__(
-        self, scores: np.ndarray, positive: np.ndarray, codes: np.ndarray, count: int, subjects: np.ndarray
-    ) -> None:
-        keys = codes * len(scores) + np.unique(scores, return_inverse=True)[1]
-        order = np.argsort(keys)
-        order = order[codes[order] != MISSING]
-        positives, negatives = order[positive[order]], order[~positive[order]]
-        self.positives = subjects[positives]
-        self.passed, self.missed = _RunningSum(subjects[negatives]), _RunningSum(self.positives)
-        self.below = self.passed.before(np.searchsorted(keys[negatives], keys[positives], side="left"))
-        self.not_above = self.passed.before(np.searchsorted(keys[negatives], keys[positives], side="right"))
-        self.first_tied = self.missed.before(np.searchsorted(keys[positives], keys[positives]))
-        self.negative_bounds = self.passed.before(np.searchsorted(codes[negatives], np.arange(count + 1)))
-        self.bounds = np.searchsorted(codes[positives], np.arange(count + 1))
-
-    def sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs in which the positive row outscores the negative (a tie is half), and the precisions."""
-        # Fresh memory costs more here than arithmetic does, so few arrays live at once.
-        passed = self.passed(weights)
-        below, beaten = passed.take(self.below, axis=0), passed.take(self.not_above, axis=0)
-        # The running sums also hold the rows of the groups that come earlier.
-        negatives = passed[self.negative_bounds]
-        del passed
-        beaten += below
-        beaten *= (own := weights.take(self.positives, axis=0))
-        wins, missed = self._by_group(beaten) / 2, self.missed(weights)
-        positives = missed[self.missed.before(self.bounds)]
-        # With the threshold just under each positive row.
-        hits = missed.take(self.first_tied, axis=0, out=beaten, mode="clip")
-        for group in np.flatnonzero(np.diff(self.bounds)):
-            rows = slice(*self.bounds[group : group + 2])
-            np.subtract(positives[group + 1], hits[rows], out=hits[rows])
-            np.subtract(negatives[group + 1], below[rows], out=below[rows])
-        below += hits
-        hits *= own
-        hits /= np.maximum(below, 1, out=below)
-        return wins - np.diff(positives, axis=0) * negatives[:-1], self._by_group(hits)
-
-    def _by_group(self, values: np.ndarray) -> np.ndarray:
-        sums = np.zeros((len(self.bounds) - 1, values.shape[1]))
-        filled = np.diff(self.bounds) > 0
-        sums[filled] = np.add.reduceat(values, self.bounds[:-1][filled], axis=0)
-        return sums
-
-
-class _RunningSum:
-    """Of some subjects' weights, in each draw.
-
-    NumPy's cumsum adds one number at a time. So the rows are cut into blocks, which are summed side by side.
-    """
-
-    BLOCK = 32
-
-    def __init__(self, subjects: np.ndarray) -> None:
-        self.blocks = len(subjects) // self.BLOCK + 1
-        padded = np.zeros(self.blocks * self.BLOCK, dtype=np.int64)
-        padded[1 : len(subjects) + 1] = subjects
-        self.subjects = padded.reshape(self.blocks, self.BLOCK).T.copy()
-
-    def before(self, rows: np.ndarray) -> np.ndarray:
-        """Where the result has the sum of all that comes before each of these rows."""
-        return rows % self.BLOCK * self.blocks + rows // self.BLOCK
-
-    def __call__(self, weights: np.ndarray) -> np.ndarray:
-        sums = weights.take(self.subjects, axis=0)
-        sums[0, 0] = 0
-        for step in range(1, self.BLOCK):
-            sums[step] += sums[step - 1]
-        sums[:, 1:] += sums[-1, :-1].cumsum(axis=0)
-        return sums.reshape(-1, weights.shape[1])
 
 
 def join(batches: Iterable[MetricArrays]) -> MetricArrays:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairray.config.data import CASE_MIX
 from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.evaluation.rules import DecisionRule
@@ -25,6 +26,8 @@ MISSING = -1
 FLAT_RANGE = 1e-6
 # With fewer rows of a second class, a sound model may give a whole fold one decision.
 FEWEST_TO_COLLAPSE = 10
+# Beyond so many rows, resampling and shuffling them one by one would take minutes.
+LARGE_ROWS, BUNDLES = 20_000, 4096
 ROW_FIELDS = ("subjects", "labels", "scores", "similarity", "rank", "folds")
 
 
@@ -50,6 +53,7 @@ class Predictions:
     rank: np.ndarray | None = None
     folds: np.ndarray | None = None
     fold_rules: Sequence[DecisionRule] = ()
+    case_mix: Groups | None = None
 
     def __post_init__(self) -> None:
         # Codes without holes index the bootstrap's weights.
@@ -91,7 +95,9 @@ class Predictions:
     def take(self, rows: np.ndarray) -> Predictions:
         arrays = {name: of[rows] for name in ROW_FIELDS if (of := getattr(self, name)) is not None}
         attributes = {name: of.take(rows) for name, of in self.attributes.items()}
-        return replace(self, attributes=attributes, **arrays)
+        return replace(
+            self, attributes=attributes, case_mix=self.case_mix and self.case_mix.take(rows), **arrays
+        )
 
     @cached_property
     def by_finding(self) -> dict[str, Predictions]:
@@ -159,6 +165,21 @@ class Predictions:
     def subject_count(self) -> int:
         return int(self.subjects.max()) + 1
 
+    @property
+    def is_large(self) -> bool:
+        return len(self) > LARGE_ROWS
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """What the bootstrap draws: each row's subject, or in a large table a random bundle of subjects."""
+        if not self.is_large:
+            return self.subjects
+        return np.random.default_rng(0).permutation(self.subject_count)[self.subjects] % BUNDLES
+
+    @cached_property
+    def unit_count(self) -> int:
+        return int(self.units.max()) + 1
+
     @cached_property
     def everyone(self) -> Groups:
         """The whole split as a single group."""
@@ -213,7 +234,9 @@ class Predictions:
         labels = [
             _encode(frame, name, of.names) for name, of in task.label_columns(None, 0).items() if of.names
         ]
+        kinds = frame[CASE_MIX].factorize(sort=True) if CASE_MIX in frame else None
         return cls(
+            case_mix=Groups(kinds[0], list(kinds[1])) if kinds else None,
             labels=np.column_stack(labels) if task.findings else next(iter(labels), None),
             scores=task.from_columns(columns),
             task=task,
@@ -240,7 +263,7 @@ def read_all_rows(folder: RunFolder) -> pd.DataFrame:
 
 def read_rows(folder: RunFolder, split: str) -> pd.DataFrame:
     """A split's rows of a run's predictions.parquet, in the manifest's order."""
-    frame = read_all_rows(folder)
+    frame = folder.shown_rows(read_all_rows(folder))
     rows = frame[frame["split"] == split]
     if rows.empty and split == "test":
         raise UserError(

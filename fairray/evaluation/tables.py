@@ -212,7 +212,7 @@ def paired(first: ScoredTable, second: ScoredTable, key: str, subject: str | Non
             }
             for fault, rows in faults.items():
                 replace(table, problems=problems).refuse(key, rows.to_numpy(dtype=bool), fault)
-    orders = [np.argsort(each.to_numpy(dtype=object)) for each in keys]
+    orders = [each.argsort().to_numpy() for each in keys]
     ours, theirs = (
         _facts(of, subject).iloc[order] for of, order in zip((first, second), orders, strict=True)
     )
@@ -236,9 +236,12 @@ def _facts(scored: ScoredTable, subject: str | None) -> pd.DataFrame:
     assert predictions.labels is not None
     task = task_for(SIDES) if predictions.task.has_threshold else predictions.task
     columns = task.label_columns(predictions.labels, len(predictions)) | predictions.attributes
-    facts = {name: [canonical(value or "") for value in groups.values()] for name, groups in columns.items()}
+    facts = {
+        name: np.array([*map(canonical, groups.names), ""], dtype=object)[groups.codes]
+        for name, groups in columns.items()
+    }
     return pd.DataFrame(
-        facts | ({"subject": scored.table.cells[subject].str.strip().tolist()} if subject else {})
+        facts | ({"subject": scored.table.cells[subject].str.strip().to_numpy()} if subject else {})
     )
 
 

@@ -1,6 +1,7 @@
 """What each strength of a refit gains and costs on held-out rows, and which of them is kept."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import takewhile
 
 from fairray.config import Job
@@ -26,7 +27,14 @@ def strengths_of(fairness: Fairness) -> list[float]:
 
 def measure(job: Job, strength: float, plain: Predictions, fair: Predictions, *, converged: bool) -> Strength:
     """Against the plain head on the same rows, on the terms that the job's verdict will have."""
-    terms = job.comparison.model_dump(include={"attribute", "gap", "margin", "group_margin"})
+    terms = job.comparison.model_dump(include={"attribute", "gap", "margin", "group_margin", "miss_cost"})
+    # A site that is no attribute has no part in this.
+    guarded = {
+        name: of
+        for name, of in plain.attributes.items()
+        if name != job.data.site or name in job.comparison.attributes
+    }
+    plain, fair = replace(plain, attributes=guarded), replace(fair, attributes=guarded)
     comparison = compare([plain], [fair], **terms, resamples=RESAMPLES)
     names, candidate = ("gap", *fair.task.ranked_by), comparison.candidate
     estimates = {

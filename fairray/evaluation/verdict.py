@@ -1,54 +1,89 @@
 """The rule that turns a comparison's intervals into a verdict.
 
 A change is candidate minus control, averaged over seeds, on the same resamples. "Clearly" means that its
-whole 95% interval lies on that side.
+whole 95% interval lies on that side. The first verdict that fits is given.
 
-- `improved`: the gap fell; overall AUC and balanced accuracy are clearly above minus the margin; nothing was
-  harmed; and the candidate is clearly better than guessing.
-- `levelled down`: the gap fell, but something was harmed, or an overall metric clearly lost more than the
-  margin.
-- `worse`: the candidate collapsed on any seed and the control on none; or the gap did not fall, and either it
-  clearly rose, or AUC or balanced accuracy clearly lost more than the margin, overall or in a group.
-- `inconclusive`: anything else, including a collapsed control and a gap that cannot be estimated.
+- `levelled up`: a worst-served group clearly gained in the rate in which it was behind, or every group
+  clearly gained. No group's sensitivity or specificity, as measured, fell by more than the margin; nothing
+  was harmed; and the model held. The gap need not fall, if the AUC clearly rose.
+- `improved`: the gap fell, and the worst-served group gained in the rate in which it was behind: clearly, or
+  by a quarter of the fall. Nothing was harmed, and the model held.
+- `levelled down`: the gap fell, but something was harmed, or it fell only because a group clearly lost.
+- `worse`: the candidate collapsed on any seed and the control on none; or the gap did not fall, and something
+  clearly lost more than the margin; or the gap clearly rose, unless some gained and nobody lost.
+- `fair enough already`: the job states the largest gap that is fair enough, and the control meets all its
+  requirements.
+- `inconclusive`: anything else, such as a collapsed control, two models that only guess, or a gap that
+  cannot be estimated.
 
-The gap fell if it did so clearly, and also for the groups that are now furthest apart. Each pair that is the
-widest in a tenth of the resamples must lie below the control's gap without its selection bias: by a standard
-error, unless that pair clearly narrowed. With findings, this must hold in some finding whose gap fell.
+**The model held** if overall AUC and balanced accuracy are clearly above minus the margin, overall
+sensitivity and specificity as measured lost no more than the margin or were paid for, and the candidate is
+clearly better than guessing. Nor may the threshold explain the change: it does if the ranking is the same, or
+if the AUC did not clearly rise and moving the control's threshold gives half of the gap's fall.
 
-A group is harmed if its AUC clearly fell, unless the whole interval lies within `group_margin`, or if its
-balanced accuracy clearly lost more than the margin. So is a site that clearly lost more than the margin. A
-finding, judged or not, is harmed if it lost that much overall, if one of its groups is harmed, if its gap
-clearly rose, or if it collapsed. With `recall_gap`, recall is guarded as AUC is.
+**A loss in one rate is paid for** by the other unless the net benefit fell by more than half of its
+interval's reach. Overall sensitivity can be paid for only at a `miss_cost` that the job states. By default a
+miss costs what the control's threshold implies: the odds against the label among the rows next to it.
 
-The groups' intervals hold for all groups at once, and the findings' for all findings (Bonferroni). With
-several arms, those of the gap and of overall accuracy hold for all arms at once; those of groups, sites and
-findings are not widened further, since that would excuse harm.
+**Harm** is a clear loss of more than the margin in sensitivity or specificity that is not paid for, overall
+or in a group; one in AUC or balanced accuracy, overall or at a site; or a clear fall in a group's AUC, unless
+the whole interval lies within `group_margin`. The groups are those of every attribute, and the rows that have
+none. With three classes or more, nothing is paid for. A finding, judged or not, is harmed in the same ways,
+and if its gap clearly rose or it collapsed. With `recall_gap`, recall is guarded as AUC is. A rate with under
+20 subjects behind it can show harm, but is otherwise *not covered*.
+
+**The gap fell** if it did so clearly, and also for the groups that are now furthest apart. Each pair that is
+the widest in a tenth of the resamples must lie below the control's gap without its selection bias: by a
+standard error, unless that pair clearly narrowed. With findings, this must hold in some finding whose gap
+fell. A worst-served group is the control's lowest in a rate whose gap is at least half the widest; for
+`improved`, in the widest or in sensitivity. If each method was trained on one seed, the gap must also have
+halved, since a seed's luck can move it by less.
+
+With several attributes to judge, one gap must fall and none may clearly rise. The groups' intervals hold for
+all of an attribute's groups at once, and the findings' for all findings (Bonferroni). Those of the gap hold
+for all arms and judged attributes at once, and those of overall accuracy for all arms. Those of groups, sites
+and findings are not widened further, since that would excuse harm.
 
 With folds, decisions are pooled, and an AUC is the mean of the folds' own, each weighted by its positives
 times its negatives, over its rows. A model that collapses in one fold has collapsed, if that fold has ten
 rows of each of two classes.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal
 
-from fairray.evaluation.auditing import audit
-from fairray.evaluation.predictions import read_predictions
+from fairray.config.terms import RATES
 from fairray.evaluation.tasks import Task, task_of
-from fairray.evaluation.wording import in_points, name_of, points
-from fairray.results import Contrast, Evidence, Metrics, Verdict
-from fairray.storage.folder import RunFolder
+from fairray.results import Contrast, Evidence, Metrics, Outcome, Verdict
 
-# Equal rates can mean more missed cases, so a fall in either is stated, though it harms only with the other.
-RATES = ("sensitivity", "specificity")
+Ground = Literal[
+    "collapse",
+    "gain",
+    "no fall",
+    "harm",
+    "no gain",
+    "threshold",
+    "doubt",
+    "guessing",
+    "rise",
+    "one seed",
+    "proof",
+]
+# From the best.
+VERDICTS: tuple[Verdict, ...] = ("levelled up", "improved", "levelled down", "worse", "inconclusive")
+GOOD = VERDICTS[:2]
 
 
 def guards(task: Task, gap: str) -> tuple[list[str], list[str]]:
     """The overall metrics that must stay within the margin, and those that may fall for no group."""
     retrieval = ["recall"] if gap not in task.gaps else []
     return [*task.guarded, *retrieval], [task.headline, *retrieval]
+
+
+def rates_of(evidence: Evidence) -> list[str]:
+    """What a patient gains or loses."""
+    return [*RATES] * bool(evidence.classes) + ["recall"] * (evidence.gap == "recall_gap")
 
 
 @dataclass(frozen=True)
@@ -60,6 +95,7 @@ class Fall:
     harms: bool
     grave: bool
     against_group_margin: bool = False
+    attribute: str | None = None
     group: str | None = None
     site: str | None = None
     finding: str | None = None
@@ -68,13 +104,19 @@ class Fall:
 
 @dataclass(frozen=True)
 class Ruling:
-    """A verdict and its `ground`. For what is doubtful, a loss beyond the margin cannot be ruled out."""
+    """A verdict, its `ground`, and the attribute that it is `about`; `verdicts` has each judged one's.
+
+    For what is doubtful, a loss beyond the margin cannot be ruled out. Groups are (attribute, name).
+    """
 
     verdict: Verdict
-    ground: Literal["collapse", "no fall", "harm", "doubt", "guessing", "proof"]
+    ground: Ground
+    about: Contrast
+    verdicts: dict[str, Verdict]
     falls: list[Fall]
+    outcomes: dict[str, dict[str, Outcome]]
     doubtful_metrics: list[str]
-    doubtful_groups: list[str]
+    doubtful_groups: list[tuple[str, str]]
     doubtful_findings: list[str]
 
     @property
@@ -83,95 +125,172 @@ class Ruling:
 
 
 def judge(evidence: Evidence) -> Ruling:
-    task, gap = task_of(evidence), evidence.change.estimate("gap")
     # A finding that is judged alone is the evidence itself.
     findings = {name: of for name, of in (evidence.findings or {}).items() if evidence.judged != [name]}
-
-    def in_doubt(change: Metrics) -> list[str]:
-        return [
-            name
-            for name in guards(task, evidence.gap)[0]
-            if not change.estimate(name).is_above(-evidence.margin)
-        ]
-
-    falls = list(_falls(evidence, evidence.sites or {}, evidence))
+    falls = list(_falls(evidence.change, evidence))
+    for contrast in evidence.guarded_attributes:
+        falls += _falls_of_groups(contrast, evidence)
+    for site, there in (evidence.sites or {}).items():
+        falls += (replace(of, site=site) for of in _falls(there.change, evidence) if of.metric not in RATES)
     for name, finding in findings.items():
         falls += (replace(fall, finding=name) for fall in _falls_of_finding(finding, evidence))
-    ruling = partial(
-        Ruling,
-        falls=falls,
-        doubtful_metrics=in_doubt(evidence.change),
-        doubtful_groups=[name for name, change in evidence.change.groups.items() if in_doubt(change)],
-        doubtful_findings=[name for name, finding in findings.items() if in_doubt(finding.change)],
+    outcomes = {of.attribute: _outcomes(of, falls, evidence) for of in evidence.guarded_attributes}
+    judged = evidence.judged_attributes
+    found = [_verdict(contrast, evidence, falls, outcomes) for contrast in judged]
+    best = min(range(len(judged)), key=lambda place: VERDICTS.index(found[place][0]))
+    verdict, ground = found[best]
+    if verdict == "inconclusive" and ground != "collapse" and _is_fair_enough(evidence):
+        verdict = "fair enough already"
+    guarded, in_groups = guards(task_of(evidence), evidence.gap)
+    return Ruling(
+        verdict,
+        ground,
+        judged[best],
+        {contrast.attribute: own for contrast, (own, _) in zip(judged, found, strict=True)},
+        falls,
+        outcomes,
+        _overall_doubts(evidence),
+        [
+            (contrast.attribute, name)
+            for contrast in evidence.guarded_attributes
+            for name, change in contrast.change.groups.items()
+            if _in_doubt(change, [*in_groups, *rates_of(evidence)], evidence)
+        ],
+        [name for name, finding in findings.items() if _in_doubt(finding.change, guarded, evidence)],
     )
+
+
+def _verdict(
+    judged: Contrast, evidence: Evidence, falls: list[Fall], outcomes: dict[str, dict[str, Outcome]]
+) -> tuple[Verdict, Ground]:
+    """By one attribute's gap."""
     if evidence.control.collapsed or evidence.candidate.collapsed:
-        return ruling("inconclusive" if evidence.control.collapsed else "worse", "collapse")
-    if evidence.unmoved or not gap.is_below(0):
-        # Without a fall in the gap, only a loss beyond the margin is decisive.
-        worse = gap.is_above(0) or any(fall.harms and fall.grave for fall in falls)
-        return ruling("worse" if worse else "inconclusive", "no fall")
-    if any(fall.harms for fall in falls):
-        return ruling("levelled down", "harm")
-    if in_doubt(evidence.change):
-        return ruling("inconclusive", "doubt")
-    if not all(evidence.candidate.estimate(name).is_above(level) for name, level in task.chance.items()):
-        return ruling("inconclusive", "guessing")
-    return ruling("improved", "proof")
+        return "inconclusive" if evidence.control.collapsed else "worse", "collapse"
+    if _guesses(evidence.control, evidence) and _guesses(evidence.candidate, evidence):
+        return "inconclusive", "guessing"
+    gap, own = judged.change.estimate("gap"), [*outcomes[judged.attribute].values()]
+    harms, objection = [fall for fall in falls if fall.harms], _objection(judged, evidence)
+    nobody_lost = not harms and not any(_losses_as_measured(evidence))
+    if nobody_lost and not objection and _is_levelled_up(judged, evidence, own):
+        return "levelled up", "gain"
+    if judged.unmoved or not gap.is_below(0):
+        widened = gap.is_above(0) and not (nobody_lost and "gained" in own and "lost" not in own)
+        return "worse" if widened or any(fall.grave for fall in harms) else "inconclusive", "no fall"
+    if harms:
+        return "levelled down", "harm"
+    if not _worst_gained(judged):
+        has_fallen = any(fall.attribute == judged.attribute for fall in falls)
+        return "levelled down" if has_fallen else "inconclusive", "no gain"
+    if objection:
+        return "inconclusive", objection
+    if any(other.change.estimate("gap").is_above(0) for other in evidence.judged_attributes):
+        return "inconclusive", "rise"
+    if evidence.one_seed and (judged.candidate.gap or 0) > (judged.control.gap or 0) / 2:
+        return "inconclusive", "one seed"
+    return "improved", "proof"
 
 
-def _falls(contrast: Contrast, sites: Mapping[str, Contrast], terms: Evidence) -> Iterator[Fall]:
+def _objection(judged: Contrast, evidence: Evidence) -> Ground | None:
+    """Why the model has not held, if it has not."""
+    if evidence.same_ranking or _threshold_explains(judged, evidence):
+        return "threshold"
+    if _overall_doubts(evidence):
+        return "doubt"
+    return "guessing" if _guesses(evidence.candidate, evidence) else None
+
+
+def _guesses(arm: Metrics, terms: Evidence) -> bool:
+    return not all(arm.estimate(name).is_above(level) for name, level in task_of(terms).chance.items())
+
+
+def _threshold_explains(judged: Contrast, evidence: Evidence) -> bool:
+    before, after, moved = judged.control.gap, judged.candidate.gap, judged.gap_if_moved
+    if before is None or after is None or moved is None or evidence.change.estimate("auc").is_above(0):
+        return False
+    return moved <= (before + after) / 2
+
+
+def _is_levelled_up(judged: Contrast, evidence: Evidence, outcomes: list[Outcome]) -> bool:
+    worst_gained = any(
+        worst.estimate("gain").is_above(0) and worst.metric not in judged.too_few.get(worst.group, ())
+        for worst in judged.worst_served
+    )
+    all_gained = set(outcomes) - {"not covered"} == {"gained"} and outcomes.count("gained") > 1
+    better = evidence.change.estimate(task_of(evidence).headline).is_above(0)
+    return (worst_gained or all_gained) and (better or (judged.change.gap or 0) < 0)
+
+
+def _worst_gained(judged: Contrast) -> bool:
+    gains = (of.estimate("gain") for of in judged.worst_served if of.widest or of.metric == "sensitivity")
+    return any(gain.is_above(0) or (gain.value or 0) >= -(judged.change.gap or 0) / 4 for gain in gains)
+
+
+def _is_fair_enough(evidence: Evidence) -> bool:
+    stated = evidence.requirements
+    return any(each.metric == "gap" for each in stated) and all(each.control == "met" for each in stated)
+
+
+def _losses_as_measured(evidence: Evidence) -> Iterator[bool]:
+    for contrast in evidence.guarded_attributes:
+        for group, change in [("", evidence.change), *contrast.change.groups.items()]:
+            rates = (rate for rate in rates_of(evidence) if rate not in contrast.too_few.get(group, ()))
+            yield any((change.estimate(rate).value or 0) < -evidence.margin for rate in rates)
+
+
+def _is_paid_for(rate: str, change: Metrics, terms: Evidence, *, overall: bool) -> bool:
+    benefit = change.estimate("net_benefit")
+    may_trade = not overall or rate != "sensitivity" or terms.miss_cost_stated
+    return may_trade and benefit.value is not None and not benefit.leans_below_zero
+
+
+def _in_doubt(change: Metrics, names: list[str], terms: Evidence) -> list[str]:
+    return [name for name in names if not change.estimate(name).is_above(-terms.margin)]
+
+
+def _overall_doubts(evidence: Evidence) -> list[str]:
+    change = evidence.change
+    lost = (rate for rate in RATES if (change.estimate(rate).value or 0) < -evidence.margin)
+    unpaid = [rate for rate in lost if not _is_paid_for(rate, change, evidence, overall=True)]
+    return _in_doubt(change, guards(task_of(evidence), evidence.gap)[0], evidence) + unpaid
+
+
+def _falls(changes: Metrics, terms: Evidence, group: str | None = None) -> Iterator[Fall]:
     overall, per_group = guards(task_of(terms), terms.gap)
-    places: list[tuple[str | None, str | None, Metrics]] = [(None, None, contrast.change)]
-    places += [(name, None, change) for name, change in contrast.change.groups.items()]
-    places += [(None, name, there.change) for name, there in sites.items()]
-    for group, site, metrics in places:
-        for name in dict.fromkeys([*overall, *(RATES if site is None else ())]):
-            if (change := metrics.estimate(name)).is_below(0):
-                grave = name in overall and change.is_below(-terms.margin)
-                strict = group is not None and name in per_group
-                harms = not change.is_above(-terms.group_margin) if strict else grave
-                yield Fall(name, -(change.value or 0), harms, grave, strict, group, site)
+    for name in dict.fromkeys([*(overall if group is None else per_group), *RATES]):
+        if (change := changes.estimate(name)).is_below(0):
+            grave, strict = change.is_below(-terms.margin), group is not None and name in per_group
+            paid = name in RATES and _is_paid_for(name, changes, terms, overall=group is None)
+            harms = not change.is_above(-terms.group_margin) if strict else grave and not paid
+            yield Fall(name, -(change.value or 0), harms, grave, strict, group=group)
+
+
+def _falls_of_groups(contrast: Contrast, terms: Evidence) -> Iterator[Fall]:
+    for group, change in contrast.change.groups.items():
+        attribute = contrast.attribute or terms.attribute
+        yield from (replace(fall, attribute=attribute) for fall in _falls(change, terms, group))
 
 
 def _falls_of_finding(finding: Contrast, terms: Evidence) -> Iterator[Fall]:
     """Every finding is guarded as the verdict's own is, and may neither collapse nor widen its gap."""
-    yield from _falls(finding, {}, terms)
+    yield from _falls(finding.change, terms)
+    yield from _falls_of_groups(finding, terms)
     if finding.candidate.collapsed > finding.control.collapsed:
         yield Fall("the model", None, harms=True, grave=True, kind="collapsed")
     elif finding.change.estimate("gap").is_above(0):
         yield Fall(terms.gap, finding.change.gap, harms=True, grave=True, kind="rose")
 
 
-def run_failure(run: RunFolder) -> str | None:
-    """How its model fails on the last split that it was scored on, if it does."""
-    job, summary, audits = run.job(), run.summary(), run.metrics()
-
-    def with_intervals(split: str) -> Metrics:
-        if audits[split].resamples:
-            return audits[split]
-        overall = replace(read_predictions(run, split), attributes={})
-        return audit(overall, resamples=job.evaluation.resamples)
-
-    task, found = task_of(summary), with_intervals([*audits][-1])
-    home_split, at_home = (
-        (summary.origin.split, summary.origin.metrics) if summary.origin else ("", Metrics())
-    )
-    if site := not summary.origin and len(audits) > 1 and job.data.held_out and job.data.held_out.site:
-        home_split, at_home = "validation", with_intervals("validation")
-    compared, fell = [], False
-    for name in task.guarded:
-        here = found.estimate(name)
-        text = f"{name_of(name)} is {in_points(here)}"
-        if (before := at_home.estimate(name)).value is not None:
-            fell |= here.is_below((before.interval or [before.value])[0] - job.comparison.margin)
-            text += f", against {points(before.value)} on its own {home_split} split"
-        compared.append(text)
-    guessing = any(
-        found.estimate(name).interval and not found.estimate(name).is_above(level)
-        for name, level in task.chance.items()
-    )
-    if not (fell or guessing):
-        return None
-    where = f'At site "{site}"' if site else "On these rows"
-    cause = "is not clearly better than guessing" if guessing else "does clearly worse than on its own data"
-    return f"{where} the model {cause}, so a small gap means little: {'; '.join(compared)}."
+def _outcomes(contrast: Contrast, falls: list[Fall], terms: Evidence) -> dict[str, Outcome]:
+    """A group that clearly gains in one rate and loses in the other is judged by its net benefit."""
+    harmed = {fall.group for fall in falls if fall.harms and fall.attribute == contrast.attribute}
+    found: dict[str, Outcome] = {}
+    for group, change in contrast.change.groups.items():
+        rates = list(map(change.estimate, rates_of(terms)))
+        rose, fell = any(rate.is_above(0) for rate in rates), any(rate.is_below(0) for rate in rates)
+        if group in harmed or (fell and not (rose and (change.estimate("net_benefit").value or 0) > 0)):
+            found[group] = "lost"
+        else:
+            found[group] = (
+                "not covered" if group in contrast.too_few else "gained" if rose else "no clear change"
+            )
+    return found

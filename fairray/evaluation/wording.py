@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from fairray.results import Estimate
+from fairray.results import Estimate, Requirement
 
 NAMES = {
     "eodds": "error-rate gap",
@@ -17,6 +17,7 @@ NAMES = {
     "worst_auc": "worst group's AUC",
     "worst_recall": "worst group's recall",
 }
+MOST_LISTED = 8
 COLLAPSED = "the model has collapsed: {}"
 # Where room is short, as in a terminal.
 ABBREVIATIONS = {"eodds": "EOdds", "dpd": "DPD", "es_auc": "ES-AUC", "ppv": "PPV", "npv": "NPV"}
@@ -79,6 +80,29 @@ def about_findings(judged: Sequence[str]) -> str:
     if len(judged) == 1:
         return f'for finding "{judged[0]}"'
     return f"as a mean over {listing(judged) if len(judged) <= 5 else f'{len(judged)} findings'}"
+
+
+def describe_requirement(required: Requirement) -> str:
+    bound, is_gap = f"{100 * required.bound:g}", required.metric == "gap"
+    if is_gap:
+        demand = f"the gap by {required.attribute} is at most {bound} points"
+    else:
+        demand = f"{required.metric} of {bound}% in every group" + f", for {required.finding}" * bool(
+            required.finding
+        )
+    found = f"{'It' if is_gap else 'The lowest'} is {points(required.value)}"
+    if groups := required.groups[:MOST_LISTED]:
+        more = [f"{len(required.groups) - len(groups)} more"] * (len(required.groups) > len(groups))
+        found += f"; it is {required.status} for {listing([*groups, *more])}"
+    control = f" For the control it is {required.control}." if required.control else ""
+    return f"Requirement {required.status}: {demand}. {found}.{control}"
+
+
+def telling_site(auc: float, label: str = "the label") -> str:
+    return (
+        f"The site alone predicts {label}, with an AUC of {points(auc)}. A model can score well by "
+        "recognising the site, so go by the results within sites."
+    )
 
 
 def sentence(text: str) -> str:

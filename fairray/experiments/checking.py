@@ -14,11 +14,12 @@ from fairray.data.groups import MISSING_NAME
 from fairray.data.images.copies import resemble
 from fairray.data.problems import all_problems
 from fairray.data.sampler import batch_problems, strata_of
+from fairray.data.small_groups import without_small
 from fairray.errors import quoted
-from fairray.evaluation.auditing import audit
+from fairray.evaluation.confounding import TELLING_AUC, site_auc
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.tasks import task_for, task_of
-from fairray.evaluation.wording import points
+from fairray.evaluation.wording import telling_site
 from fairray.experiments.folds import folds_of, rows_in_folds
 from fairray.model.usage import read_usage, seen_by
 from fairray.storage.folder import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE
@@ -28,7 +29,6 @@ FEW_CASES = 20
 CLIP_WORDS = 75
 # A study that cannot find so small a change in the gap seldom finds the one that there is.
 WANTED_CHANGE = 0.05
-TELLING_AUC = 0.6
 
 
 def describe_dataset(job: Job, dataset: Dataset) -> dict[str, Any]:
@@ -160,7 +160,8 @@ def _group_warnings(job: Job, dataset: Dataset) -> Iterator[str]:
             n for code, n in enumerate(groups.names) if any(c[code].min() < FEW_CASES for c in cells)
         ]:
             unit = f"{' or '.join(held_out)} subjects" + " of some class" * job.data.labelled
-            listed = ", ".join(small)
+            shown = without_small(groups, dataset.subjects, job.tracking.smallest_group).names
+            listed = ", ".join(name if name in shown else quoted(name) for name in small)
             yield f"Groups of {attribute} with under {FEW_CASES} {unit} give noisy figures: {listed}."
 
 
@@ -169,19 +170,16 @@ def _site_warnings(job: Job, dataset: Dataset, label: str = "the label") -> Iter
         yield from _site_warnings(job, own, finding)
     if not (job.data.site and dataset.labels):
         return
-    task, labels = task_for(dataset.labels.names), dataset.labels.codes
-    sites = dataset.attributes[job.data.site].codes + 1
-    counts = np.zeros((sites.max() + 1, len(task.classes)))
-    np.add.at(counts, (sites[labels >= 0], labels[labels >= 0]), 1)
-    shares = task.from_probabilities((counts / counts.sum(axis=1, keepdims=True).clip(min=1))[sites])
-    by_site_alone = Predictions(
-        subjects=dataset.positions, attributes={}, labels=labels, scores=shares, task=task
+    task = task_for(dataset.labels.names)
+    rows = Predictions(
+        subjects=dataset.positions,
+        attributes=dataset.attributes,
+        labels=dataset.labels.codes,
+        scores=task.from_probabilities(np.zeros((len(dataset), len(task.classes)))),
+        task=task,
     )
-    if (area := audit(by_site_alone, resamples=0).auc or 0) >= TELLING_AUC:
-        yield (
-            f"The site ({job.data.site}) alone predicts {label}, with an AUC of {points(area)}. A model "
-            "can score well by recognising the site, so go by the results within sites."
-        )
+    if (area := site_auc(rows, job.data.site) or 0) >= TELLING_AUC:
+        yield telling_site(area, label)
 
 
 def _text_counts(dataset: Dataset) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from operator import attrgetter
@@ -10,16 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from fairray.config import Job, dump_job, job_differences
+from fairray.config.arms import OWN_ARM
 from fairray.errors import UserError
 from fairray.evaluation.comparison import compare, difference
 from fairray.evaluation.explanation import ArmSource, Circumstances
+from fairray.evaluation.failure import run_failure
 from fairray.evaluation.predictions import read_pooled, read_rows
 from fairray.evaluation.rules import Thresholds
-from fairray.evaluation.verdict import run_failure
 from fairray.evaluation.wording import listing
+from fairray.experiments.public import PublicFolder
+from fairray.report.overview import in_words
 from fairray.results import Comparison, RunSummary
 from fairray.storage.files import write_json, write_text
 from fairray.storage.folder import RunFolder, by_seed
+from fairray.storage.migrations import small_groups_in
 from fairray.storage.working_copy import output_folder
 from fairray.tracking.mirror import mirrored
 
@@ -61,14 +65,15 @@ def compare_runs(
     runs, seeds = controls + candidates, [*by_seed(control).values(), *by_seed(candidate).values()]
     _check_seeds(controls, candidates)
     _check_same_rows(seeds, split)
-    for key in ("attribute", "gap", "findings", "margin", "group_margin"):
+    for key in ("attribute", "gap", "findings", "margin", "group_margin", "miss_cost"):
         _check_agree(runs, f"comparison.{key}", attrgetter(f"job.comparison.{key}"))
+    _check_agree(runs, "requirements", attrgetter("job.requirements"))
     if any(run.job.evaluation.threshold != runs[0].job.evaluation.threshold for run in runs):
         _check_agree(runs, "evaluation.threshold", attrgetter("threshold_rule"))
     terms, predictions = runs[0].job.comparison, [read_pooled(folds, split) for folds in seeds]
     assert terms.attribute and terms.gap
     for folds, pooled in zip(seeds, predictions, strict=True):
-        if differing := difference(predictions[0], pooled, terms.attribute):
+        if differing := difference(predictions[0], pooled, terms.first_attribute):
             raise UserError(
                 f"{runs[0]} and {folds[0].path} have different {differing} in the {split} split; {SAME_DATA}"
             )
@@ -84,6 +89,7 @@ def compare_runs(
         caveats,
         _failures_elsewhere(candidates),
         could_use_folds=candidates[0].job.learns,
+        given_models=not candidates[0].job.learns,
     )
     return compare(
         predictions[: len(_seeds(controls))],
@@ -93,24 +99,81 @@ def compare_runs(
         margin=terms.margin,
         group_margin=terms.group_margin,
         site=sites.pop() if len(sites) == 1 else None,
-        every_attribute=True,
+        miss_cost=terms.miss_cost,
+        requirements=runs[0].job.requirements,
+        crossed=True,
         resamples=max(run.job.evaluation.resamples for run in runs),
         comparisons=comparisons,
         circumstances=circumstances,
     )
 
 
-def write_comparison(
-    comparison: Comparison,
-    control: Sequence[RunFolder],
-    candidate: Sequence[RunFolder],
+def public_comparison(
+    public: PublicFolder, comparison: Comparison, control: Sequence[RunFolder], candidate: Sequence[RunFolder]
+) -> Comparison:
+    """That of the rows which may be shown. It is `comparison` itself if nothing is too small."""
+    if public.suppression.changes_rows:
+        arms = (list(map(public.showing, runs)) for runs in (control, candidate))
+        shown = compare_runs(next(arms), next(arms), comparison.split, comparison.comparisons or 1)
+        caveats = [*shown.caveats, *public.suppression.describe()]
+        caveats += [f"Its verdict is {comparison.verdict}."] * (shown.verdict != comparison.verdict)
+        kept = {key: value for key, value in comparison.stated().items() if key in ("model_rows", "settings")}
+        named = shown.candidate.replace(name=comparison.candidate.name)
+        comparison = shown.replace(**kept, caveats=caveats, candidate=named)
+    return public.without_small_crossings(comparison)
+
+
+def write_comparisons(
+    found: Mapping[str, Comparison], runs: Mapping[str, Sequence[RunFolder]], folder: RunFolder, page: Path
+) -> Comparison:
+    """`found` has the candidate's and any further arm's; `runs` has theirs and the control's.
+
+    If some group is too small to show, a second copy without it is written for MLflow.
+    """
+    whole, public = (
+        _write_pages(found, runs, folder.job(), folder, page),
+        PublicFolder.of(folder, runs["candidate"]),
+    )
+    if not public.has_figures:
+        return whole
+    shown = {arm: public_comparison(public, of, runs["control"], runs[arm]) for arm, of in found.items()}
+    if folder.summary().small_groups or any(shown[arm] is not found[arm] for arm in found):
+        copy, views = folder.public_copy, {arm: list(map(public.showing, of)) for arm, of in runs.items()}
+        written = _write_pages(shown, views, folder.job(), copy, copy.path / page.name)
+        write_json(copy.summary_file, public.summary().replace(**_conclusion(written)))
+    return whole
+
+
+def _write_pages(
+    found: Mapping[str, Comparison],
+    runs: Mapping[str, Sequence[RunFolder]],
+    job: Job,
     folder: RunFolder,
     page: Path,
-) -> None:
-    from fairray.report.pages import write_comparison_report
+) -> Comparison:
+    from fairray.report.pages import write_arms_report, write_comparison_report
 
+    arms = {arm: of for arm, of in found.items() if arm != "candidate"}
+    comparison = found["candidate"].replace(arms=arms) if arms else found["candidate"]
     write_json(folder.comparison_file, comparison)
-    write_comparison_report(comparison, control, candidate, page)
+    pages = {arm: folder.arm_report_file(arm) for arm in arms}
+    pages[OWN_ARM] = folder.comparison_report_file if arms else page
+    for arm, own in found.items():
+        write_comparison_report(own, runs["control"], runs[arm], pages.get(arm, pages[OWN_ARM]))
+    if arms:
+        write_arms_report(comparison, job, pages, page)
+    return comparison
+
+
+def conclude(folder: RunFolder, comparison: Comparison, preface: str = "") -> None:
+    """Mark the folder as finished, with all that a reader of its record must be told."""
+    folder.update_summary(**_conclusion(comparison, preface))
+
+
+def _conclusion(comparison: Comparison, preface: str = "") -> dict[str, Any]:
+    arms = {"arms": {name: of.verdict for name, of in comparison.arms.items()}} if comparison.arms else {}
+    description = "\n\n".join(filter(None, [preface, *in_words(comparison)]))
+    return {"status": "finished", "verdict": comparison.verdict, "description": description, **arms}
 
 
 def record_comparison(
@@ -126,6 +189,7 @@ def record_comparison(
             raise UserError(f"{folder} holds something else; choose another folder with --out")
         folder.update_summary(
             **{key: described[key] for key in ("fingerprint", "data", "versions", "simulated")},
+            small_groups=small_groups_in(candidate[0].summary(), job.tracking.smallest_group),
             id=identity,
             kind="comparison",
             status="running",
@@ -134,10 +198,13 @@ def record_comparison(
         )
         write_text(folder.job_file, dump_job(job))
         with mirrored(folder, job.tracking):
-            write_comparison(comparison, control, candidate, folder, folder.report_file)
-            folder.update_summary(
-                status="finished", verdict=comparison.verdict, description=comparison.reason
+            write_comparisons(
+                {"candidate": comparison},
+                {"control": control, "candidate": candidate},
+                folder,
+                folder.report_file,
             )
+            conclude(folder, comparison)
     return comparison.replace(report=folder.location_of(folder.report_file))
 
 

@@ -15,7 +15,7 @@ from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.evaluation.tasks import task_of
 from fairray.experiments.checking import check_dataset, without_seen
-from fairray.experiments.comparison import compare_runs, write_comparison
+from fairray.experiments.comparison import compare_runs, conclude, write_comparisons
 from fairray.experiments.folds import FINAL
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.origin import origin_of
@@ -118,6 +118,6 @@ def evaluate_arms(evaluations: dict[str, ExternalTest], workspace: Workspace, fo
             arms["control"], arms["candidate"], "test" if last.job.evaluation.test else "validation"
         )
         comparison = comparison.replace(report=folder.location_of(folder.report_file))
-        write_comparison(comparison, arms["control"], arms["candidate"], folder, folder.report_file)
-        folder.update_summary(status="finished", verdict=comparison.verdict, description=comparison.reason)
+        write_comparisons({"candidate": comparison}, arms, folder, folder.report_file)
+        conclude(folder, comparison)
     return folder

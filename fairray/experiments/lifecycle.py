@@ -16,10 +16,11 @@ import fairray
 from fairray.config import BUILT_IN_DATA, Job, settings_that_matter
 from fairray.config.environment import ray_job_id
 from fairray.data.dataset import Dataset
+from fairray.data.small_groups import small_groups
 from fairray.errors import UserError, withheld
 from fairray.evaluation.tasks import task_of
 from fairray.model.usage import weights_fingerprint
-from fairray.storage.files import enough_space
+from fairray.storage.files import enough_space, remove
 from fairray.storage.folder import RunFolder
 from fairray.tracking.mirror import mirrored
 
@@ -78,8 +79,9 @@ def claimed(
         # In an inner run, the outer folder's mirror may be in the middle of a write.
         if tracked:
             folder.remove_partial_files()
+        remove(folder.public_copy.path)
         first_time = {"id": uuid.uuid4().hex, "started": time.time(), "seconds": 0}
-        summary = first_time | folder.summary().to_dict() | _description(job, dataset) | details
+        summary = first_time | folder.summary().to_dict() | _description(job, dataset, kind) | details
         if "warnings" in details:
             # The summary goes to MLflow, and its warnings into the report.
             summary["warnings"] = list(map(withheld, details["warnings"]))
@@ -122,7 +124,11 @@ def _locked(folder: RunFolder) -> Iterator[None]:
         yield
 
 
-def _description(job: Job, dataset: Dataset) -> dict[str, Any]:
+def _description(job: Job, dataset: Dataset, kind: str) -> dict[str, Any]:
+    scored = ["validation", *["test"] * job.evaluation.test]
+    # A study's folds judge every row together.
+    if kind == "study" and job.comparison.folds:
+        scored = []
     versions = {"fairray": fairray.__version__, "python": platform.python_version()}
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -136,5 +142,6 @@ def _description(job: Job, dataset: Dataset) -> dict[str, Any]:
         **task_of(job).stored(),
         "attributes": {name: groups.names for name, groups in dataset.attributes.items()},
         "data": dataset.counts(),
+        "small_groups": small_groups(job, dataset, scored),
         "versions": versions,
     }

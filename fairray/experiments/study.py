@@ -11,13 +11,13 @@ from fairray.config import Job, job_differences, override_job
 from fairray.config.arms import OWN_ARM
 from fairray.errors import UserError
 from fairray.experiments.checking import check_dataset, seed_warnings
-from fairray.experiments.comparison import compare_runs, write_comparison
+from fairray.experiments.comparison import compare_runs, conclude, public_comparison, write_comparisons
 from fairray.experiments.folds import FINAL, Fold, final_fold
 from fairray.experiments.lifecycle import claimed, is_done
+from fairray.experiments.public import PublicFolder
 from fairray.experiments.run import perform_all
 from fairray.experiments.workspace import Run, Workspace
 from fairray.results import ArmMetrics, Comparison
-from fairray.storage.files import write_json
 from fairray.storage.folder import ARMS, RunFolder, arm_folder
 
 
@@ -47,7 +47,10 @@ def arms_of(job: Job) -> dict[str, Job]:
 def _terms(candidate: Job) -> dict[str, Any]:
     return {
         "comparison": candidate.comparison.model_dump(exclude={"arms"}),
+        "requirements": candidate.requirements.model_dump(),
         "evaluation.test": candidate.evaluation.test,
+        "data.case_mix": candidate.data.case_mix and candidate.data.case_mix.model_dump(),
+        "data.validation": candidate.data.validation,
         "data.site": candidate.data.site,
     }
 
@@ -111,12 +114,7 @@ class Study:
         self.check(workspace)
         with claimed(self.folder, self.candidate, dataset, "study"):
             comparison = self.train_and_compare(workspace, self.folder.report_file)
-            self.folder.update_summary(
-                status="finished",
-                verdict=comparison.verdict,
-                description=comparison.reason,
-                **_verdicts(comparison),
-            )
+            conclude(self.folder, comparison)
         return self.with_places(comparison, self.folder.report_file)
 
     def check(self, workspace: Workspace) -> None:
@@ -153,33 +151,26 @@ class Study:
         """In a folder that the caller has claimed."""
         perform_all(self.all_judged_runs(), workspace)
         runs = {arm: [run.folder for run in self.judged_runs(arm)] for arm in self.names}
-        control = runs.pop("control")
-        split = "test" if self.folds or self.candidate.evaluation.test else "validation"
-        found = {arm: compare_runs(control, own, split, len(runs)) for arm, own in runs.items()}
+        control, split = (
+            runs["control"],
+            "test" if self.folds or self.candidate.evaluation.test else "validation",
+        )
+        found = {arm: compare_runs(control, runs[arm], split, len(runs) - 1) for arm in self.names[1:]}
         if self.folds:
-            figures = {"control": found["candidate"].control} | {
-                arm: of.candidate for arm, of in found.items()
+            # These go into the models' cards.
+            public = PublicFolder.of(self.folder, runs["candidate"])
+            shown = {arm: public_comparison(public, of, control, runs[arm]) for arm, of in found.items()}
+            figures = {"control": shown["candidate"].control} | {
+                arm: of.candidate for arm, of in shown.items()
             }
             perform_all([self.handed_over(arm, figures[arm]) for arm in self.names], workspace)
         found = {arm: own.replace(model_rows=self._describe_model(arm)) for arm, own in found.items()}
-        if not self.arms:
-            write_comparison(found["candidate"], control, runs["candidate"], self.folder, page)
-            return found["candidate"]
-        from fairray.report.pages import write_arms_report, write_comparison_report
-
         for arm, job in self.arms.items():
             settings = {key: own for key, (_, own) in job_differences(self.candidate, job).items()}
             found[arm] = found[arm].replace(
                 candidate=found[arm].candidate.replace(name=arm), settings=settings
             )
-        comparison = found["candidate"].replace(arms={arm: found[arm] for arm in self.arms})
-        write_json(self.folder.comparison_file, comparison)
-        pages = {arm: self.folder.arm_report_file(arm) for arm in self.arms}
-        pages[OWN_ARM] = self.folder.comparison_report_file
-        for arm, own in found.items():
-            write_comparison_report(own, control, runs[arm], pages.get(arm, pages[OWN_ARM]))
-        write_arms_report(comparison, self.candidate, pages, page)
-        return comparison
+        return write_comparisons(found, runs, self.folder, page)
 
     def with_places(self, comparison: Comparison, page: Path, arm: str = "candidate") -> Comparison:
         model = self.final_run(arm).folder.model_folder
@@ -232,10 +223,6 @@ class Study:
 
 def _title(arm: str) -> str:
     return arm if arm in ARMS else f'arm "{arm}"'
-
-
-def _verdicts(comparison: Comparison) -> dict[str, Any]:
-    return {"arms": {name: of.verdict for name, of in comparison.arms.items()}} if comparison.arms else {}
 
 
 def _check_unchanged(arm: str, run: Run) -> None:

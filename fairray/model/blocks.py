@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -40,6 +41,13 @@ class BlockBody(Body):
     def hidden_states_and_means(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Also the mean token after each of those blocks, as (rows, blocks, width)."""
         return self._through_with_means(self.blocks()[: self.cut], self._embed(pixels))
+
+    def read_out(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """An image's features, and the mean token after each block that it passes but the last."""
+        start, hidden = (self.cut, inputs) if inputs.ndim == 3 else (0, self._embed(inputs))
+        *earlier, last = self.blocks()[start:]
+        hidden, means = self._through_with_means(earlier, hidden)
+        return self._finish([last], hidden, None), means
 
     def _through_with_means(self, blocks: Sequence[nn.Module], hidden: Tensor) -> tuple[Tensor, Tensor]:
         means = [hidden[:, :0]]
@@ -102,6 +110,22 @@ class BlockBody(Body):
         if self.recomputes and self.training:
             return checkpoint(self._run, function, block, *inputs, varying=self.is_text, use_reentrant=False)
         return self._run(function, block, *inputs, varying=self.is_text)
+
+
+def read_layers(blocks: int) -> list[int]:
+    """The blocks, from 1, after which a head reads the mean token. The embedding stands for the last."""
+    return sorted({min(blocks * quarter // 4, blocks - 1) for quarter in (1, 2, 3, 4)} - {0})
+
+
+def readable_layers(body: Body, examples: Tensor) -> list[int]:
+    """`read_layers`, if the tower is a row of blocks that gives the same features one block at a time."""
+    if not isinstance(body, BlockBody):
+        return []
+    with suppress(AttributeError, TypeError, ValueError, RuntimeError), torch.no_grad():
+        whole = body(examples)
+        if (body.read_out(examples)[0] - whole).norm() <= TOLERANCE * whole.norm():
+            return read_layers(len(body.blocks()))
+    return []
 
 
 def at_ends(hidden: Tensor, ends: Tensor) -> Tensor:

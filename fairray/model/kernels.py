@@ -35,7 +35,7 @@ class _OneDnnLinear:
 
     def __init__(self, linear: nn.Linear, activation: str = "none", algorithm: str = "") -> None:
         self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().contiguous(), TOKENS)
-        self._rest = None if linear.bias is None else linear.bias.detach(), activation, [], algorithm
+        self._rest: Any = None if linear.bias is None else linear.bias.detach(), activation, [], algorithm
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self._weight, *self._rest)

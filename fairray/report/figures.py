@@ -8,7 +8,7 @@ from fairray.config.arms import OWN_ARM
 from fairray.evaluation.arms import GROUP_METRICS
 from fairray.evaluation.predictions import Predictions, read_pooled, read_predictions
 from fairray.evaluation.tasks import task_of
-from fairray.evaluation.verdict import guards
+from fairray.evaluation.verdict import guards, rates_of
 from fairray.evaluation.wording import listing, name_of
 from fairray.report.plots import fitting, intervals, scores, search
 from fairray.report.plots.drawing import AFTER, BEFORE, CANDIDATE, CONTROL, Look, Plot
@@ -17,9 +17,7 @@ from fairray.storage.folder import RunFolder, by_seed
 
 # With more rows than this, a plot with a row per group is longer than a page.
 MOST_ROWS = 28
-WITH_FLOORS = (
-    "with 95% intervals. The band reaches to the 95th percentile of the gap between equally served groups"
-)
+WITH_FLOORS = "with 95% intervals. The band reaches to the chance limit of equally served groups"
 Plots = dict[str, Plot]
 
 
@@ -58,9 +56,10 @@ def plots_of_verdict(comparison: Comparison, candidate: str = OWN_ARM) -> Plots:
     )
     plots["gaps"] = Plot(caption, intervals.gaps_and_floors, rows, "gap")
     caption = f"Changes from the control to the candidate, overall and by {attribute}, with 95% intervals."
-    plots["changes"] = Plot(
-        caption, intervals.changes, comparison, overall, len(comparison.counts) <= MOST_ROWS
+    of_groups = list(dict.fromkeys([*rates_of(comparison), *per_group])) * (
+        len(comparison.counts) <= MOST_ROWS
     )
+    plots["changes"] = Plot(caption, intervals.changes, comparison, overall, of_groups)
     metrics = list(
         dict.fromkeys([*per_group, *(name for name in task.group_metrics if name in GROUP_METRICS)])
     )

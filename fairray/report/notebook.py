@@ -1,7 +1,7 @@
 """Results as a notebook shows them."""
 
 from fairray.report.figures import plots_of_audit, plots_of_verdict
-from fairray.report.overview import conclusions, main_tables
+from fairray.report.overview import conclusions, main_tables, opening
 from fairray.report.page import render
 from fairray.results import Audit, Comparison, Result
 
@@ -12,4 +12,10 @@ def as_html(result: Result) -> str | None:
         return None
     plots = plots_of_audit(result) if isinstance(result, Audit) else plots_of_verdict(result)
     shown = [plots["arms"]] if "arms" in plots else plots.values()
-    return render("notebook.html", conclusions=conclusions(result), tables=main_tables(result), plots=shown)
+    return render(
+        "notebook.html",
+        opening=opening(result),
+        conclusions=conclusions(result),
+        tables=main_tables(result),
+        plots=shown,
+    )

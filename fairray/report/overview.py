@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from fairray.config.arms import OWN_ARM
 from fairray.evaluation.tasks import LABEL
-from fairray.evaluation.wording import sentence
+from fairray.evaluation.wording import describe_requirement, sentence
+from fairray.report.tables.patients import patients_table
 from fairray.report.tables.results import arms_table, audit_tables, comparison_tables, verdict_of
-from fairray.report.tables.table import Table
+from fairray.report.tables.table import Table, printed
 from fairray.results import Audit, Comparison
+
+MOST_ROWS_IN_WORDS = 12
 
 
 def main_tables(result: Audit | Comparison) -> list[Table]:
@@ -17,24 +20,52 @@ def main_tables(result: Audit | Comparison) -> list[Table]:
         return [arms_table(result)]
     else:
         tables, names = comparison_tables(result, in_full=False), ("comparison", "gaps", "performance")
-    return [tables[name] for name in (*names, "findings", "sites") if name in tables]
+    return [tables[name] for name in (*names, "findings", "sites", "case-mix") if name in tables]
+
+
+def opening(result: Audit | Comparison) -> tuple[list[str], list[Table]]:
+    """What comes before all else: the verdict with its one sentence, and the errors in patients."""
+    if isinstance(result, Audit) or result.arms:
+        return [], []
+    table = patients_table(result)
+    return [f"Verdict: {result.verdict}. {result.headline}".strip()], [table] * bool(table.rows)
+
+
+def in_words(comparison: Comparison) -> list[str]:
+    """For a place that shows no tables."""
+    lines, tables = opening(comparison)
+    counts = [
+        "; ".join(
+            f"{title} {printed(cell)[0]}"
+            for title, cell in zip(table.columns, row, strict=True)
+            if cell != ""
+        )
+        for table in tables
+        for row in table.rows
+    ]
+    return [*lines, *conclusions(comparison), *counts * (len(counts) <= MOST_ROWS_IN_WORDS)]
 
 
 def conclusions(result: Audit | Comparison, candidate: str = OWN_ARM) -> Iterator[str]:
-    """The verdict, and whatever could make a table mislead. `candidate` names the job's own among arms."""
+    """The verdict's reason, and whatever could make a table mislead.
+
+    `candidate` names the job's own among arms.
+    """
     if isinstance(result, Audit):
         for name, finding in {LABEL: result, **(result.findings or {})}.items():
             if reason := finding.collapsed_reason:
                 yield f"{f'{name}: {reason}' if name else sentence(reason)}. A small gap then means nothing."
         if isinstance(result.threshold, float):
             yield f"Threshold: {result.threshold:.4g}."
+        yield from map(describe_requirement, result.requirements)
     elif result.arms:
         for name, arm in result.every_arm(candidate).items():
-            yield " ".join([f"{name}: {verdict_of(arm)}.", arm.reason, *remarks_on(arm, result)])
+            yield " ".join(
+                [f"{name}: {verdict_of(arm)}. {arm.headline}".strip(), arm.reason, *remarks_on(arm, result)]
+            )
         yield from shared_caveats(result)
     else:
-        yield f"Verdict: {result.verdict}. {result.reason}"
-        yield from filter(None, [result.advice, *result.caveats])
+        yield from filter(None, [result.reason, result.advice, *result.caveats])
 
 
 def shared_caveats(study: Comparison) -> list[str]:

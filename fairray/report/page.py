@@ -14,7 +14,7 @@ from fairray import __version__
 from fairray.config import dump_job
 from fairray.evaluation import wording
 from fairray.evaluation.tasks import task_of
-from fairray.evaluation.verdict import guards
+from fairray.evaluation.verdict import GOOD, guards
 from fairray.report.overview import remarks_on, shared_caveats
 from fairray.report.tables.data import cohort_table, flow_table
 from fairray.report.tables.results import verdict_of
@@ -68,7 +68,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["version"] = __version__
+    environment.globals |= {"version": __version__, "good_verdicts": GOOD}
     helpers: list[Any] = [task_of, guards, remarks_on, shared_caveats, verdict_of]
     helpers += [cohort_table, flow_table, printed]
     helpers += [markdown, software, without_row_numbers, *filter(isfunction, vars(wording).values())]

@@ -6,7 +6,7 @@ from typing import Any
 
 from fairray.config import Job, job_differences, without_password
 from fairray.config.arms import OWN_ARM
-from fairray.evaluation.verdict import run_failure
+from fairray.evaluation.failure import run_failure
 from fairray.report import figures
 from fairray.report.page import write_page
 from fairray.report.tables.results import arms_table, audit_tables, comparison_tables, trials_table
@@ -27,11 +27,11 @@ def _about(run: RunFolder) -> dict[str, Any]:
     return {"job": job, "summary": summary, "audit": audit, "threshold_chosen": how_chosen(job, summary)}
 
 
-def write_run_report(folder: RunFolder) -> Path:
+def write_run_report(folder: RunFolder, path: Path | None = None) -> Path:
     about = _about(folder)
     return write_page(
         "run.html",
-        folder.report_file,
+        path or folder.report_file,
         **about,
         failure=run_failure(folder),
         tables=audit_tables(about["audit"], about["job"].comparison.gap),

@@ -27,6 +27,12 @@ def _way(stated: float | str | None, job: Job) -> str:
         return f"gave the best {other} at a {rate} of at least {level * 100:g}% on {rows}"
     if stated is not None:
         return f"was given, as {stated:g}"
+    usual = "gave the best balanced accuracy on the validation split"
     if job.refits:
-        return "was set at the prevalence, where calibrated scores have their best balanced accuracy"
-    return "gave the best balanced accuracy on the validation split"
+        usual = "was set at the prevalence, where calibrated scores have their best balanced accuracy"
+    if not (least := [f"a {rate} of {100 * of:g}%" for rate, of in job.requirements.minimums.items()]):
+        return usual
+    return (
+        f"{usual}, and was then moved as far as held-out rows showed it must be, to hold {listing(least)} in "
+        f"every group with {100 * job.requirements.confidence:g}% confidence"
+    )

@@ -5,16 +5,18 @@
   and warnings. Under `refit`, or by finding under `refits`, is each strength that was tried.
 - `metrics.json` has an audit of each split.
 - `predictions.parquet` has a row for each validation and test image: `row`, `image`, `subject`, `split`,
-  `label`, `score`, the untouched model's `initial_score`, `probe_score`, `similarity`, `rank`, and each
-  attribute. With three classes or more each score has a column for each class, and with findings there are
-  `label_NAME` and `score_NAME`. After a refit, validation's scores come from heads that never saw those
-  subjects, so they differ from the exported model's.
+  `label`, `score`, the untouched model's `initial_score`, `probe_score`, `similarity`, `rank`, `case_mix`
+  and each attribute. With three classes or more each score has a column for each class, and with findings
+  there are `label_NAME` and `score_NAME`. After a refit, validation's scores come from heads that never saw
+  those subjects, so they differ from the exported model's.
 - `history.jsonl` has a line for each step and validation, and `events.log` for each start, resume and lost
   worker.
 - `report.html` is the page for a reader, `model/` the model, and `checkpoints/` what a run resumes from.
 - `seen_images.npy` and `seen_sketches.npy` recognise the images that shaped the model, so that `evaluate`
   can refuse them. They would tell anyone whether an image was used, so they stay out of `model/`.
 - `ray.log` is Ray's output, and `private/` holds what was withheld from the log of each Ray job.
+- `public/` has the figures and pages without groups that are too small to show, if there are any. MLflow
+  gets these.
 - `tracking.json` says which MLflow run this is, and how much of it has been sent.
 
 A study holds `comparison.json`, `control/seed-N/` and `candidate/seed-N/`. With folds these are
@@ -29,7 +31,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import BaseFileLock, FileLock
 
@@ -56,6 +58,9 @@ from fairray.storage.migrations import (
     refuse_newer,
     stored_job,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SUMMARY_NAME = "run.json"
 SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE = "seen_images.npy", "seen_sketches.npy"
@@ -111,6 +116,14 @@ class RunFolder:
 
     def child(self, name: str | Path) -> "RunFolder":
         return RunFolder(self.path / name, self.uri and self.location_of(self.path / name))
+
+    @property
+    def public_copy(self) -> "RunFolder":
+        return self.child("public")
+
+    def shown_rows(self, rows: "pd.DataFrame") -> "pd.DataFrame":
+        """Of predictions.parquet, what a reader of this folder gets."""
+        return rows
 
     def arm_report_file(self, arm: str) -> Path:
         return self.path / f"comparison-{plain_name(arm)}.html"

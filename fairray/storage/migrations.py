@@ -12,6 +12,7 @@ from typing import Any
 from fairray.config import Job, flatten, load_job, override_job
 from fairray.config.loading import WEIGHT_SUFFIXES
 from fairray.errors import UserError
+from fairray.results import RunSummary
 from fairray.storage.files import read_json
 
 SUMMARY_FORMAT = 2
@@ -48,6 +49,25 @@ def current_summary(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format_version"] == 1 and stored.pop("model_rules", 1) == 1:
         stored["begun_by_first_release"] = True
     return {"begun_in_format": stored["format_version"]} | stored | {"format_version": SUMMARY_FORMAT}
+
+
+def small_groups_in(summary: RunSummary, smallest: int) -> dict[str, list[str]]:
+    """Format 1 did not record them, and counted only each group's rows."""
+    if summary.small_groups is not None or not summary.data:
+        return summary.small_groups or {}
+    parts = [summary.data, *(of for split, of in summary.data["splits"].items() if split != "train")]
+    found = {
+        name: sorted(
+            {
+                group
+                for part in parts
+                for group, rows in part["attributes"][name].items()
+                if 0 < rows < smallest
+            }
+        )
+        for name in summary.data["attributes"]
+    }
+    return {name: groups for name, groups in found.items() if groups}
 
 
 def stored_job(file: Path) -> Job:

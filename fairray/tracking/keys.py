@@ -16,6 +16,9 @@ Metrics:
 - `comparison/SPLIT/` has, on a study or a search, every number of its comparison, as in
   `comparison/test/change/gap`. A further arm's are under `arms/NAME/`.
 
+If a group is [too small to show](../records.md#privacy), the figures are those without it. Epochs and inner
+runs then have only the main ones, rounded.
+
 An interval is `NAME_low` and `NAME_high`. What cannot be estimated is left out. A name that MLflow would
 refuse becomes a stem and a hash: the group `70+` is `70 plus.adc0e39f`.
 
@@ -39,12 +42,15 @@ from typing import Any
 
 from fairray.config import Job, flatten, without_password
 from fairray.config.schema import FREE_KEYS
-from fairray.results import Comparison, HistoryEntry, Result, RunSummary
+from fairray.data.groups import MISSING_NAME
+from fairray.data.small_groups import WITHIN_SITES
+from fairray.results import Audit, Comparison, HistoryEntry, Result, RunSummary
 
 SPELLED_OUT = {"<": " under ", ">": " over ", "+": " plus ", "&": " and "}
 MARKUP = r"[\\`*_\[\]<>#|~$]"
+SmallGroups = Mapping[str, list[str]]
 PLAIN_LENGTH = 60
-VALUE_LENGTH = 6000
+VALUE_LENGTH, NOTE_LENGTH = 6000, 8000
 # Keys whose children are named by the user, or that only group metrics.
 CONTAINERS = ("attributes", "groups", "by_class")
 EPOCH_METRICS = (
@@ -85,15 +91,36 @@ def comparison_metrics(comparison: Comparison) -> Iterator[tuple[str, float]]:
         )
 
 
-def history_metrics(entry: HistoryEntry) -> Iterator[tuple[str, float, int]]:
+def audit_metrics(audit: Audit, prefix: str, small: SmallGroups) -> Iterator[tuple[str, float]]:
+    """With a `small` group, only a few rounded figures, from which no count can be worked out."""
+    if not any(small.get(name) for name in audit.attributes):
+        yield from numbers_in(audit.replace(sites=None) if WITHIN_SITES in small else audit, prefix)
+        return
+    attributes = {
+        name: of.replace(groups={})
+        for name, of in audit.attributes.items()
+        if {*small.get(name, ())} <= {MISSING_NAME}
+    }
+    for key, value in numbers_in(
+        audit.replace(attributes=attributes, sites=None, findings=None, probe=None), prefix
+    ):
+        if (name := key.rpartition("/")[2]) in (*EPOCH_METRICS, "count"):
+            yield key, value if name == "threshold" else round(value, 2)
+
+
+def history_metrics(entry: HistoryEntry, small: SmallGroups) -> Iterator[tuple[str, float, int]]:
     """A history's entry as names, values and MLflow steps: a step's number, or an epoch's."""
     if entry.validation:
-        training = numbers_in(entry.training or {}, "epoch_train")
-        for key, value in (*numbers_in(entry.validation, "epoch"), *training):
+        training = audit_metrics(entry.training, "epoch_train", small) if entry.training else ()
+        for key, value in (*audit_metrics(entry.validation, "epoch", small), *training):
             if key.rpartition("/")[2] in EPOCH_METRICS:
                 yield key, value, entry.epoch
     else:
-        for key, value in (*numbers_in(entry.metrics, "train"), *numbers_in(entry.distances, "distance")):
+        distances = {
+            name: {group: size for group, size in groups.items() if group not in small.get(name, ())}
+            for name, groups in entry.distances.items()
+        }
+        for key, value in (*numbers_in(entry.metrics, "train"), *numbers_in(distances, "distance")):
             yield key, value, entry.step
 
 
@@ -114,11 +141,10 @@ def summary_tags(summary: RunSummary) -> dict[str, str]:
     tags |= flatten(summary.versions, "version.")
     arms = (summary.arms or {}).items()
     tags |= {f"fairray.verdict.{safe_name(name)}": verdict for name, verdict in arms}
-    description = [summary.description, *(f'The arm "{name}": {verdict}.' for name, verdict in arms)]
-    description += summary.warnings
+    description = [summary.description, *summary.warnings]
     # MLflow renders the note as Markdown, in which a group's name is to stay text.
     note = "\n\n".join(re.sub(f"({MARKUP})", r"\\\1", line) for line in description if line)
-    return tags | {"mlflow.runName": summary.name, "mlflow.note.content": note[:5000]}
+    return tags | {"mlflow.runName": summary.name, "mlflow.note.content": note[:NOTE_LENGTH]}
 
 
 def description_in(tags: Mapping[str, str]) -> str:

@@ -1,5 +1,6 @@
 """A record's hundreds of keys, as the few figures that matter or as a long table."""
 
+from ast import literal_eval
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -23,6 +24,8 @@ def brief(row: Row) -> dict[str, Any]:
     """The job's own gap and headline metric, on the last split that was opened; None where there is none."""
     found = {key: row.get(key) for key in BRIEF_COLUMNS}
     attribute, gap = row.get("comparison.attribute", ""), row.get("comparison.gap")
+    # Of several, the figures here are the first one's.
+    attribute = literal_eval(attribute)[0] if attribute.startswith(("['", '["')) else attribute
     found |= {"method": row.get("fairness.method"), "attribute": attribute or None, "gap_name": gap}
     # A search's lambda is only its starting value, so it is left out.
     stated = row.get("fairness.lambda") if row.get("kind") != "search" else None

@@ -5,7 +5,7 @@ import json
 import logging
 import shlex
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from fairray.errors import UserError
 from fairray.results import HistoryEntry, RunSummary
 from fairray.storage.files import read_json, warn_once, write_json
 from fairray.storage.folder import RunFolder
+from fairray.storage.migrations import small_groups_in
 from fairray.storage.watching import HistoryReader, alongside
 from fairray.tracking import keys
 from fairray.tracking.client import artifact_root, import_mlflow, open_client, reason_for, resolve_uri
@@ -29,17 +30,8 @@ STATUSES = {
     "stopped": "KILLED",
 }
 # Never predictions.parquet, which names images and subjects, nor the model.
-ARTIFACTS = (
-    "job.yaml",
-    "run.json",
-    "metrics.json",
-    "comparison.json",
-    "*.html",
-    "best.yaml",
-    "trials.csv",
-    "events.log",
-    "*.png",
-)
+ARTIFACTS = ("job.yaml", "best.yaml", "trials.csv", "events.log", "*.png")
+ARTIFACTS_BY_GROUP = ("run.json", "metrics.json", "comparison.json", "*.html")
 SUMMARY_METRICS = ("selected_epoch", "steps", "unconverged_steps", "seconds")
 ENTRIES_A_REQUEST = 200
 INTERVAL_SECONDS = 3
@@ -73,9 +65,11 @@ class Mirror:
 
     def sync(self) -> None:
         parent = self._run(self._folder, None)
+        # An inner run's totals, less those that are shown of the whole, would give a small group's.
+        small = _small_groups(self._folder)
         for child in self._folder.children():
-            self._run(child, parent.run_id).sync()
-        parent.sync()
+            self._run(child, parent.run_id).sync(small)
+        parent.sync({})
 
     def _run(self, folder: RunFolder, parent_id: str | None) -> "_MirroredRun":
         if folder not in self._runs:
@@ -97,6 +91,11 @@ def recorded_at(folder: RunFolder) -> dict[str, Any]:
         return {}
 
 
+def _small_groups(folder: RunFolder) -> dict[str, list[str]]:
+    smallest = folder.job().tracking.smallest_group if folder.job_file.exists() else Tracking().smallest_group
+    return small_groups_in(folder.summary(), smallest)
+
+
 class _MirroredRun:
     def __init__(
         self, client: Any, uri: str, experiment_id: str, folder: RunFolder, parent_id: str | None
@@ -110,10 +109,15 @@ class _MirroredRun:
         self._remember(uri=without_password(uri))
         self._reader = HistoryReader(folder, tuple(self._state["sent"]))
         self._unsent: list[HistoryEntry] = []
+        self._small: dict[str, list[str]] = {}
 
-    def sync(self) -> None:
+    def sync(self, small_around: Mapping[str, list[str]]) -> None:
         # Read before the history, so that a run is never closed with steps unsent.
         summary = self._folder.summary()
+        own = _small_groups(self._folder)
+        self._small = {
+            name: [*own.get(name, ()), *small_around.get(name, ())] for name in {*own, *small_around}
+        }
         self._send_history()
         version = hashlib.sha256(json.dumps(summary.to_dict()).encode()).hexdigest()
         if version != self._state["summary"] and self._folder.job_file.exists():
@@ -135,7 +139,7 @@ class _MirroredRun:
                 (key, value, step, entry.time)
                 for entry in entries
                 if not self._is_repeat(entry)
-                for key, value, step in keys.history_metrics(entry)
+                for key, value, step in keys.history_metrics(entry, self._small)
             )
             del self._unsent[: len(entries)]
             self._remember(sent=entries[-1].position)
@@ -145,7 +149,7 @@ class _MirroredRun:
 
         An entry that is sent again with the same time does no harm, and may complete one that was cut off.
         """
-        if not (first := next(keys.history_metrics(entry), None)):
+        if not (first := next(keys.history_metrics(entry, self._small), None)):
             return False
         key, _, step = first
         if key not in self._stored_times:
@@ -156,10 +160,14 @@ class _MirroredRun:
     def _send_summary(self, summary: RunSummary) -> None:
         client, entities, job = self._client, self._entities, self._folder.job()
         parameters, tags = keys.settings(job)
-        tags |= keys.summary_tags(summary) | {"fairray.folder": str(self._folder)}
+        shown = self._shown(summary)
+        told = shown.summary() if shown else RunSummary(data={"rows": summary.data.get("rows")})
+        described = summary.replace(description=told.description, warnings=told.warnings)
+        tags |= keys.summary_tags(described) | {"fairray.folder": str(self._folder)}
         if summary.status == "finished" and self._folder.comparison_file.exists():
             # Also when it is empty, to replace that of an earlier verdict.
-            tags["fairray.failure"] = (self._folder.comparison().failure or "")[: keys.VALUE_LENGTH]
+            failure = shown and shown.comparison().failure
+            tags["fairray.failure"] = (failure or "")[: keys.VALUE_LENGTH]
         client.log_batch(
             self.run_id,
             params=[entities.Param(key, value) for key, value in parameters.items()],
@@ -167,7 +175,7 @@ class _MirroredRun:
         )
         source = json.dumps({"uri": tags["data.manifest"]})
         dataset = entities.Dataset(
-            "manifest", summary.fingerprint, "local", source, profile=json.dumps(summary.data)
+            "manifest", summary.fingerprint, "local", source, profile=json.dumps(told.data)
         )
         client.log_inputs(
             self.run_id,
@@ -179,19 +187,30 @@ class _MirroredRun:
         if summary.status in ("finished", "stopped"):
             # MLflow shows the latest value, and drops one that it already has with the same time and step.
             time = summary.claimed or summary.started
-            self._log((key, value, 0, time) for key, value in self._final_metrics(summary))
-        for path in (path for pattern in ARTIFACTS for path in self._folder.path.glob(pattern)):
+            self._log((key, value, 0, time) for key, value in self._final_metrics(summary, shown))
+        paths = [path for pattern in ARTIFACTS for path in self._folder.path.glob(pattern)]
+        paths += [
+            path for pattern in ARTIFACTS_BY_GROUP for path in (shown.path.glob(pattern) if shown else ())
+        ]
+        for path in paths:
             client.log_artifact(self.run_id, str(path))
         client.set_terminated(self.run_id, STATUSES[str(summary.status)], _ms(summary.updated))
 
-    def _final_metrics(self, summary: RunSummary) -> Iterable[tuple[str, float]]:
+    def _shown(self, summary: RunSummary) -> RunFolder | None:
+        """The folder whose figures by group may be sent, if there is one."""
+        if summary.status != "running" and self._folder.public_copy.summary_file.exists():
+            return self._folder.public_copy
+        return None if self._small else self._folder
+
+    def _final_metrics(self, summary: RunSummary, shown: RunFolder | None) -> Iterable[tuple[str, float]]:
         yield from keys.numbers_in({key: getattr(summary, key) for key in SUMMARY_METRICS}, "run")
         yield from keys.numbers_in(summary.refit or summary.refits or {}, "refit")
-        if self._folder.metrics_file.exists():
-            for split, audit in self._folder.metrics().items():
-                yield from keys.numbers_in(audit, split)
-        if self._folder.comparison_file.exists():
-            yield from keys.comparison_metrics(self._folder.comparison())
+        is_shown = bool(shown and shown.metrics_file.exists())
+        if (audited := shown if shown and is_shown else self._folder).metrics_file.exists():
+            for split, audit in audited.metrics().items():
+                yield from keys.audit_metrics(audit, split, {} if is_shown else self._small)
+        if shown and shown.comparison_file.exists():
+            yield from keys.comparison_metrics(shown.comparison())
 
     def _log(self, values: Iterable[tuple[str, float, int, float]]) -> None:
         metrics = [self._entities.Metric(key, value, _ms(time), step) for key, value, step, time in values]

@@ -11,6 +11,7 @@ from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.errors import RunError
 from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.requirements import holding_requirements
 from fairray.evaluation.tasks import Task
 from fairray.model.encoder import DualEncoder
 from fairray.model.kernels import for_encoding
@@ -107,4 +108,6 @@ def embed_rows(task: EmbeddingTask, device: str) -> EmbeddedRows:
 def decided(job: Job, splits: dict[str, Predictions]) -> dict[str, Predictions]:
     """Each split by the job's rule, which is fitted on validation."""
     rule = next(iter(splits.values())).task.fit_rule(splits.get("validation"), job.evaluation.threshold)
+    if validation := splits.get("validation"):
+        rule = holding_requirements(job, rule, validation)
     return {split: predictions.decided_by(rule) for split, predictions in splits.items()}

@@ -48,7 +48,9 @@ class Pixels(_Cached):
 
 @dataclass(frozen=True)
 class CachedFeatures(_Cached):
-    """What a wholly frozen tower gives."""
+    """What a wholly frozen tower gives; of an image, also the mean token after each of its `layers`."""
+
+    layers: Sequence[int] = ()
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,10 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
+from fairray.data.small_groups import without_small
 from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
+from fairray.evaluation.requirements import holding_requirements
 from fairray.evaluation.rules import DecisionRule, EachFinding, threshold_of
 from fairray.evaluation.tasks import task_for, task_of
 from fairray.evaluation.trade_off import chosen, is_settled, measure, strengths_of
@@ -120,6 +122,9 @@ class _Fitter:
         job, rows, images = task.job, task.rows, torch.tensor(task.images, dtype=torch.float64)
         self._task, self._label, self.labels = task, task.rows.labels, torch.tensor(task.rows.labels.codes)
         self._groups = rows.attributes[job.comparison.first_attribute]
+        if job.fairness.method == "group_thresholds":
+            # A group's name and threshold go into the model's folder.
+            self._groups = without_small(self._groups, rows.subjects, job.tracking.smallest_group)
         self._centre, self._basis = images.mean(dim=0), _basis(images, task.classes)
         if task.plain and job.fairness.method == "group_thresholds":
             indicators = one_hot(torch.tensor(self._groups.codes + 1), len(self._groups.names) + 1)
@@ -161,7 +166,9 @@ class _Fitter:
         scored = Predictions(
             task=task, labels=labels, scores=scores, attributes=rows.attributes, subjects=rows.subjects
         )
-        rule = task.fit_rule(scored, threshold)
+        rule = holding_requirements(
+            self._task.job, task.fit_rule(scored, threshold), scored, self._task.finding
+        )
         return head, replace(scored, rule=rule, folds=self.regression.folds, fold_rules=[rule] * FOLDS)
 
 

@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from fairray import UserError, check
+from fairray.data.hold_outs import inner_folds
 from fairray.data.manifest import load_dataset
 from tests.support import edited_manifest, sets
 
@@ -28,7 +30,7 @@ def tangled(manifest, tmp_path_factory):
 def test_every_row_is_tested_once_and_never_with_its_subject_or_picture_seen(make_job, tangled, hold_outs):
     tested = []
     for hold_out in hold_outs:
-        dataset = load_dataset(make_job(*tangled, f"data.hold_out={hold_out}"))
+        dataset = load_dataset(make_job(*tangled, f"data.hold_out={hold_out}", "data.validation=random"))
         train, validation, test = (dataset.take(dataset.rows_of(name)) for name in dataset.splits.names)
         tested += test.positions.tolist()
         for first, second in (train, validation), (train, test), (validation, test):
@@ -126,3 +128,24 @@ def test_check_does_not_recommend_folds_that_could_show_nothing(job_file, manife
 
     settings = edited_manifest(manifest, tmp_path / "rows.csv", lonely), "fairness.lambda=0"
     assert "No study can show" in command("check", job_file, *sets(*settings))
+
+
+def test_with_a_site_held_out_validation_and_inner_folds_are_whole_sites(make_job, manifest, tmp_path):
+    def with_sites(rows):
+        return rows.assign(site=[f"site {code % 5}" for code in rows.patient.factorize()[0]])
+
+    settings = edited_manifest(manifest, tmp_path / "rows.csv", with_sites), "data.site=site"
+    job = make_job(*settings, "data.hold_out={site: site 0}")
+    dataset = load_dataset(job)
+    sites = pd.Series(dataset.attributes["site"].values())
+    assert sites.groupby(dataset.splits.codes).nunique().tolist() == [3, 1, 1]
+    others = dataset.take(dataset.rows_of("train", "validation"))
+    assert (
+        pd.crosstab(inner_folds(others, job.data, 5, 0), others.attributes["site"].codes)
+        .gt(0)
+        .sum()
+        .eq(1)
+        .all()
+    )
+    mixed = load_dataset(make_job(*settings, "data.hold_out={site: site 0}", "data.validation=random"))
+    assert sites.groupby(mixed.splits.codes).nunique().tolist() == [4, 4, 1]

@@ -66,9 +66,9 @@ class Scenario:
     options: dict = field(default_factory=dict)
     kind: type = Cohort
 
-    def run(self, count=SIMULATIONS):
-        # Other seeds than those on which the interval was developed.
-        cohorts = (self.kind(10_000 + seed, **self.cohort) for seed in range(count))
+    def run(self, count=SIMULATIONS, first_seed=10_000):
+        """The rule was developed on the seeds from 0."""
+        cohorts = (self.kind(first_seed + seed, **self.cohort) for seed in range(count))
         return [cohort.compare(self.control, self.candidate, **self.options) for cohort in cohorts]
 
     def verdicts(self, count=SIMULATIONS):
@@ -110,6 +110,15 @@ SCENARIOS = {
         UNEQUAL, Method(1.6), options=RECALL
     ),
     "gap narrowed, one group harmed": Scenario(UNEQUAL, Method(harm=0.3)),
+    "gap halved by lowering the best groups' sensitivity": Scenario(
+        Method(bias=1, shift=0.25), Method(bias=0.5, shift=0), {"subjects": 2000}
+    ),
+    "only the threshold lowered": Scenario(UNEQUAL, replace(UNEQUAL, shift=0.8), {"subjects": 2000}),
+    "gap removed at women's cost": Scenario(UNEQUAL, Method(harm_to_women=0.3), {"sexes": True}),
+    "gap removed, those with no group fall to guessing": Scenario(
+        UNEQUAL, Method(harm_to_ungrouped=1.1), {"ungrouped": 0.04, "subjects": 2000}
+    ),
+    "everyone gains, the gap stays": Scenario(UNEQUAL, replace(UNEQUAL, separation=1.7)),
 }
 SCENARIOS |= {
     f"folds, {name}": replace(SCENARIOS[name], kind=FoldedCohort)

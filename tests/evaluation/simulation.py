@@ -28,12 +28,19 @@ class Method:
     seed_noise: float = 0.08
     # Takes so much of the first group's separation away.
     harm: float = 0.0
+    # Likewise of women's, and of those with no group.
+    harm_to_women: float = 0.0
+    harm_to_ungrouped: float = 0.0
+    # Added to every score, which is to lower the threshold.
+    shift: float = 0.0
 
 
 class Cohort:
     """Subjects with one or two rows each. All models find the same subjects hard."""
 
-    def __init__(self, seed, subjects=750, shares=FOUR_GROUPS, classes=2, names=None):
+    def __init__(
+        self, seed, subjects=750, shares=FOUR_GROUPS, classes=2, names=None, ungrouped=0.0, sexes=False
+    ):
         self.random = random = np.random.default_rng(seed)
         self.subjects = np.repeat(np.arange(subjects), 1 + (random.random(subjects) < 0.6))
         rows = len(self.subjects)
@@ -44,6 +51,10 @@ class Cohort:
         self.names = names or [f"group {code}" for code in range(len(shares))]
         shape = (subjects, classes), (rows, classes)
         self.difficulty = 0.67 * (random.normal(size=shape[0])[self.subjects] + random.normal(size=shape[1]))
+        self.ungrouped, self.sexes = (
+            self.subjects < ungrouped * subjects,
+            self.subjects % 2 if sexes else None,
+        )
 
     def train(self, method, labelled=True):
         random, groups = self.random, len(self.names)
@@ -51,6 +62,13 @@ class Cohort:
         shifts = (positions - 0.5) * method.bias + random.normal(0, method.seed_noise, groups)
         separation = method.separation + random.normal(0, method.seed_noise / 4)
         separation = separation - method.harm * (self.codes == 0)
+        separation = separation - method.harm_to_ungrouped * self.ungrouped
+        others = {}
+        if self.sexes is not None:
+            # Men gain what women lose.
+            separation = separation + method.harm_to_women * (2 * self.sexes - 1)
+            others["sex"] = Groups(self.sexes, ["f", "m"])
+        shifts += method.shift
         noise = self.difficulty + random.normal(0, 0.32, self.difficulty.shape)
         if len(self.classes) == 2:
             scores = expit(noise[:, 1] + separation * (self.labels - 0.5) + shifts[self.codes])
@@ -62,7 +80,7 @@ class Cohort:
         task = {"labels": self.labels, "scores": scores, "task": task_for(self.classes)} if labelled else {}
         return Predictions(
             subjects=self.subjects,
-            attributes={"age": Groups(self.codes, self.names)},
+            attributes={"age": Groups(np.where(self.ungrouped, -1, self.codes), self.names), **others},
             similarity=0.3 + 0.03 * match,
             rank=np.ceil(np.exp(2.5 - match)),
             **task,

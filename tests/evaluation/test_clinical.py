@@ -100,7 +100,7 @@ def test_a_groups_calibration_curve_is_scikit_learns():
     assert sum(of.count for of in curve) == kept.sum()
 
 
-def test_a_gap_that_moved_to_another_attribute_is_stated_and_leaves_the_verdict_as_it_was():
+def test_a_gap_that_moved_to_another_attribute_is_stated_and_its_groups_are_guarded():
     random = np.random.default_rng(0)
     labels, age, sex = random.integers(2, size=(3, 1500))
     attributes = {"age": Groups(age, ["young", "old"]), "sex": Groups(sex, ["F", "M"])}
@@ -108,12 +108,9 @@ def test_a_gap_that_moved_to_another_attribute_is_stated_and_leaves_the_verdict_
     arms = [
         [at(replace(table(labels, expit(logits + of), age), attributes=attributes), 0.5)] for of in (age, sex)
     ]
-    plain, shown = (
-        compare(*arms, attribute="age", resamples=200, every_attribute=on) for on in (False, True)
-    )
-    assert (shown.verdict, shown.reason, shown.change) == (plain.verdict, plain.reason, plain.change)
-    (caveat,) = set(shown.caveats) - set(plain.caveats)
-    assert caveat.startswith("The error-rate gap by sex rose from")
+    shown = compare(*arms, attribute="age", resamples=200, crossed=True)
+    assert any(caveat.startswith("The error-rate gap by sex rose from") for caveat in shown.caveats)
+    assert shown.verdict == "levelled down" and {"sex: F", "sex: M"} & set(shown.harmed)
     by_sex, by_both = shown.other_attributes
     assert by_sex.change == compare(*arms, attribute="sex", resamples=200).change
     decisions, both = arms[1][0].decisions, 2 * age + sex

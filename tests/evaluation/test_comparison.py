@@ -116,17 +116,17 @@ def test_fewer_than_two_groups_are_inconclusive(cohort, code):
 
 def test_one_seed_and_one_control_carry_their_caveats(cohort):
     control, candidate = arm(cohort, BIASED, 1), arm(cohort, FAIR)
-    assert "one seed" in compare_at_half(control, candidate[:1]).caveats[0]
-    assert "single model" in compare_at_half(control, candidate).caveats[0]
+    assert "one seed" in " ".join(compare_at_half(control, candidate[:1]).caveats)
+    assert "single model" in " ".join(compare_at_half(control, candidate).caveats)
 
 
 def test_three_classes_can_improve():
-    assert Cohort(0, 1500, classes=3).compare(replace(BIASED, bias=2), FAIR).verdict == "improved"
+    assert Cohort(0, 1500, classes=3).compare(replace(BIASED, bias=2), FAIR).verdict == "levelled up"
 
 
 def test_without_a_label_each_groups_recall_is_guarded(cohort):
     options = {"labelled": False, "gap": "recall_gap", "seeds": 3}
-    assert cohort.compare(BIASED, replace(FAIR, separation=2), **options).verdict == "improved"
+    assert cohort.compare(BIASED, replace(FAIR, separation=2), **options).verdict == "levelled up"
     assert cohort.compare(BIASED, FAIR, **options).verdict == "levelled down"
 
 
@@ -152,14 +152,14 @@ def test_among_200_groups_none_is_harmed_by_chance(seed):
     assert (result.verdict, result.harmed) == ("inconclusive", [])
 
 
-def test_a_group_that_loses_balanced_accuracy_to_a_threshold_is_harmed_though_its_auc_holds(cohort):
+def test_a_group_that_loses_net_benefit_to_a_threshold_is_harmed_though_its_auc_holds(cohort):
     run = cohort.train(FAIR)
     control = replace(run, scores=run.scores + np.where(cohort.codes == 1, 0.6, 0))
     candidate = replace(run, scores=run.scores - np.where(cohort.codes == 2, 0.3, 0))
     result = compare_at_half([control], [candidate], gap="dpd")
     assert result.change.groups["group 2"].auc_interval == [0, 0]
     assert (result.verdict, result.harmed) == ("levelled down", ["group 2"])
-    assert 'but balanced accuracy fell for group "group 2"' in result.reason
+    assert 'sensitivity fell for group "group 2"' in result.reason.partition("; also")[0]
     assert 'sensitivity fell for group "group 1" (by' in result.reason
 
 
@@ -191,16 +191,21 @@ def test_an_inconclusive_verdict_says_whether_seeds_or_patients_would_help(cohor
 def test_identical_seeds_are_never_the_cure_when_the_floor_widens_the_interval():
     cohort = Cohort(0, subjects=400, shares=SEVEN_GROUPS)
     control, candidate = ([cohort.train(Method(apart, seed_noise=0))] * 5 for apart in (0.8, 5))
-    assert "takes more patients" in compare_at_half(control, candidate).advice
+    # One group stays behind the margin, or the candidate would be better for everyone.
+    scores = np.where(cohort.codes == 0, control[0].scores - 0.02, candidate[0].scores)
+    others = [replace(candidate[0], scores=scores)] * 5
+    assert compare_at_half(control, candidate).verdict == "levelled up"
+    assert "takes more patients" in compare_at_half(control, others).advice
 
 
-def test_a_clear_fall_in_balanced_accuracy_is_stated_though_it_may_be_within_the_margin(cohort):
-    control, candidate = (cohort.train(Method(bias=bias, seed_noise=0)) for bias in (2.5, 0))
-    candidate = replace(candidate, scores=np.where(cohort.codes == 1, control.scores**2, candidate.scores))
+def test_a_clear_fall_in_a_rate_is_stated_though_it_may_be_within_the_margin(cohort):
+    control = cohort.train(FAIR)
+    candidate = replace(control, scores=np.where(cohort.codes == 1, control.scores**2, control.scores))
     change = compare_at_half([control], [candidate]).change.groups["group 1"]
-    found = compare_at_half([control], [candidate], margin=-change.balanced_accuracy)
-    assert 'balanced accuracy fell for group "group 1"' in found.reason
+    found = compare_at_half([control], [candidate], margin=-change.sensitivity)
+    assert 'sensitivity fell for group "group 1"' in found.reason
     assert not found.harmed and "group 1" in found.harm_not_excluded
+    assert any('cannot be ruled out for group "group 1"' in text for text in found.caveats)
 
 
 def test_a_single_changed_decision_is_never_a_clear_change_in_the_gap():

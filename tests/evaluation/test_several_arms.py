@@ -26,4 +26,4 @@ def test_it_widens_what_must_be_shown_and_excuses_no_harm():
             alone.change.estimate(name).interval
         )
     assert among.change.groups == alone.change.groups and among.harmed == alone.harmed == ["group 0"]
-    assert "20 arms are compared with one control" in among.caveats[0]
+    assert "20 arms are compared with one control" in " ".join(among.caveats)

@@ -43,7 +43,7 @@ def test_two_tables_get_the_verdict_whatever_the_order_of_their_rows(tables, tmp
         == compare_tables(*saved(tables, tmp_path), **COLUMNS, threshold=(0.5, 0.49)).change.to_dict()
     )
     printed = command("compare", *files, *FLAGS)
-    assert "Verdict: improved. Between these two models" in printed
+    assert printed.lstrip().startswith("Verdict: improved. Age g") and "Between these two models" in printed
     assert re.search(r"sensitivity *\ng0 ", printed) and re.search(r"specificity *\ng0 ", printed)
 
 
@@ -76,6 +76,6 @@ def test_two_tables_may_spell_the_classes_differently(tables, tmp_path):
 
 def test_tables_need_their_columns_and_runs_take_none(tables, tmp_path, command):
     files = saved(tables, tmp_path)
-    assert "one --attribute" in command("compare", *files, *FLAGS, "--attribute", "sex", status=2)
+    assert "no column 'sex'" in command("compare", *files, *FLAGS, "--attribute", "sex", status=2)
     assert "give --key" in command("compare", *files, status=2)
     assert "runs take none" in command("compare", "a", "b", "--margin", 0.5, status=2)

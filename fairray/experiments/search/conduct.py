@@ -9,6 +9,7 @@ from fairray.config import dump_job, override_job
 from fairray.errors import RunError
 from fairray.evaluation.wording import name_of, points
 from fairray.experiments.checking import check_dataset, seed_warnings
+from fairray.experiments.comparison import conclude
 from fairray.experiments.folds import Fold, final_fold, folds_of
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.listener import Listener
@@ -122,12 +123,11 @@ def _conclude(search: Search, study: Study, workspace: Workspace) -> None:
     write_text(folder.best_job_file, dump_job(override_job(best, {"name": f"{best.name[:95]}-best"})))
     workspace.listener.say(description := str(summary.selection))
     comparison = study.train_and_compare(workspace, folder.comparison_report_file) if summary.winner else None
-    if comparison:
-        description += f" Verdict: {comparison.verdict}. {comparison.reason}"
     write_search_report(folder, rows, comparison)
-    folder.update_summary(
-        status="finished", verdict=comparison and comparison.verdict, description=description
-    )
+    if comparison:
+        conclude(folder, comparison, description)
+    else:
+        folder.update_summary(status="finished", verdict=None, description=description)
 
 
 def _selection(search: Search, winner: Trial | None) -> str:

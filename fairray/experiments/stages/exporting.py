@@ -9,8 +9,10 @@ from fairray.config.schema import Model
 from fairray.data.dataset import Dataset
 from fairray.data.images.store import ImageStore
 from fairray.errors import RunError
+from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
 from fairray.experiments.origin import describe_origin
+from fairray.experiments.public import PublicFolder
 from fairray.experiments.stages.preparation import Prepared, load_model
 from fairray.experiments.stages.scoring import Scores
 from fairray.experiments.stages.training import Trained
@@ -19,7 +21,7 @@ from fairray.model.trainable import export_model
 from fairray.model.usage import seen_by
 from fairray.report.pages import write_model_card, write_run_report
 from fairray.serving.classifier import Classifier
-from fairray.storage.files import atomically
+from fairray.storage.files import atomically, write_json
 from fairray.storage.folder import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE, RunFolder
 from fairray.tracking.models import describe_for_mlflow
 
@@ -32,8 +34,13 @@ def export(
 ) -> None:
     with workspace.one_at_a_time:
         _write_seen_images(run, prepared)
-        _write_model(run, prepared, trained, scores)
+        public = PublicFolder.of(run)
+        _write_model(public, prepared, trained, scores)
         write_run_report(run)
+        if run.summary().small_groups and public.has_figures:
+            write_json(run.public_copy.metrics_file, public.metrics())
+            write_run_report(public, run.public_copy.report_file)
+            write_json(run.public_copy.summary_file, public.summary().replace(status="finished"))
 
 
 def _write_seen_images(run: RunFolder, prepared: Prepared) -> None:
@@ -52,7 +59,7 @@ def _write_seen_images(run: RunFolder, prepared: Prepared) -> None:
             )
 
 
-def _write_model(run: RunFolder, prepared: Prepared, trained: Trained, scores: Scores) -> None:
+def _write_model(run: PublicFolder, prepared: Prepared, trained: Trained, scores: Scores) -> None:
     job, dataset, judged, head = prepared.job, prepared.dataset, scores.served, scores.head
     # Loaded again, since other runs share the prepared one, and saving merges LoRA's adapters.
     model = load_model(job, run)
@@ -65,7 +72,7 @@ def _write_model(run: RunFolder, prepared: Prepared, trained: Trained, scores: S
     with atomically(run.model_folder) as folder:
         export_model(model, folder, usage)
         reloaded = Classifier(Model(name=f"local-dir:{folder}"))
-        difference = _difference(reloaded, judged, dataset.take(scores.rows))
+        difference = _difference(reloaded, head, judged, dataset.take(scores.rows))
         if not difference <= TOLERANCE:
             raise RunError(
                 f"the exported model's scores differ from the run's by {difference:.2g}, so it is "
@@ -76,7 +83,7 @@ def _write_model(run: RunFolder, prepared: Prepared, trained: Trained, scores: S
             describe_for_mlflow(folder, reloaded.score_columns, by_group=bool(reloaded.attribute))
 
 
-def _difference(reloaded: Classifier, judged: Predictions, rows: Dataset) -> float:
+def _difference(reloaded: Classifier, head: Head | None, judged: Predictions, rows: Dataset) -> float:
     """The largest, between what was judged and what the reloaded model gives on the original files."""
     checked = np.linspace(0, len(rows) - 1, min(CHECKED_ROWS, len(rows))).astype(int)
     sample = rows.take(checked)
@@ -86,7 +93,7 @@ def _difference(reloaded: Classifier, judged: Predictions, rows: Dataset) -> flo
     assert judged.similarity is not None
     differences = [similarity - judged.similarity[checked]]
     if judged.scores is not None:
-        groups = sample.attributes[reloaded.attribute].values() if reloaded.attribute else None
+        groups = head.shifted_groups(sample.attributes) if head else None
         scores = judged.task.from_probabilities(reloaded.probabilities(images, groups))
         differences.append((scores - judged.scores[checked]).ravel())
     return float(np.abs(np.concatenate(differences)).max())

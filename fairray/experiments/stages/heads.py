@@ -27,7 +27,7 @@ def fit_head(
         HeadTask(job, name, labelled, images, classes)
         for (name, labelled), classes in zip(findings.items(), prompts, strict=True)
     ]
-    terms = job.comparison.model_dump_json(), repr(job.evaluation.threshold)
+    terms = job.comparison.model_dump_json(), repr(job.evaluation.threshold), repr(job.requirements)
     key = embedded.key, rows.tobytes(), job.train.seed, terms
     fit_plain = partial(executor.on_cores, fit_plain_head, tasks, job)
     heads = workspace.once("plain heads", key, fit_plain, keep=REMEMBERED)

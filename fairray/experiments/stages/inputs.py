@@ -23,8 +23,8 @@ from fairray.data.row_cache import CachedRows, Filling, RowCache, filled
 from fairray.errors import UserError
 from fairray.experiments.listener import Listener
 from fairray.model.backend import Preprocessing
-from fairray.model.blocks import BlockBody
-from fairray.model.trainable import TrainableModel
+from fairray.model.blocks import BlockBody, readable_layers
+from fairray.model.trainable import EXAMPLE_IMAGES, TrainableModel
 from fairray.storage.files import cache_folder
 from fairray.training import encoding
 from fairray.training.inputs import CachedFeatures, HiddenStates, Inputs, Pixels, Tokens
@@ -42,7 +42,8 @@ class InputMaker:
     run: Callable[[Filling], None]
     listener: Listener
 
-    def inputs(self) -> Inputs:
+    def inputs(self, states: tuple[HiddenStates, int] | None = None) -> Inputs:
+        """`states` are what so many of this model's first image blocks gave, if the cache has that."""
         data, encoder, rows = self.job.data, self.model.encoder, len(self.dataset)
         prompts = [
             (code, text) for code, name in enumerate(data.classes) for text in data.class_prompts[name]
@@ -51,7 +52,7 @@ class InputMaker:
         tokens, windows = _tokenize(self.job, self.model, texts)
         ids = windows.ids[windows.starts]
         return Inputs(
-            images=self._pixels() if encoder.image.body else self._image_features(),
+            images=self._pixels() if encoder.image.body else self._image_features(states),
             texts=tokens if encoder.text.body else self._text_features(tokens),
             text_ids=ids[:rows],
             prompt_ids=ids[rows:],
@@ -80,14 +81,22 @@ class InputMaker:
         filling = Filling(cache, dataset.digests, dataset.images, dataset.store, start)
         return Pixels(self._filled(filling, "Preparing images"), preprocessing.mean, preprocessing.std)
 
-    def _image_features(self) -> CachedFeatures:
+    def _image_features(self, states: tuple[HiddenStates, int] | None) -> CachedFeatures:
         dataset, body, preprocessing = self.dataset, self.model.image_body, self.model.backend.preprocessing
-        tower = chain(_identity(self.model, body), _how_images_are_read(dataset, preprocessing))
-        start = partial(encoding.image_features, body, preprocessing, dataset.store.decoding)
+        layers = readable_layers(body, preprocessing.pixels(EXAMPLE_IMAGES[:1]))
+        tower = chain(
+            _identity(self.model, body), _how_images_are_read(dataset, preprocessing), [bytes(layers)]
+        )
+        encode = encoding.image_layers if layers else encoding.image_features
+        start = partial(encode, body, preprocessing, dataset.store.decoding)  # type: ignore[arg-type]
         filling = Filling(
             RowCache.named("features", tower), dataset.digests, dataset.images, dataset.store, start
         )
-        return CachedFeatures(self._filled(filling, "Encoding images"))
+        if states and layers and isinstance(body, BlockBody):
+            hidden, body.cut = states
+            start = partial(encoding.layers_after_states, body)
+            filling = replace(filling, items=np.arange(len(dataset)), source=hidden.cached, start=start)
+        return CachedFeatures(self._filled(filling, "Encoding images"), layers)
 
     def _text_features(self, tokens: Tokens) -> CachedFeatures:
         body, keys = self.model.text_body, _text_keys(tokens)

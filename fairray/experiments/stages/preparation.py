@@ -73,7 +73,7 @@ def _prepare_all_rows(job: Job, dataset: Dataset, workspace: Workspace, folder: 
         if job.train.epochs and executor.device(job) == "cpu":
             inputs = maker.with_hidden_states(inputs)
     assert inputs.windows
-    long_texts = long_text_shares(dataset, inputs.windows, job.data.long_texts)
+    long_texts = long_text_shares(dataset, inputs.windows, job.data.long_texts, job.tracking.smallest_group)
     warnings = [*model.warnings, *long_text_warnings(long_texts)]
     details = {"contrastive": model.contrastive, "long_texts": long_texts}
     return Prepared(job, dataset, inputs, model.encoder, warnings, details)

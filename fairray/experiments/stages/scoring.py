@@ -9,13 +9,14 @@ import pandas as pd
 import torch
 
 from fairray.config import Job
+from fairray.config.data import CASE_MIX
 from fairray.data.dataset import Dataset
-from fairray.evaluation.auditing import audit
+from fairray.evaluation.auditing import audit_of_run
+from fairray.evaluation.failure import run_failure
 from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.probe import linear_probe
 from fairray.evaluation.tasks import task_of
-from fairray.evaluation.verdict import run_failure
 from fairray.evaluation.wording import listing
 from fairray.experiments.idle_penalty import idle_penalty_warnings
 from fairray.experiments.stages.embedding import Embedded
@@ -68,7 +69,7 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
         pd.concat(frames).sort_values("row").to_parquet(scratch, index=False, write_page_checksum=True)
     # Intervals are for the reader of the report, which comes with the export.
     resamples = job.evaluation.resamples if run.last_stage == "export" else 0
-    metrics = {split: _audit(job, judged[split], probe.get(split), resamples) for split in rows}
+    metrics = {split: audit_of_run(job, judged[split], probe.get(split), resamples) for split in rows}
     write_json(folder.metrics_file, metrics)
 
     first, summary, progress = next(iter(rows)), folder.summary(), trained.progress
@@ -87,8 +88,8 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
 def _rescored(zero_shot: Predictions, head: Head | None, images: np.ndarray) -> Predictions:
     if head is None:
         return zero_shot
-    task, groups = zero_shot.task, zero_shot.attributes.get(head.attribute or "")
-    logits = head.logits(torch.from_numpy(images).double(), groups.values() if groups else None)
+    task, groups = zero_shot.task, head.shifted_groups(zero_shot.attributes)
+    logits = head.logits(torch.from_numpy(images).double(), groups)
     return replace(zero_shot, scores=task.from_probabilities(task.probabilities(logits)))
 
 
@@ -108,14 +109,6 @@ def _probed(job: Job, dataset: Dataset, embedded: EmbeddedRows, zero_shot: BySpl
     return decided(job, {split: probed(split, rows) for split, rows in zero_shot.items()})
 
 
-def _audit(job: Job, judged: Predictions, probe: Predictions | None, resamples: int) -> Audit:
-    sites = {site: audit(there, resamples=resamples) for site, there in judged.by_site(job.data.site).items()}
-    further = {"probe": probe and audit(probe, resamples=resamples), "sites": sites}
-    return audit(judged, resamples=resamples).replace(
-        **{key: found for key, found in further.items() if found}
-    )
-
-
 def _frame(rows: Dataset, split: str, scores: dict[str, BySplit]) -> pd.DataFrame:
     judged = scores["score"][split]
     columns: dict[str, Any] = {
@@ -129,7 +122,8 @@ def _frame(rows: Dataset, split: str, scores: dict[str, BySplit]) -> pd.DataFram
     for prefix, splits in scores.items():
         columns |= judged.task.to_columns(splits[split].scores, prefix) if splits else {}
     columns |= {"similarity": judged.similarity, "rank": judged.rank}
-    columns |= {name: pd.array(groups.values(), dtype="str") for name, groups in rows.attributes.items()}
+    grouped = rows.attributes | ({CASE_MIX: rows.case_mix} if rows.case_mix else {})
+    columns |= {name: pd.array(groups.values(), dtype="str") for name, groups in grouped.items()}
     return pd.DataFrame(columns).astype({"rank": int})
 
 

@@ -1,13 +1,14 @@
 """Writes an export's files, all of them or none."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fairray.errors import UserError
 from fairray.report.export.latex import document_text, table_text
 from fairray.report.export.paper import Paper, paper_from
-from fairray.report.export.source import read_source
+from fairray.report.export.source import Source, read_source
 from fairray.report.export.word import write_word
 from fairray.report.fonts import unshown
 from fairray.storage.files import PARTIAL, enough_space, write_text
@@ -16,12 +17,12 @@ from fairray.storage.folder import RunFolder
 PLOT_FORMATS, DPI = ("png", "pdf", "svg"), 300
 
 
-def write_export(folder: RunFolder, out: Path) -> None:
-    """An earlier export may have been edited, so none is replaced."""
+def write_export(folder: RunFolder, out: Path, public: Callable[[Source], Source]) -> None:
+    """An earlier export may have been edited, so none is replaced. `public` leaves out small groups."""
     if not RunFolder(out).is_empty():
         raise UserError(f"{out} is not an empty folder; choose a new one for the export")
     try:
-        paper = paper_from(read_source(folder))
+        paper = paper_from(public(read_source(folder)))
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing; restore it from a copy") from None
     try:

@@ -76,9 +76,11 @@ def _longtable(block: Block, caption: str) -> Iterator[str]:
 def document_text(paper: Paper) -> str:
     """It reads tables/NAME.tex and plots/NAME.pdf."""
     lines = [r"\begin{document}", rf"{{\LARGE {escaped(paper.title)}\par}}"]
-    for heading, paragraphs in paper.sections.items():
-        lines += [rf"\section*{{{heading}}}", *(rf"{escaped(text)}\par" for text in paragraphs)]
-    lines += [r"\clearpage", *(rf"\input{{tables/{name}}}" for name in paper.tables), r"\clearpage"]
+    inputs, leading = [rf"\input{{tables/{name}}}" for name in paper.tables], len(paper.leading)
+    for section, (heading, paragraphs) in enumerate(paper.sections.items()):
+        texts = [rf"{escaped(text)}\par" for text in paragraphs]
+        lines += [rf"\section*{{{heading}}}", *texts[:1], *inputs[:leading] * (section == 0), *texts[1:]]
+    lines += [r"\clearpage", *inputs[leading:], r"\clearpage"]
     for name, plot in paper.plots.items():
         lines += [
             r"\begin{figure}[H]\centering",

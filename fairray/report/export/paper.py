@@ -5,14 +5,14 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fairray.evaluation.failure import run_failure
 from fairray.evaluation.rules import threshold_of
-from fairray.evaluation.verdict import run_failure
 from fairray.evaluation.wording import sentence
 from fairray.report.export.methods import checklist, methods, references
 from fairray.report.export.settings import settings_table, shown
 from fairray.report.export.source import Source
 from fairray.report.figures import Plots, plots_of_comparison, plots_of_run, plots_of_search
-from fairray.report.overview import conclusions
+from fairray.report.overview import conclusions, opening
 from fairray.report.tables.data import cohort_table, flow_table, labels_table
 from fairray.report.tables.results import arms_table, audit_tables, comparison_tables, trials_table
 from fairray.report.tables.table import Row, Setting, Table
@@ -22,16 +22,22 @@ CANDIDATE = "Candidate"
 
 @dataclass(frozen=True)
 class Paper:
-    """`sections` are paragraphs by heading. `tables` and `plots` are by the names of their files."""
+    """`sections` are paragraphs by heading. `tables` and `plots` are by the names of their files.
+
+    The `leading` tables, which are the first ones, follow the very first paragraph.
+    """
 
     title: str
     sections: dict[str, list[str]]
     tables: dict[str, Table]
     plots: Plots
+    leading: list[str]
 
 
 def paper_from(source: Source) -> Paper:
     tables = {name: table for name, table in _tables(source) if table.rows}
+    leading = ["patients"] if source.comparison and opening(source.comparison)[1] else []
+    tables = {name: tables[name] for name in leading} | tables
     tables["checklist"], text = checklist(source, list(tables)), methods(source)
     sections = {
         "Read this first": list(_outcome(source)),
@@ -47,7 +53,7 @@ def paper_from(source: Source) -> Paper:
     numbered = {
         f"{number:02}-{_file_name(name)}": plot for number, (name, plot) in enumerate(plots.items(), start=1)
     }
-    return Paper(source.folder.summary().name, sections, tables, numbered)
+    return Paper(source.folder.summary().name, sections, tables, numbered, leading)
 
 
 def _tables(source: Source) -> Iterator[tuple[str, Table]]:
@@ -95,13 +101,15 @@ def _thresholds(source: Source) -> Iterator[Row]:
 
 def _outcome(source: Source) -> Iterator[str]:
     if comparison := source.comparison:
-        yield from filter(None, [*conclusions(comparison, CANDIDATE), comparison.model_rows])
+        yield from filter(
+            None, [*opening(comparison)[0], *conclusions(comparison, CANDIDATE), comparison.model_rows]
+        )
         if comparison.arms:
             yield "Results by group are the control's and the candidate's. The folder has each arm's page."
     elif audit := source.audit:
         if source.summaries[0].simulated:
             yield "The data is simulated, so the result says nothing about real people."
-        yield from filter(None, [*conclusions(audit), run_failure(source.folder)])
+        yield from filter(None, [*conclusions(audit), run_failure(source.folder), *source.remarks])
         if source.split != "test":
             yield "These results are on the validation split, which flatters a model that was chosen on it."
         if steps := source.summaries[0].unconverged_steps:

@@ -7,3 +7,4 @@ Platt, 1999: "Platt J. Probabilistic outputs for support vector machines and com
 Radford et al., 2021: "Radford A, Kim JW, Hallacy C, et al. Learning transferable visual models from natural language supervision. International Conference on Machine Learning. 2021;PMLR 139:8748-8763."
 Tejani et al., 2024: "Tejani AS, et al. Checklist for Artificial Intelligence in Medical Imaging (CLAIM): 2024 update. Radiology: Artificial Intelligence. 2024;6(4):e240300. doi:10.1148/ryai.240300"
 Zhai et al., 2023: "Zhai X, Mustafa B, Kolesnikov A, Beyer L. Sigmoid loss for language image pre-training. IEEE/CVF International Conference on Computer Vision. 2023. arXiv:2303.15343"
+"Vickers and Elkin, 2006": "Vickers AJ, Elkin EB. Decision curve analysis: a novel method for evaluating prediction models. Medical Decision Making 2006;26(6):565-574."

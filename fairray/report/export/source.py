@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,15 +29,17 @@ class Source:
 
     folder: RunFolder
     split: str
-    runs: dict[str, list[RunFolder]]
+    runs: Mapping[str, Sequence[RunFolder]]
     audit: Audit | None = None
     comparison: Comparison | None = None
-    further_runs: dict[str, list[RunFolder]] = field(default_factory=dict)
+    further_runs: Mapping[str, Sequence[RunFolder]] = field(default_factory=dict)
+    # On what is left out of a run's figures.
+    remarks: Sequence[str] = ()
 
     @property
-    def runs_by_title(self) -> dict[str, list[RunFolder]]:
+    def runs_by_title(self) -> dict[str, Sequence[RunFolder]]:
         """The runs of every arm. The names that the user gave stay as they are."""
-        return {sentence(arm): runs for arm, runs in self.runs.items()} | self.further_runs
+        return {sentence(arm): runs for arm, runs in self.runs.items()} | dict(self.further_runs)
 
     @property
     def rivals(self) -> list[RunFolder]:

@@ -13,7 +13,7 @@ from docx.shared import Cm, Emu, Pt, RGBColor
 
 from fairray.report.export.paper import Paper
 from fairray.report.fonts import without_controls
-from fairray.report.tables.table import Block, typeset
+from fairray.report.tables.table import Block, Table, typeset
 
 WIDTH, TALLEST = Cm(17), Cm(22)
 SMALL = "Table Text"
@@ -22,17 +22,15 @@ SMALL = "Table Text"
 def write_word(paper: Paper, plots: Path, path: Path) -> None:
     """`plots` holds each figure's PNG."""
     document = _blank(without_controls(paper.title))
-    for heading, paragraphs in paper.sections.items():
+    tables, leading = list(enumerate(paper.tables.values(), start=1)), len(paper.leading)
+    for section, (heading, paragraphs) in enumerate(paper.sections.items()):
         document.add_heading(heading)
-        for text in paragraphs:
+        for place, text in enumerate(paragraphs):
             document.add_paragraph(without_controls(text))
-    for number, table in enumerate(paper.tables.values(), start=1):
-        for place, block in enumerate(table.blocks()):
-            title = "Continued" if place else without_controls(table.title)
-            caption = document.add_paragraph(f"Table {number}. {title}", "Caption").paragraph_format
-            caption.keep_with_next, caption.page_break_before = True, (number, place) == (1, 0)
-            _add_table(document, block)
-        document.add_paragraph(without_controls(table.note), SMALL)
+            for number, table in tables[:leading] if (section, place) == (0, 0) else ():
+                _add_captioned(document, number, table, on_a_new_page=False)
+    for number, table in tables[leading:]:
+        _add_captioned(document, number, table, on_a_new_page=number == leading + 1)
     for number, (name, plot) in enumerate(paper.plots.items(), start=1):
         paragraph = document.add_paragraph()
         paragraph.paragraph_format.keep_with_next = True
@@ -42,6 +40,15 @@ def write_word(paper: Paper, plots: Path, path: Path) -> None:
             picture.width, picture.height = Emu(WIDTH * TALLEST // picture.height), TALLEST
         document.add_paragraph(f"Figure {number}. {without_controls(plot.caption)}", "Caption")
     document.save(str(path))
+
+
+def _add_captioned(document: Any, number: int, table: Table, *, on_a_new_page: bool) -> None:
+    for place, block in enumerate(table.blocks()):
+        title = "Continued" if place else without_controls(table.title)
+        caption = document.add_paragraph(f"Table {number}. {title}", "Caption").paragraph_format
+        caption.keep_with_next, caption.page_break_before = True, on_a_new_page and not place
+        _add_table(document, block)
+    document.add_paragraph(without_controls(table.note), SMALL)
 
 
 def _blank(title: str) -> Any:

@@ -31,7 +31,7 @@ def by_group(figure: Figure, arms: Mapping[Look, Mapping[str, Metrics]], names: 
 
 
 def gaps_and_floors(figure: Figure, rows: Sequence[tuple[str, Look, Metrics]], gap: str) -> None:
-    """For each named row, the gap over a band that reaches to its noise floor."""
+    """For each named row, the gap over a band that reaches to its chance limit."""
     (axes,) = panels(figure, 1, 1, 0.32 * len(rows) + 0.35)
     for row, (_, _, metrics) in enumerate(rows):
         if floor := metrics.estimate(gap).floor:
@@ -41,17 +41,17 @@ def gaps_and_floors(figure: Figure, rows: Sequence[tuple[str, Look, Metrics]], g
             axes.plot(seeds, [row + 0.22] * len(seeds), "|", color=INK, markersize=5)
     _dots(axes, [(name, {look: metrics.estimate(gap)}) for name, look, metrics in rows])
     axes.set(xlim=(0, max(10, axes.get_xlim()[1])), xlabel="Gap between groups, in points (0 is equal)")
-    legend(figure, [Patch(color=PALE, label="Noise floor: what equal groups show 19 times in 20")])
+    legend(figure, [Patch(color=PALE, label="Up to the chance limit: what equal groups show 19 times in 20")])
 
 
-def changes(figure: Figure, comparison: Comparison, guarded: list[str], with_groups: bool) -> None:
+def changes(figure: Figure, comparison: Comparison, guarded: list[str], of_groups: list[str]) -> None:
     """The changes from control to candidate, against zero and the margin."""
     rows = [(f"Overall {name_of(name)}", comparison.change.estimate(name)) for name in guarded]
     rows += [
         (f"{title_of(name)}: {group}", metrics.estimate(name))
-        for name in guarded
+        for name in of_groups
         for group, metrics in comparison.change.groups.items()
-        if with_groups and name in metrics.estimates
+        if name in metrics.estimates and group not in comparison.too_few
     ]
     (axes,) = panels(figure, 1, 1, 0.3 * len(rows) + 0.35)
     _changes(axes, rows, comparison.margin)

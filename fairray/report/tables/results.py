@@ -6,13 +6,17 @@ from typing import TypeVar
 from fairray.config.arms import OWN_ARM
 from fairray.data.groups import MISSING_NAME
 from fairray.evaluation.tasks import Task, task_of
-from fairray.evaluation.verdict import guards
+from fairray.evaluation.verdict import guards, rates_of
 from fairray.evaluation.wording import about_findings, listing, name_of, points, sentence, title_of
+from fairray.report.tables.patients import case_mix_table, patients_table
 from fairray.report.tables.table import Cell, Change, Row, Setting, Table
 from fairray.results import Audit, Comparison, Contrast, Estimate, GroupMetrics, Metrics, TrialRow
 
 POINTS = "In points of 100, with 95% intervals where there are enough subjects for one."
-FLOOR = "The noise floor is the gap that equally served groups of these sizes show by chance."
+FLOOR = (
+    "Equally served groups of these sizes show the noise floor on average, and exceed the chance limit one "
+    "time in 20."
+)
 PREVALENCE = "Predictive values and average precision depend on how common the label is in each group."
 LABELLED = "Rows that have a label."
 NOT_A_RANKING = (
@@ -119,15 +123,15 @@ def _overview(audit: Audit, gap: str, with_threshold: bool) -> Row:
     for name, attribute in audit.attributes.items():
         estimate = attribute.estimate(gap)
         row[f"{title_of(gap)} by {name}"] = estimate
-        row[f"Floor by {name}, 95th percentile"] = _floor(estimate, "p95")
+        row[f"Chance limit by {name}"] = _floor(estimate, "p95")
     return row
 
 
 def _against_chance(gap: Estimate) -> Row:
     return {
         "Estimate": gap,
-        "Floor, mean": _floor(gap, "mean"),
-        "Floor, 95th percentile": _floor(gap, "p95"),
+        "Noise floor": _floor(gap, "mean"),
+        "Chance limit": _floor(gap, "p95"),
         "Reading": STANDINGS.get(gap.standing) or sentence(gap.reason or ""),
         "Not fully covered": listing(gap.left_out or [""]),
     }
@@ -140,7 +144,8 @@ def comparison_tables(comparison: Comparison, *, in_full: bool = True) -> dict[s
     measures, by_gap = _measures(task, gap), {"gap": f"{title_of(gap)} by {comparison.attribute}"}
     paired = POINTS, _means(comparison), "A change is candidate minus control."
     shown = [key for _, metrics, _ in measures.values() for key in metrics] * in_full
-    overall = [*guards(task, gap)[0], *(f"worst_{key}" for key in guards(task, gap)[1]), *shown]
+    overall = [*guards(task, gap)[0], *rates_of(comparison), "net_benefit"]
+    overall += [*(f"worst_{key}" for key in guards(task, gap)[1]), *shown]
     rows: list[Row] = [
         {
             "Finding": title,
@@ -155,7 +160,8 @@ def comparison_tables(comparison: Comparison, *, in_full: bool = True) -> dict[s
     count = comparison.comparisons
     widened = f"Those of the conditions allow for {count} comparisons." if count else ""
     title = f"The candidate against its control{where}"
-    tables = {"comparison": Table.from_rows(title, rows, 1, *paired, widened)}
+    tables = {"patients": patients_table(comparison)}
+    tables |= {"comparison": Table.from_rows(title, rows, 1, *paired, widened)}
     rows = [_finding_row(comparison, name, finding) for name, finding in (comparison.findings or {}).items()]
     jointly = "A finding's intervals hold for all findings at once, and so are wider."
     tables["findings"] = Table.from_rows(f"Each finding{where}", rows, 0, *paired, jointly)
@@ -171,14 +177,14 @@ def comparison_tables(comparison: Comparison, *, in_full: bool = True) -> dict[s
         {
             **names,
             **_side_by_side(contrast, "gap"),
-            "Control's floor": _floor(contrast.control.estimate("gap"), "p95"),
-            "Candidate's floor": _floor(contrast.candidate.estimate("gap"), "p95"),
+            "Control's chance limit": _floor(contrast.control.estimate("gap"), "p95"),
+            "Candidate's chance limit": _floor(contrast.candidate.estimate("gap"), "p95"),
             "Reading": _direction(contrast.change.estimate("gap")),
             "Not fully covered": listing(contrast.left_out or [""]),
         }
         for names, contrast in divisions
     ]
-    notes = FLOOR, "Its 95th percentile is given.", f"The verdict is only about {comparison.attribute}."
+    notes = FLOOR, f"Only the gap by {listing(comparison.attributes or [comparison.attribute])} is judged."
     tables["gaps"] = Table.from_rows(f"The {name_of(gap)} by each attribute{where}", rows, 1, *paired, *notes)
     jointly = "Under each heading, the intervals of change hold all at once." * comparison.allows_for_groups
     for name, (title, metrics, remarks) in measures.items():
@@ -187,12 +193,12 @@ def comparison_tables(comparison: Comparison, *, in_full: bool = True) -> dict[s
                 **names,
                 "Measure": name_of(key),
                 "Group": group,
-                "Rows": (contrast.counts or comparison.counts)[group],
+                "Rows": _rows_in(contrast if contrast.counts else comparison, group),
                 **_side_by_side(contrast, key, group),
                 "Reading": _direction(change.estimate(key)),
             }
             for names, contrast in (divisions if in_full else divisions[:1])
-            for key in metrics
+            for key in [*metrics, *["net_benefit"] * (in_full and name == "performance")]
             for group, change in contrast.change.groups.items()
             if key in change.estimates
         ]
@@ -207,11 +213,18 @@ def comparison_tables(comparison: Comparison, *, in_full: bool = True) -> dict[s
     tables["confusion"] = Table.from_rows(f"Decisions by group{where}", rows, 3, LABELLED, _means(comparison))
     rows = [
         {"Measure": measure, "Site": site, "Rows": contrast.count, **_side_by_side(contrast, key)}
-        for key, measure in (by_gap | {key: title_of(key) for key in task.guarded}).items()
+        for key, measure in (
+            by_gap | {key: title_of(key) for key in (*task.guarded, *rates_of(comparison))}
+        ).items()
         for site, contrast in (comparison.sites or {}).items()
     ]
     tables["sites"] = Table.from_rows(f"Within each site{where}", rows, 1, *paired)
+    tables["case-mix"] = case_mix_table(comparison)
     return {name: table for name, table in tables.items() if table.rows}
+
+
+def _rows_in(contrast: Contrast, group: str) -> int:
+    return contrast.counts.get(group, contrast.missing)
 
 
 def _side_by_side(contrast: Contrast, metric: str, group: str | None = None) -> Row:
@@ -224,7 +237,7 @@ def _side_by_side(contrast: Contrast, metric: str, group: str | None = None) -> 
 
 def _condition(comparison: Comparison, metric: str) -> str:
     change, margin = comparison.change.estimate(metric), comparison.margin
-    if metric == "gap":
+    if metric == "gap" and comparison.verdict != "levelled up":
         met, failed = change.is_below(0) and not comparison.unmoved, change.is_above(0)
         demand = "must clearly fall, also for the groups furthest apart"
     elif metric in guards(task_of(comparison), comparison.gap)[0]:
@@ -265,7 +278,7 @@ def arms_table(study: Comparison, candidate: str = OWN_ARM) -> Table:
             change = _side_by_side(arm, key)["Change"] if arm else None
             if key == "gap":
                 row[f"{title_of(study.gap)} by {study.attribute}"] = gap = metrics.estimate(key)
-                row |= {"Floor": _floor(gap, "p95"), "Change in the gap": change}
+                row |= {"Chance limit": _floor(gap, "p95"), "Change in the gap": change}
             else:
                 row |= {title_of(key): metrics.estimate(key), f"Change in {name_of(key)}": change}
         rows.append(row)
@@ -273,7 +286,7 @@ def arms_table(study: Comparison, candidate: str = OWN_ARM) -> Table:
         f"The figures are {about_findings(study.judged)}." if study.judged else "",
         "A change is the arm minus the control.",
         f"In each column, their intervals hold for all {study.comparisons} arms at once (Bonferroni).",
-        f"{FLOOR} Its 95th percentile is given. {NOT_A_RANKING}",
+        f"{FLOOR} {NOT_A_RANKING}",
     )
     return Table.from_rows(
         f"Each arm against the control{_where(study)}", rows, 0, POINTS, _means(study), *notes

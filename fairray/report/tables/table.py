@@ -9,7 +9,7 @@ from fairray.report.spreadsheet import to_csv
 from fairray.results import Estimate
 
 # On paper: the columns beside the first, and the characters in one. More is continued below, or wraps.
-MOST_COLUMNS, WIDEST = 7, 34
+MOST_COLUMNS, WIDEST = 8, 34
 NO_BREAK = "\u00a0"
 FLAT = (
     "Where the resamples agree, as at 0 or 100, they cannot show the uncertainty, and no interval is given."
@@ -29,6 +29,13 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """A count that is printed with its sign."""
+
+    value: int
+
+
+@dataclass(frozen=True)
 class Setting:
     """A number that is neither a count nor in points, such as a threshold."""
 
@@ -36,7 +43,7 @@ class Setting:
 
 
 # A bare number is a count, or a mean of counts.
-Cell = str | float | Estimate | Share | Setting | None
+Cell = str | float | Estimate | Share | Difference | Setting | None
 Row = Mapping[str, Cell]
 
 
@@ -127,6 +134,8 @@ def printed(cell: Cell) -> tuple[str, str]:
             return points(value, signed), span(interval, signed) if interval else ""
         case Share(count, total):
             return amount(count), f"{count / total:.1%}" if total else ""
+        case Difference(count):
+            return f"{count:+,}" if count else "0", ""
         case Setting(value):
             return f"{value:.4g}", ""
     return amount(cell), ""
@@ -136,7 +145,7 @@ def typeset(cell: Cell) -> str:
     """For paper: on one line, with a true minus sign and an interval that does not break."""
     text, detail = printed(cell)
     text += f" ({detail.replace(' ', NO_BREAK)})" * bool(detail)
-    return text.replace("-", "\N{MINUS SIGN}") if isinstance(cell, Estimate) else text
+    return text.replace("-", "\N{MINUS SIGN}") if isinstance(cell, Estimate | Difference) else text
 
 
 def _without_flat_interval(cell: Cell) -> Cell:
