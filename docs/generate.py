@@ -24,8 +24,8 @@ from fairray.config.schema import FREE_KEYS, Job
 from fairray.config.tables import MAX_JOINS
 from fairray.data.images.files import MAX_FILE_BYTES
 from fairray.data.images.picture import MAX_ASPECT, MAX_PIXELS
-from fairray.data.tables.columns import MISSING_VALUES
 from fairray.data.tables.grid import ALWAYS_UNPACKED_BYTES, MAX_CELL_BYTES, MAX_COLUMNS, MAX_EXPANSION
+from fairray.data.tables.missing import MISSING_WORDS
 from fairray.data.tables.text import MAX_LINE
 
 FOLDER = Path(__file__).parent / "reference"
@@ -164,11 +164,9 @@ def inputs() -> Iterator[str]:
     yield "# What fairray reads"
     yield described("Tables", "data/tables/table.py")
     yield described("Values", "data/tables/spelling.py")
-    yield (
-        "Unless a map or the prompts list them, a blank and these are missing, in any case: "
-        f"{listing(sorted(MISSING_VALUES - {''}))}."
-    )
-    yield described("WebDataset shards", "data/tables/shards.py")
+    yield described("Missing values", "data/tables/missing.py")
+    yield f"A blank and these are missing too, in any case: {listing(sorted(MISSING_WORDS - {'', '-1'}))}."
+    yield described("Shards", "data/tables/shards.py")
     yield described("Harvard-FairVLMed", "data/tables/fairvlmed.py")
     yield described("Images", "data/images/decoding.py")
     yield described("DICOM", "data/images/dicom.py")

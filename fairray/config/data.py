@@ -165,7 +165,7 @@ class HoldOut(Section):
 
 class Data(Section):
     manifest: Text
-    """The table, with a row for each image; or WebDataset shards, or Harvard-FairVLMed's folder."""
+    """The table; or shards in tar or Parquet, or Harvard-FairVLMed's folder."""
     sheet: Text | None = None
     """A workbook's sheet; by default the one with the job's columns."""
     join: Annotated[list[Join], Field(max_length=MAX_JOINS)] = Field(default_factory=list)
@@ -179,9 +179,14 @@ class Data(Section):
     """Folders, uncompressed tars, zips, or patterns with `*`, `?`, `**`, `{a,b}` and `{000..015}`; by default
     the manifest's folder. In one folder or tar, an image's name is its path. Otherwise a bare file name is
     also found at any depth, and is an error if two different files have it."""
-    image: Template = "image"
+    image: Template | Annotated[list[Template], Field(min_length=1)] = "image"
     """The image's name: a column, or a template such as `"train/{id}.png"`. open_clip's `filepath` is found
-    too."""
+    too. With a list, each that a row fills in becomes a row of its own, of the same subject."""
+    merge: Literal["any", "majority", "never"] | None = None
+    """Makes one row of an image's rows: positive if `any` is, or as the `majority` says, where a tie is
+    missing. If their labels differ and this is not set, fairray asks."""
+    reader: Text | None = None
+    """The column of who gave a row's label. In a majority each reader has one vote; without it, each row."""
     text: (
         Annotated[
             Annotated[Template, Tag("template")]
@@ -213,7 +218,11 @@ class Data(Section):
     subject: Text | None = None
     """The patient's column. Splits and intervals keep a subject's rows together. `null` says that
     each distinct image is a subject. Without the key, fairray stops if a column or part of the paths behaves
-    like a patient's id."""
+    like a patient's id. A row with no id is a subject of its own."""
+    per_subject: Annotated[list[Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(
+        default_factory=list
+    )
+    """Attributes that hold for all of a subject's rows: a blank takes the value on which the others agree."""
     split: Column | None = None
     """A column that says `train` or `training`; `validation`, `val`, `valid`, `validate` or `dev`; `test` or
     `testing`. Other words need a map. By default 60/20/20 are drawn."""
@@ -243,7 +252,7 @@ class Data(Section):
     `group` puts it in `(not stated)`; under both, a row with no label is left out of what needs one. `skip`
     and `stop` apply to either lack."""
     missing_values: list[Text] = Field(default_factory=list)
-    """Further cells that mean missing, such as `[999, declined]`."""
+    """Further cells that mean missing, such as `[0, pending]`."""
     bad_images: Literal["stop", "skip"] = "stop"
     """What to do about an absent or unreadable image."""
     blank_images: Literal["warn", "stop", "skip"] = "warn"
@@ -262,9 +271,10 @@ class Data(Section):
     def _not_a_bare_template(cls, value: Any, field: ValidationInfo) -> Any:
         if value is None and field.field_name == "text":
             return value
-        if not value or isinstance(value, list):
+        if not value or (isinstance(value, list) and field.field_name == "text"):
             raise ValueError('give a column, or a template such as "{id}.png" or "a {kind} scan"')
-        if isinstance(value, dict) and not any(value.values()):
+        items = value if isinstance(value, list) else [value]
+        if any(isinstance(of, dict) and not any(of.values()) for of in items):
             raise ValueError('put a template in quotes, as in "{note}"')
         return value
 
@@ -291,6 +301,7 @@ class Data(Section):
         if self.split and (self.split.bins or not set(self.split.map or ()) <= set(SPLITS)):
             raise ValueError(f"split takes a column, or a column with a map whose keys are among {SPLITS}")
         self._check_findings()
+        self._check_rows()
         if self.text is None and not self.labelled:
             raise ValueError("with no label, data.text is needed: give a column, or a template")
         if self.label and len(self.prompts) < 2:
@@ -307,6 +318,12 @@ class Data(Section):
             raise ValueError("uncertain and unmentioned need findings, or a label with two classes")
         return self
 
+    def _check_rows(self) -> None:
+        if self.per_subject and not (self.subject and set(self.per_subject) <= set(self.attributes)):
+            raise ValueError(f"per_subject needs data.subject, and names among {list(self.attributes)}")
+        if self.merge == "any" and len(self.prompts) > 2:
+            raise ValueError("merge: any needs findings, or a label with two classes; choose majority")
+
     def _check_findings(self) -> None:
         if self.findings and (self.label or self.prompts):
             raise ValueError("give findings, each with its own prompts, or label and prompts; not both")
@@ -319,6 +336,19 @@ class Data(Section):
     @property
     def labelled(self) -> bool:
         return bool(self.label or self.findings)
+
+    @property
+    def merges(self) -> bool:
+        return self.merge in ("any", "majority")
+
+    @property
+    def image_templates(self) -> list[str]:
+        return [self.image] if isinstance(self.image, str) else list(dict.fromkeys(self.image))
+
+    @property
+    def image_title(self) -> str:
+        """What messages call the column of the images' names."""
+        return " or ".join(self.image_templates)
 
     @property
     def image_locations(self) -> list[str]:

@@ -107,8 +107,8 @@ def settings_that_matter(job: Job) -> dict[str, Any]:
     keys |= {key: as_stored(value) for key, value in keys.items() if key.startswith("search.space.")}
     # Mappings compare equal in any order, but the order of the prompts numbers the classes.
     keys["data.prompts"] = job.data.classes
-    # An unstated subject is none, and the data's fingerprint tells whether copies were skipped.
-    keys["data.subject"], keys["data.copies"] = job.data.subject, None
+    # An unstated subject is none, and the data's fingerprint tells which rows were skipped or merged.
+    keys["data.subject"], keys["data.copies"], keys["data.merge"] = job.data.subject, None, None
     return keys | ({"cluster.workers": job.cluster.workers} if job.fairness.scope == "shard" else {})
 
 
@@ -172,6 +172,7 @@ def _parse_override(text: str) -> tuple[str, Any]:
     key = key.strip()
     # To YAML, a template that starts with a brace would be a mapping.
     is_template = key in ("data.image", "data.text") and "{" in value and value[0] not in "'\""
+    is_template &= not (key == "data.image" and value.startswith("["))
     return key, value if is_template else parse_yaml(value, f"--set {key}")
 
 
@@ -245,7 +246,16 @@ def _describe(problem: Mapping[str, Any]) -> str:
     location = [str(part) for part in problem["loc"]]
     if choices := CHOICES.get(key := ".".join(location[:2])):
         return f"{key}: {choices}"
+    # After data.image, pydantic would name each form that the key may have.
+    if key == "data.image" and problem["type"] != "value_error":
+        return f'{key}: give a column, a template such as "{{id}}.png", or a list of them'
     key = ".".join(location)
+    if key == "data.attributes" and problem["type"] != "value_error":
+        return f"{key}: name the columns whose groups you compare, as in attributes: [sex, race]"
+    if problem["type"] in ("too_short", "string_too_short"):
+        return f"{key} is empty; fill it in"
+    if problem["type"] == "too_long":
+        return f"{key} has more than {problem['ctx']['max_length']} entries; remove some"
     if problem["type"] == "extra_forbidden":
         known = _keys_beside(location)
         close = difflib.get_close_matches(location[-1], known, n=1)

@@ -27,13 +27,13 @@ odir5k:
     images: {.: [preprocessed_images/*.jpg], images.tar}
 fairvlmed:
   title: Harvard-FairVLMed
-  source: https://github.com/Harvard-Ophthalmology-AI-Lab/FairCLIP
+  source: https://huggingface.co/datasets/harvardairobotics/FairVLMed
   licence: CC BY-NC-ND 4.0, for non-commercial research only, and never for patient care
   parts:
-    folder: {.: ["[Tt]raining/"]}
+    folder: {.: ["[Tt]raining/"], ./: [ReadMe/data_summary.csv, Dataset/*]}
 chexpert:
   title: CheXpert
-  source: https://aimi.stanford.edu/datasets/chexpert-chest-x-rays (you must register)
+  source: https://aimi.stanford.edu/datasets/chexpert-chest-x-rays (you must register; unpack batch 1)
   licence: Stanford's research use agreement, for non-commercial research only
   parts:
     table: {train.csv}

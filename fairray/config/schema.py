@@ -479,7 +479,9 @@ class Job(Section):
         }
         for key, names in named.items():
             if strange := [name for name in names if name not in findings]:
-                raise ValueError(f"{key} names {strange[0]!r}; data.findings has {findings}")
+                known = f"data.findings has {findings}" if findings else "this job has no findings"
+                hint = ". For a threshold by group, set fairness.method: group_thresholds"
+                raise ValueError(f"{key} names {strange[0]!r}; {known}" + hint * ("threshold" in key))
         if has_target(threshold) and not (findings or self.data.positive):
             raise ValueError(f"evaluation.threshold: {threshold} needs a label with two classes, or findings")
         if not findings:

@@ -36,13 +36,15 @@ def check_images(table: InputTable, data: Data, store: ImageStore, survey: Surve
             table.warn(rows, f"Skipped for a bad image: {rows.sum():,}, {fault.partition(';')[0]}")
             continue
         if fault == NO_SUCH_IMAGE:
-            similar = store.similar_name(table.cells[data.image].iloc[rows.argmax()])
+            similar = store.similar_name(table.cells[data.image_title].iloc[rows.argmax()])
             fault += f" in {store}{f', which has {quoted(repr(similar))}' if similar else ''}"
             fault += "; check data.images and data.image"
-        table.refuse(data.image, rows, fault + ", or set data.bad_images: skip" * (not bad.all()))
+        table.refuse(data.image_title, rows, fault + ", or set data.bad_images: skip" * (not bad.all()))
     blank = ~bad & (survey.contrasts <= BLANK_CONTRAST)
     if data.blank_images == "stop":
-        table.refuse(data.image, blank, "the image is nearly constant; replace it, or set data.blank_images")
+        table.refuse(
+            data.image_title, blank, "the image is nearly constant; replace it, or set data.blank_images"
+        )
     else:
         fate = "are skipped" if data.blank_images == "skip" else "are used; see data.blank_images"
         table.warn(blank, f"Nearly constant images, {blank.sum():,} in all, {fate}")
@@ -57,7 +59,7 @@ def check_leaks(
     if data.subject:
         table.refuse(data.subject, disagree(subjects, splits), f"the same subject {INFLATES}")
     if data.copies == "stop":
-        table.refuse(data.image, disagree(survey.pictures, splits), f"the same image {INFLATES}")
+        table.refuse(data.image_title, disagree(survey.pictures, splits), f"the same image {INFLATES}")
 
 
 def check_copies(
@@ -72,7 +74,7 @@ def check_copies(
 
     `splits` are codes, and -1 in the rows that are not used.
     """
-    rows, names = np.flatnonzero(splits >= 0), table.cells[data.image]
+    rows, names = np.flatnonzero(splits >= 0), table.cells[data.image_title]
     sides = [side[rows] for side in (splits, clusters) if side is not None]
     pairs = copied_pairs(
         survey.sketches[rows],
@@ -86,7 +88,7 @@ def check_copies(
     copied[[max(rows[list(pair)], key=lambda row: (splits[row], row)) for pair in pairs]] = True
     if data.copies == "stop":
         table.refuse(
-            data.image,
+            data.image_title,
             copied,
             "a copy of an image that a model would learn from or be selected on, which inflates results; "
             "remove the row, or set data.copies: skip",
@@ -94,13 +96,24 @@ def check_copies(
     return copied
 
 
-def check_repeats(table: InputTable, survey: Survey, labels: list[Groups], used: np.ndarray) -> None:
+def check_repeats(
+    table: InputTable, data: Data, survey: Survey, labels: list[Groups], used: np.ndarray
+) -> None:
     repeated = np.zeros(len(used), dtype=bool)
     repeated[used] = pd.Series(survey.pictures[used]).duplicated(keep=False)
-    table.warn(repeated, f"{repeated.sum():,} rows share their image with another row")
+    table.warn(repeated, f"{repeated.sum():,} rows share their image with another row; see data.merge")
     if labels and repeated.any():
-        torn = np.any([disagree(survey.pictures, np.where(used, each.codes, -1)) for each in labels], axis=0)
-        table.warn(torn, "The same image has different labels")
+
+        def torn(keys: np.ndarray) -> np.ndarray:
+            return np.any([disagree(keys, np.where(used, each.codes, -1)) for each in labels], axis=0)
+
+        if not data.merge:
+            table.refuse(
+                data.image_title,
+                torn(table.cells[data.image_title].factorize()[0]),
+                "the image has several rows, whose labels differ; set data.merge to any, majority or never",
+            )
+        table.warn(torn(survey.pictures), "The same image has different labels")
 
 
 def _check_scaling(table: InputTable, survey: Survey, decoded: np.ndarray) -> None:

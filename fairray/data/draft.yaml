@@ -15,10 +15,18 @@ data:
 {% elif guess.places != manifest.images %}
   images: {{ guess.places | relative }}
 {% endif %}
-{% if guess.image %}
-  image: {{ guess.image | yaml }}
+{% if guess.images | length > 1 %}
+  image: [{{ guess.images | map("yaml") | join(", ") }}]  # Each image becomes a row.
+{% elif guess.images %}
+  image: {{ guess.images[0] | yaml }}
 {% else %}
   image: null  # TO DO: set data.image to a column, or a template such as "{id}.png".
+{% endif %}
+{% if guess.repeats_images and labelled %}
+  merge: null  # TO DO: set data.merge, since some images have several rows: any, majority or never.
+{% if guess.reader %}
+  reader: {{ guess.reader | yaml }}  # Each has one vote in a majority.
+{% endif %}
 {% endif %}
 {% if sheet %}
   sheet: {{ sheet | yaml }}
@@ -100,6 +108,9 @@ data:
     {{ name | yaml }}: {{ source.column | yaml }}
 {% endif %}
 {% endfor %}
+{% if guess.per_subject %}
+  per_subject: [{{ guess.per_subject | map("yaml") | join(", ") }}]  # A blank takes the value of its subject's other rows.
+{% endif %}
   missing: overall  # Rows without a group count overall only. Or: group, skip, stop.
   bad_images: stop  # Or skip, which counts them.
   long_texts: truncate  # Or window, which trains on a random stretch of each.

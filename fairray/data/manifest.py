@@ -18,10 +18,11 @@ from fairray.data.images.store import ImageStore
 from fairray.data.images.survey import Survey, survey_images
 from fairray.data.problems import Problems, all_problems
 from fairray.data.row_cache import Filling, Stage, fill, no_progress
+from fairray.data.rows import MERGED, further_images, merged, with_a_row_per_image
 from fairray.data.sources import Manifest, located, read_manifest
 from fairray.data.splits import clusters_of, disagree, draw_splits, read_splits
 from fairray.data.subjects import likely_subject
-from fairray.data.tables.columns import fill_template, read_groups, read_subjects, template_columns
+from fairray.data.tables.columns import canonical_codes, read_groups, read_subjects, template_columns
 from fairray.data.tables.header import Wanted
 from fairray.data.tables.labels import LabelRules, read_findings, read_label, read_listed
 from fairray.data.tables.table import InputTable
@@ -55,10 +56,15 @@ def read_dataset(
                 f"{data.manifest} is fetched by itself, without the images beside it; set data.images to "
                 "their folder or archive"
             )
-        passed = ~np.any([np.zeros(len(manifest.table.cells), bool), *manifest.dropped.values()], axis=0)
-        dropped = _dropped_totals(manifest.table.with_rows(~passed), job) if not passed.all() else {}
-        manifest = replace(manifest, table=(table := manifest.table.with_rows(passed)))
-        (labels, findings), attributes = _labels(table, data), _attributes(table, job)
+        table, origins = with_a_row_per_image(manifest.table, data)
+        filtered = {reason: rows[origins] for reason, rows in manifest.dropped.items()}
+        passed = ~np.any([np.zeros(len(origins), bool), *filtered.values()], axis=0)
+        dropped = _dropped_totals(table.with_rows(~passed), job) if not passed.all() else {}
+        manifest = replace(manifest, table=(table := table.with_rows(passed)))
+        names = table.cells[data.image_title].str.replace("\\", "/")
+        images, of_image = names.to_numpy(dtype=object), names.factorize()[0]
+        (labels, findings), attributes = _labels(table, data, of_image), _attributes(table, job, of_image)
+        _check_for_more_images(table, data)
         subjects = read_subjects(table, data.subject) if data.subject else None
         if "subject" not in data.model_fields_set:
             _check_for_patients(table, data, attributes)
@@ -69,19 +75,19 @@ def read_dataset(
         if before_images and not problems.found:
             before_images()
         store = _store(data, manifest)
-        # Kept as a column, so that errors can quote the filled value.
-        table.cells[data.image] = fill_template(data.image, table.cells)
-        images = table.cells[data.image].str.replace("\\", "/").to_numpy(dtype=object)
         survey = survey_images(store, images, stage, run)
         skipped = check_images(table, data, store, survey)
-        usable = ~np.any(list(skipped.values()), axis=0)
+        readable = ~np.any(list(skipped.values()), axis=0)
+        skipped[MERGED] = readable & names.duplicated().to_numpy() & data.merges
+        usable = readable & ~skipped[MERGED]
 
         textless = usable & (notes is None or notes == "")
         no_note = _check_notes(table, data, textless) if notes is not None else np.zeros_like(usable)
         if subjects is None:
-            subjects = _first_names(images, survey)
+            # The images of one row are of one subject.
+            subjects = _first_names(images, survey)[np.searchsorted(origins[passed], origins[passed])]
         if splits:
-            check_leaks(table, data, survey, subjects, np.where(usable, splits.codes, -1))
+            check_leaks(table, data, survey, subjects, np.where(readable, splits.codes, -1))
 
     all_skipped = UserError(f"{table.path}: every row is skipped; see data.missing and data.blank_images")
     if not usable.any():
@@ -104,7 +110,7 @@ def read_dataset(
     table = replace(table, problems=Problems())
     skipped[COPY] = check_copies(table, data, store, survey, np.where(used, splits.codes, -1), held_out)
     used &= ~skipped[COPY]
-    check_repeats(table, survey, [labels] if labels else list(findings.values()), used)
+    check_repeats(table, data, survey, [labels] if labels else list(findings.values()), used)
     _check_subjects(table, data, subjects, attributes)
     texts = np.full(len(images), "", dtype=object) if notes is None else notes
     if (captioned := textless & used).any():
@@ -125,7 +131,7 @@ def read_dataset(
         findings,
         case_mix,
     )
-    reasons = {reason: int(rows.sum()) for reason, rows in (manifest.dropped | skipped).items() if rows.any()}
+    reasons = {reason: int(rows.sum()) for reason, rows in (filtered | skipped).items() if rows.any()}
     reading = {
         "manifest_rows": len(passed),
         "skipped": added(whole.take(np.flatnonzero(~used)).totals(), dropped) | {"reasons": reasons},
@@ -144,31 +150,42 @@ def _wanted(data: Data) -> Wanted:
         [data.findings_in] if data.findings_in else [of.source or name for name, of in data.findings.items()]
     )
     notes = text_columns(data)
-    named = [*template_columns(data.image), *notes * (not may_lack_notes(data)), *sources, *findings]
-    named += filter(None, [data.subject, *[data.site] * (data.site not in data.attributes)])
+    named = [*_image_columns(data), *notes * (not may_lack_notes(data)), *sources, *findings]
+    named += filter(None, [data.subject, data.reader, *[data.site] * (data.site not in data.attributes)])
     optional = [*notes, *[SPLIT_COLUMN] * (not data.split)]
     return Wanted(named, optional)
+
+
+def _image_columns(data: Data) -> list[str]:
+    return [column for template in data.image_templates for column in template_columns(template)]
 
 
 def _store(data: Data, manifest: Manifest) -> ImageStore:
     return ImageStore([*map(located, data.image_locations)] or manifest.images, data.decoding)
 
 
-def _labels(table: InputTable, data: Data) -> tuple[Groups | None, dict[str, Groups]]:
+def _labels(table: InputTable, data: Data, images: np.ndarray) -> tuple[Groups | None, dict[str, Groups]]:
+    """`images` are equal for the rows of one image."""
     rules = LabelRules(data.uncertain, data.unmentioned, data.missing_values, data.missing == "stop")
-    if data.label:
-        return read_label(table, data.label, data.classes, rules), {}
     findings = {name: (of.source or name, rules.with_those_of(of)) for name, of in data.findings.items()}
-    if data.findings_in:
-        return None, read_listed(table, data.findings_in, findings)
-    return None, read_findings(table, findings)
+    if data.label:
+        found = {"": read_label(table, data.label, data.classes, rules)}
+    elif data.findings_in:
+        found = read_listed(table, data.findings_in, findings)
+    else:
+        found = read_findings(table, findings)
+    if data.merges:
+        readers = canonical_codes(table.cells[data.reader])[0] if data.reader else None
+        found = {name: merged(votes, images, str(data.merge), readers) for name, votes in found.items()}
+    return found.pop("", None), found
 
 
-def _attributes(table: InputTable, job: Job) -> dict[str, Groups]:
+def _attributes(table: InputTable, job: Job, images: np.ndarray) -> dict[str, Groups]:
     data = job.data
 
     def read(source: Column) -> Groups:
-        return read_groups(table, source, also_missing=data.missing_values, required=data.missing == "stop")
+        groups = read_groups(table, source, also_missing=data.missing_values, required=data.missing == "stop")
+        return merged(groups, images, "majority") if data.merges else groups
 
     attributes = {name: read(source) for name, source in data.attributes.items()}
     if data.site and data.site not in attributes:
@@ -185,7 +202,8 @@ def _dropped_totals(table: InputTable, job: Job) -> dict[str, Any]:
     """Nothing in a row that is left out is an error."""
     table, subject = replace(table, problems=Problems([]), warnings=[]), job.data.subject
     subjects = read_subjects(table, subject) if subject else table.cells.index.to_numpy()
-    return totals(subjects, *_labels(table, job.data), _attributes(table, job))
+    rows = np.arange(len(subjects))
+    return totals(subjects, *_labels(table, job.data, rows), _attributes(table, job, rows))
 
 
 def _check_notes(table: InputTable, data: Data, blank: np.ndarray) -> np.ndarray:
@@ -199,15 +217,23 @@ def _check_notes(table: InputTable, data: Data, blank: np.ndarray) -> np.ndarray
     return blank & skip
 
 
+def _check_for_more_images(table: InputTable, data: Data) -> None:
+    unused = table.unused.loc[table.cells.index]
+    if more := further_images(unused, table.cells[data.image_title]):
+        table.warnings.append(
+            f"The images that {' and '.join(more)} name are not used; to use them, make data.image a list."
+        )
+
+
 def _check_for_patients(table: InputTable, data: Data, attributes: dict[str, Groups]) -> None:
     by_column = {source.column: attributes[name] for name, source in data.attributes.items()}
-    paths = fill_template(data.image, table.cells)
-    column = max(template_columns(data.image), key=lambda name: table.cells[name].nunique())
+    column = max(_image_columns(data), key=lambda name: table.cells[name].nunique())
     known = [data.text, data.findings_in, data.site, *(of.column for of in (data.label, data.case_mix) if of)]
+    known += [data.image_title, data.reader]
     cells = table.with_unused().cells
     cells = cells[[title for title in cells if title == column or title not in known]]
-    # Rows with one image are one subject as it is.
-    rows = np.flatnonzero(~paths.duplicated())
+    # Rows with one image are one subject as it is, and so are the images of one row.
+    rows = np.flatnonzero(~table.cells[data.image_title].duplicated().to_numpy() & ~cells.index.duplicated())
     found = likely_subject(cells.iloc[rows], {of: each.take(rows) for of, each in by_column.items()}, column)
     if isinstance(found, MadeColumn):
         made = f"{{patient: {{of: {found.of!r}, pattern: '{found.pattern}'}}}}"
@@ -254,3 +280,9 @@ def _check_subjects(
         nodes = pd.factorize(subjects)[0]
         for name in (name for name, source in data.attributes.items() if not source.bins):
             table.warn(disagree(nodes, attributes[name].codes), f"Some subjects are in two groups of {name}")
+        for name in (name for name in data.attributes if name not in data.per_subject):
+            known = attributes[name].codes >= 0
+            table.warn(
+                ~known & np.isin(nodes, nodes[known]),
+                f"Some rows lack the {name} that their subject has elsewhere; data.per_subject fills it in",
+            )

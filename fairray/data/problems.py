@@ -42,8 +42,8 @@ def all_problems() -> Iterator[Problems]:
 
 
 def row_list(numbers: Sequence[int] | np.ndarray, most: int = RANGES_SHOWN) -> str:
-    """Rising row numbers as `rows 2, 5-9`, cut off after `most` ranges."""
-    rows = np.asarray(numbers)
+    """Row numbers as `rows 2, 5-9`, cut off after `most` ranges."""
+    rows = np.unique(numbers)
     ends = np.append(np.flatnonzero(np.diff(rows) != 1), len(rows) - 1)[:most]
     starts = np.append(0, ends[:-1] + 1)
     ranges = [f"{rows[a]}" if a == b else f"{rows[a]}-{rows[b]}" for a, b in zip(starts, ends, strict=True)]

@@ -13,9 +13,11 @@ from fairray.config.data import Data
 from fairray.config.public_data import require_found
 from fairray.data.demo import demo_manifest
 from fairray.data.groups import MISSING_NAME
-from fairray.data.images.patterns import is_pattern
+from fairray.data.images.embedded import image_columns, is_parquet
+from fairray.data.images.patterns import is_pattern, matches
 from fairray.data.problems import Problems
-from fairray.data.tables.fairvlmed import SUMMARY, read_fairvlmed, split_folders
+from fairray.data.rows import filled_by_subject
+from fairray.data.tables.fairvlmed import SUMMARY, npz_place, read_fairvlmed
 from fairray.data.tables.filters import part_of, passing
 from fairray.data.tables.header import Wanted
 from fairray.data.tables.joins import JoinedTable, join
@@ -24,6 +26,9 @@ from fairray.data.tables.shards import read_shards
 from fairray.data.tables.table import InputTable, read_table
 from fairray.errors import UserError
 from fairray.storage.locations import is_uri, local_path
+
+SHARDS = ("*.tar", "*.parquet", "data/*.parquet")
+TRAIN_BATCHES = "* batch ? (train ?)*"
 
 
 @dataclass(frozen=True)
@@ -73,12 +78,18 @@ def _assembled(manifest: Manifest, others: list[InputTable], data: Data) -> Mani
     table, unmade, filters = JoinedTable(**vars(manifest.table)), dict(data.columns), dict(data.where)
     active, dropped, summaries = np.ones(len(table.cells), dtype=bool), dict[str, np.ndarray](), []
 
+    unfilled = {data.attributes[name].column for name in data.per_subject}
+
     def drop(rows: np.ndarray, reason: str) -> None:
         dropped[reason] = dropped.get(reason, False) | (active & rows)
         active[rows] = False
 
     def filter_and_make_columns() -> None:
-        for column in [column for column in filters if column in table.cells]:
+        for column in unfilled & set(table.cells) if data.subject in table.cells else ():
+            subjects = table.cells[data.subject]
+            table.cells[column] = filled_by_subject(table.cells[column], subjects, data.missing_values)
+            unfilled.remove(column)
+        for column in [column for column in filters if column in table.cells and column not in unfilled]:
             drop(~passing(table, column, filters.pop(column), data.missing_values), f"filter on {column}")
         if name := next((name for name, rule in unmade.items() if rule.of in table.cells), None):
             rule = unmade.pop(name)
@@ -117,17 +128,32 @@ def located(location: str) -> Path:
 
 def open_manifest(location: Path, wanted: Wanted, sheet: str | None, problems: Problems) -> Manifest:
     root = location.parent if location.name == SUMMARY else location
-    if split_folders(root):
-        return Manifest(read_fairvlmed(root, wanted, problems), root, own_split=True)
+    # A job that names the images itself reads the summary as any table.
+    if root.name == "ReadMe" and "image" in (wanted.names or ["image"]):
+        root = root.parent
+    if place := npz_place(root):
+        return Manifest(read_fairvlmed(root, place, wanted, problems), place, own_split=True)
     if location.is_dir():
-        if not any(location.glob("*.tar")):
+        if not (kind := next((kind for kind in SHARDS if any(location.glob(kind))), None)):
             raise UserError(
-                f"{location} is a folder with neither shards (*.tar) nor Harvard-FairVLMed's Training, "
-                "Validation and Test; name the table"
+                f"{location} is a folder with neither shards (*.tar, *.parquet) nor Harvard-FairVLMed's "
+                "Training, Validation and Test; name the table"
             )
-        location /= "*.tar"
-    if location.suffix == ".tar" or is_pattern(location):
+        location /= kind
+    if are_shards := location.suffix == ".tar" or is_pattern(location):
         table, own_split = read_shards(location, wanted, problems)
+    else:
+        table = read_table(location, wanted.required, wanted.optional, sheet=sheet, problems=problems)
+        own_split = False
+    inside = image_columns(first := matches(location)[0])
+    if (are_shards and not is_parquet(first)) or (wanted.count_in(inside) if wanted.names else inside):
         return Manifest(table, location, own_split)
-    table = read_table(location, wanted.required, wanted.optional, sheet=sheet, problems=problems)
-    return Manifest(table, location.parent, holds_images=False)
+    return Manifest(table, _images_beside(first), own_split, holds_images=False)
+
+
+def _images_beside(table: Path) -> Path:
+    """Stanford AIMI ships CheXpert's tables in a first batch, and the training images in the others."""
+    batches = [folder for folder in table.parents if folder.name.endswith("batch 1 (validate & csv)")]
+    if batches and any(batches[-1].parent.glob(TRAIN_BATCHES)) and not (table.parent / "train").exists():
+        return batches[-1].parent / TRAIN_BATCHES
+    return table.parent

@@ -8,8 +8,9 @@ import pandas as pd
 
 from fairray.config.tables import MadeColumn
 from fairray.data.groups import Groups
-from fairray.data.tables.columns import MISSING_VALUES, canonical_codes
+from fairray.data.tables.columns import known_codes
 from fairray.data.tables.filters import part_of
+from fairray.data.tables.missing import TRAITS
 from fairray.data.tables.spelling import fold, has_word, number_in
 
 _ID = r"(id|uid|uuid|no|nr|num|number|key|code|name|hash|pseudonym)"
@@ -18,8 +19,7 @@ _PERSON = (
     r"|(hospital|nhs|medicalrecord|chart)(no|nr|number)"
 )
 _CASE = rf"id|(record|lesion|case|study|accession|encounter|exam){_ID}"
-_TRAITS = "sex|gender|race|ethnicity"
-_NO_SUBJECT = f"{_TRAITS}|age|year|site|cent(er|re)|clinic|hospital|scanner|device|country|region"
+_NO_SUBJECT = f"{TRAITS}|age|year|site|cent(er|re)|clinic|hospital|scanner|device|country|region"
 _NAMED_IN_A_PATH = (
     r"(?:^|[/_-])((?i:patient|subject|participant|person|case|subj|sub|pat|pt|pid|p|id)[-_ ]?[0-9]{%d,})"
 )
@@ -43,18 +43,20 @@ def likely_subject(
     It has many values, and rows that share one agree in sex and race, or where the table has neither, in one
     of the `attributes`, which are given by their columns. A title such as `patient_id` is evidence too.
     """
-    traits = [_known_codes(cells[title])[0] for title in cells if has_word(title, _TRAITS)]
+    traits = [known_codes(cells[title])[0] for title in cells if has_word(title, TRAITS)]
     groups = [each.codes for each in attributes.values()]
     titles = [title for title in cells if names_a_person(title) or not has_word(title, _NO_SUBJECT)]
     candidates: list[tuple[str | MadeColumn, pd.Series]] = [
         (of, cells[of]) for of in titles if of not in attributes
     ]
+    # An image inside a Parquet file has its path in a column of its own.
+    paths = f"{paths}.path" if f"{paths}.path" in cells else paths
     for pattern in _patterns(cells[paths].iloc[0].replace("\\", "/")) if paths else ():
         if (ids := part_of(cells[paths], pattern)).str.contains("[0-9]").all():
             candidates.append((MadeColumn(of=str(paths), pattern=pattern), ids))
     found: list[tuple[bool, int, int, str | MadeColumn]] = []
     for source, ids in candidates:
-        codes, values = _known_codes(ids)
+        codes, values = known_codes(ids)
         if not 2 < len(values) < (rows := np.count_nonzero(codes >= 0)):
             continue
         is_person = names_a_person(source) if isinstance(source, str) else is_named(source.pattern)
@@ -89,12 +91,6 @@ def _patterns(path: str) -> Iterator[str]:
             return
     yield from ("([^/]+)" + "/[^/]+" * depth + "$" for depth in range(path.count("/"), 0, -1))
     yield from (pattern for pattern in _IN_A_FILE_NAME if re.search(pattern, path))
-
-
-def _known_codes(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """With -1 for a missing value."""
-    codes, keys = canonical_codes(cells)
-    return np.where((missing := keys.isin(MISSING_VALUES))[codes], -1, codes), keys[~missing]
 
 
 def _are_ids(codes: np.ndarray, values: pd.Index) -> bool:

@@ -251,14 +251,10 @@ def _classes(table: InputTable, reading: Reading) -> list[str]:
         quiet, reading.column(column), also_missing=rules.also_missing, settled=rules.settled()
     ).names
     cells = set(map(canonical, table.cells[column].unique()))
-    if (
-        list(map(canonical, names)) == ["1"]
-        and rules.unsaid(cells) == ["uncertain"]
-        and cells.isdisjoint(MARKS["unmentioned"])
-    ):
-        # Elsewhere -1 means unknown, but not among labels that are all -1 and 1.
-        names = ["-1", *names]
-    elif len(names) == 1 and (rules.settled() or rules.unsaid(cells)):
+    if set(names) == {"-1", "1"} and not cells.isdisjoint(MARKS["unmentioned"]):
+        # Beside blanks, a label of -1 may mean uncertain.
+        names = ["1"]
+    if len(names) == 1 and (rules.settled() or rules.unsaid(cells)):
         # The marks may stand for the other answer.
         pairs = (pair for pair in zip(*ANSWERS.values(), strict=True) if canonical(names[0]) in pair)
         names = list(next(pairs, names))

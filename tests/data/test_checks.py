@@ -163,9 +163,7 @@ def test_audit_warns_of_doubtful_cells_and_names_all_bad_ones(tmp_path, monkeypa
     rows.to_csv(tmp_path / "t.csv")
     assert audit(tmp_path / "t.csv", **options).count == 8
     assert len(said) == 1 and "turned ranges into dates" in said[0]
-    rows.loc[0, "risk"], rows.loc[1, "id"] = "high", ""
+    rows.loc[0, "risk"], rows.loc[1, "id"] = "high", "1.2E+15"
     rows.to_csv(tmp_path / "t.csv")
-    with pytest.raises(
-        UserError, match=r"(?s)2 problems.*row 3 .* subject is missing.*row 2 .* not a number"
-    ):
+    with pytest.raises(UserError, match=r"(?s)2 problems.*row 3 .* rounded this id.*row 2 .* not a number"):
         audit(tmp_path / "t.csv", **options)

@@ -188,3 +188,60 @@ def test_init_on_odirs_own_table(tmp_path):
     data = load_job(tmp_path / "job.yaml").data
     assert (list(data.findings), data.subject) == (list("NDGCAHMO"), "ID")
     assert data.image == "preprocessed_images/{filename}"
+
+
+def test_chestxray14s_table_of_2020(tmp_path):
+    job, old = chestxray14(tmp_path)
+    old.with_stem("Data_Entry_2017_v2020").write_text(old.read_text().replace("Gender", "Sex"))
+    old.unlink()
+    assert check(job)["attributes"]["sex"] == {"F": 60, "M": 60}
+
+
+@pytest.mark.parametrize("packed", ["folders", "zips", "zips of folders"])
+def test_chexpert_in_the_batches_of_stanford_aimi(tmp_path, packed):
+    old = chexpert(tmp_path)[1]
+    expected, root = load_dataset(shipped("chexpert")).fingerprint(), old.parents[1] / "chexpertchestxrays"
+    (first := root / "CheXpert-v1.0 batch 1 (validate & csv)").mkdir(parents=True)
+    (first / "train.csv").write_text(old.read_text().replace("-small", ""))
+    for n in range(3):
+        (batch := root / f"CheXpert-v1.0 batch {n + 2} (train {n + 1})").mkdir()
+        for patient in sorted(old.parent.glob("train/*"))[:14]:
+            shutil.move(patient, batch)
+        if packed != "folders":
+            shutil.make_archive(batch, "zip", *([batch] if packed == "zips" else [root, batch.name]))
+            shutil.rmtree(batch)
+    shutil.rmtree(old.parent)
+    assert load_dataset(shipped("chexpert")).fingerprint() == expected
+    init_job(first / "train.csv", tmp_path / "job.yaml")
+    settings = ["data.uncertain=left_out", "data.unmentioned=negative"]
+    assert check(load_job(tmp_path / "job.yaml", settings))["rows"] == 120
+
+
+def test_init_on_the_columns_of_pad_ufes_20(tmp_path):
+    names = [f"PAT_{row // 2}_{row}_7.png" for row in range(60)]
+    for row, name in enumerate(names):
+        picture(tmp_path / f"images/imgs_part_{1 + row // 20}/{name}", row)
+    columns = {
+        "patient_id": [f"PAT_{row // 2}" for row in range(60)],
+        "genero": cycle(["FEMALE", "FEMALE", "MALE", "MALE"]),
+        "skin_cancer_history": cycle(["True", "False"]),
+        "fitspatrick": cycle(["1.0", "1.0", "3.0", "3.0", "", ""]),
+        "diagnostic": cycle(["NEV", "BCC", "ACK"]),
+    }
+    assert init_job(table(tmp_path / "metadata.csv", **columns, img_id=names), tmp_path / "job.yaml") == []
+    found = check(tmp_path / "job.yaml")
+    assert found["labels"] == {"ACK": 20, "BCC": 20, "NEV": 20}
+    assert list(found["attributes"]) == ["genero", "fitspatrick"]
+
+
+def test_init_takes_the_column_whose_files_exist_and_never_an_address(tmp_path):
+    hashes = [f"{row * 7919:032x}" for row in range(60)]
+    columns = {"md5hash": hashes, "fitzpatrick_scale": cycle([1, 2, -1]), "label": cycle(["acne", "eczema"])}
+    columns["url"] = [f"https://example.org/{row}.jpg" for row in range(60)]
+    columns["url_alphanum"] = [f"httpsexampleorg{row}.jpg" for row in range(60)]
+    manifest = table(tmp_path / "fitzpatrick17k.csv", **columns)
+    assert any("set data.image to" in each for each in init_job(manifest, tmp_path / "without.yaml"))
+    for row, name in enumerate(hashes):
+        picture(tmp_path / f"data/finalfitz17k/{name}.jpg", row)
+    init_job(manifest, tmp_path / "job.yaml")
+    assert load_job(tmp_path / "job.yaml").data.image == "data/finalfitz17k/{md5hash}.jpg"

@@ -161,3 +161,19 @@ def test_an_empty_note_follows_the_policy_on_missing_values(tmp_path):
 def test_mistakes_in_a_job_with_findings(tmp_path, data, setting, message):
     with pytest.raises(UserError, match=message):
         job_in(tmp_path, setting, **{"findings": ["edema"]} | data)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("data.attributes=[]", "data.attributes: name the columns whose groups you compare"),
+        ("data.attributes=null", "data.attributes: name the columns whose groups you compare"),
+        ("data.prompts={'0': [], '1': ill}", "data.prompts.0 is empty; fill it in"),
+        ("data.image=[a, [b]]", "data.image: give a column, a template"),
+        ("data.per_subject=[age]", r"per_subject needs data.subject, and names among \['sex'\]"),
+        ("evaluation.threshold={F: 0.4, M: 0.6}", "by group, set fairness.method: group_thresholds"),
+    ],
+)
+def test_mistakes_are_told_in_the_users_terms(tmp_path, setting, message):
+    with pytest.raises(UserError, match=message):
+        job_in(tmp_path, setting, **AS_LABEL)

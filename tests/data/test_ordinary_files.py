@@ -17,7 +17,7 @@ import pytest
 from fairray import UserError, audit
 from fairray.config.data import Column
 from fairray.data.tables.columns import read_groups
-from fairray.data.tables.spelling import number_in, spelling_warnings
+from fairray.data.tables.spelling import number_in
 from fairray.data.tables.table import read_table
 
 CASES = pd.DataFrame(
@@ -255,23 +255,6 @@ def test_any_script_under_an_ascii_locale(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert set(json.loads(done.stdout)["attributes"]["género"]["groups"]) == {"Fémina", "男"}
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("UNK", "UNABLE TO OBTAIN", "PATIENT DECLINED TO ANSWER", "Not recorded", "Refused", "U"),
-        *("Unknown/Not specified", "Prefer not to say", "not_reported", "Other/Unknown", "N/K"),
-    ],
-)
-def test_a_group_that_is_no_answer_gets_a_warning(name):
-    warning = next(spelling_warnings("sex", ["F", "M", name]))
-    assert repr(name) in warning and "data.missing_values" in warning and "--missing" in warning
-
-
-def test_ordinary_groups_get_no_warning():
-    names = ["Other", "None", "Not Hispanic", "Asian, unspecified", "U", "No Finding", "UK", "Nkole"]
-    assert [each for each in spelling_warnings("x", names) if "missing" in each] == []
 
 
 def test_row_numbers_run_on_through_a_large_file(tmp_path):

@@ -81,6 +81,25 @@ def test_init_drafts_a_job_for_fairvlmed(fairvlmed, tmp_path):
     assert (found["splits"]["test"]["rows"], found["labels"]) == (8, {"no": 12, "yes": 12})
 
 
+@pytest.mark.parametrize("packed", ["zip", "zip of a folder", "unpacked"])
+def test_fairvlmed_as_hugging_face_has_it(fairvlmed, tmp_path, monkeypatch, packed):
+    expected, root = load_dataset(fairvlmed_job(tmp_path)), tmp_path / "data/fairvlmed"
+    inner = root / "Dataset" if packed == "unpacked" else tmp_path / "whole/dataset"
+    for folder in (inner, root / "Dataset", root / "ReadMe"):
+        folder.mkdir(parents=True, exist_ok=True)
+    for name in FOLDERS.values():
+        shutil.move(tmp_path / name, inner)
+    shutil.move(tmp_path / "data_summary.csv", root / "ReadMe")
+    if packed != "unpacked":
+        shutil.make_archive(root / "Dataset/dataset", "zip", inner if packed == "zip" else inner.parent)
+    monkeypatch.setenv("FAIRRAY_DATA", str(root.parent))
+    found = load_dataset(load_job(ROOT / "jobs/fairvlmed.yaml", ["data.missing=overall"]))
+    assert (found.digests == expected.digests).all() and (found.texts == expected.texts).all()
+    assert found.splits.values() == expected.splits.values()
+    assert init_job(root / "ReadMe/data_summary.csv", tmp_path / "job.yaml") == []
+    assert check(tmp_path / "job.yaml")["labels"] == {"no": 12, "yes": 12}
+
+
 def write_tar(path, files):
     with tarfile.open(path, "w") as archive:
         for name, content in files.items():

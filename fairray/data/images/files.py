@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairray.data.images.decoding import IMAGE_SUFFIXES
+from fairray.data.images.embedded import ParquetCell, is_parquet, parquet_cells
 from fairray.data.images.picture import BadImage
 from fairray.errors import UserError, quoted
 
@@ -75,7 +76,7 @@ class ZipMember(NamedTuple):
             raise BadImage("the file is damaged within its zip; copy the archive again") from None
 
 
-File = LooseFile | TarMember | ZipMember
+File = LooseFile | TarMember | ZipMember | ParquetCell
 
 
 def normalized(name: str) -> str:
@@ -104,6 +105,8 @@ def files_in(place: Path) -> Iterator[File]:
         yield from (LooseFile(place, name) for name in _walk(str(place), "", ()))
     elif is_zip(place):
         yield from _zip_members(place)
+    elif is_parquet(place):
+        yield from parquet_cells(place)
     else:
         # In a tar, a later file replaces an earlier one of its name.
         yield from {member.name: member for member in tar_members(place)}.values()

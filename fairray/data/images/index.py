@@ -1,9 +1,11 @@
 """Which files answer to a name, among archives and several folders."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from fairray.data.images.embedded import is_parquet
 from fairray.data.images.files import (
     MACOS_FOLDER,
     File,
@@ -17,6 +19,9 @@ from fairray.data.images.files import (
 from fairray.data.images.patterns import is_pattern, labelled, matches
 from fairray.errors import UserError, quoted
 
+# CheXpert's folder `train` is shipped in parts, such as `CheXpert-v1.0 batch 2 (train 1)`.
+_PART_OF_A_FOLDER = re.compile(r"(?P<whole>.+) batch \d+ \((?P<folder>\w+) \d+\)")
+
 
 class Index:
     """A name is a path within any place, or such a path after the place's label, or else a bare file name."""
@@ -29,10 +34,15 @@ class Index:
         self._folders = [place for place in places.values() if place.is_dir()]
         self.paths, self._file_names = defaultdict[str, list[File]](list), defaultdict[str, list[File]](list)
         for place, label in self._labels.items():
+            part = _PART_OF_A_FOLDER.match(place.name)
             for file in files_in(place):
                 self.paths[file.name].append(file)
                 if label:
                     self.paths[normalized(label + file.name)].append(file)
+                if part:
+                    within = file.name.removeprefix(f"{part[0]}/")
+                    for top in ("", f"{part['whole']}/"):
+                        self.paths[f"{top}{part['folder']}/{within}"].append(file)
                 # A hidden folder holds such things as thumbnails, which must not stand in for an image.
                 if by_file_name and "/" in file.name and not is_hidden(file.name):
                     self._file_names[file.name.rpartition("/")[2]].append(file)
@@ -56,7 +66,7 @@ class Index:
 def _places(location: Path) -> list[Path]:
     """A wildcard also catches what lies beside the images, such as the table and the downloads."""
     found = matches(location)
-    if not (is_pattern(location) and {"*", "?"} & set(str(location))):
+    if not (is_pattern(location) and {"*", "?"} & set(str(location))) or all(map(is_parquet, found)):
         return found
     places = [
         path for path in found if MACOS_FOLDER not in path.parts and (path.is_dir() or is_archive(path))

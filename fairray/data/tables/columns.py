@@ -10,6 +10,7 @@ import pandas as pd
 
 from fairray.config.data import MAX_GROUPS, Choice, Column
 from fairray.data.groups import MISSING_NAME, Groups
+from fairray.data.tables.missing import MISSING_VALUES, missing_among, says_no_answer
 from fairray.data.tables.spelling import (
     DATES,
     age_in,
@@ -20,11 +21,6 @@ from fairray.data.tables.spelling import (
 )
 from fairray.data.tables.table import InputTable
 
-MISSING_VALUES = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "null", "unknown", "missing", "-", "--", ".", "?", "-1", MISSING_NAME}
-    # As pandas, databases and Excel write it.
-    | {"<na>", "\\n", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!"}
-)
 _ROUNDED_ID = r"\d([.,]\d+)?e\+\d+"
 _OPEN_ENDED = re.compile(r"(?P<below><=?) ?(?P<under>\d+)|(?:>=?|\u2265) ?(?P<over>\d+)|(?P<plus>\d+) ?\+")
 UNLISTED = -2
@@ -49,6 +45,12 @@ def canonical_keys(cells: pd.Series) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(*canonical_codes(cells)), cells.index)
 
 
+def known_codes(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Like `canonical_codes`, with -1 for a missing value, and only the other keys."""
+    codes, keys = canonical_codes(cells)
+    return np.where((missing := keys.isin(MISSING_VALUES))[codes], -1, codes), keys[~missing]
+
+
 def read_groups(
     table: InputTable,
     source: Column,
@@ -64,7 +66,9 @@ def read_groups(
     place among `names`, or -1 to leave them out without a word.
     """
     column, keys = source.column, canonical_keys(table.cells[source.column])
-    missing = MISSING_VALUES | {*map(canonical, also_missing), *(settled := settled or {})}
+    missing = missing_among(column, keys.cat.categories.tolist(), also_missing) | set(
+        settled := settled or {}
+    )
     if source.bins:
         groups = _binned(table, column, keys, missing, source.bins)
     elif members := source.map or {name: [name] for name in names or ()}:
@@ -90,10 +94,18 @@ def read_groups(
 
 
 def read_subjects(table: InputTable, column: str) -> np.ndarray:
-    """Each row's subject, in its first spelling. Leading zeros count: 007 is not 7."""
+    """Each row's subject, in its first spelling. Leading zeros count: 007 is not 7.
+
+    A row with no id is a subject of its own.
+    """
     codes, ids = canonical_codes(cells := table.cells[column])
     unknown = ids.isin(MISSING_VALUES)[codes]
-    table.refuse(column, unknown, "the subject is missing; give the row an id of its own")
+    # Ids that are given once, each above blank cells, may stand for those rows too.
+    starts = ~unknown & ~table.cells.index.duplicated()
+    above_blanks = np.count_nonzero(~unknown[:-1] & unknown[1:])
+    if unknown.all() or (starts[0] and 2 * above_blanks > starts.sum() == cells[starts].nunique()):
+        table.refuse(column, unknown, "the subject is missing; repeat a subject's id in each of its rows")
+    table.warn(unknown, f"{unknown.sum():,} rows have no {column}, and each stands alone as a subject")
     rounded = "a spreadsheet has rounded this id, which may merge subjects; export the column again, as text"
     table.refuse(column, ids.str.fullmatch(_ROUNDED_ID)[codes], rounded)
     unpadded = ids[ids.str.match("0.")].str.replace("^0+(.)", r"\1", regex=True)
@@ -103,9 +115,8 @@ def read_subjects(table: InputTable, column: str) -> np.ndarray:
     )
     firsts = np.unique(codes, return_index=True)[1]
     spellings = np.array(list(map(plain_number, cells.iloc[firsts].tolist())), dtype=object)
-    # Rows without an id are not one subject, whom later checks would find in every split.
     found = spellings[codes]
-    found[unknown] = [f"{MISSING_NAME} {row}" for row in np.flatnonzero(unknown)]
+    found[unknown] = [f"{MISSING_NAME} {row}" for row in table.cells.index.factorize()[0][unknown]]
     return found
 
 
@@ -175,6 +186,13 @@ def _as_spelt(table: InputTable, column: str, keys: pd.Series, missing: Set[str]
     order = sorted(present, key=_natural_order)
     groups = Groups(keys.cat.set_categories(order).cat.codes.to_numpy(), [name_of[key] for key in order])
     table.warnings.extend(spelling_warnings(column, groups.names))
+    if doubtful := [
+        name_of[key] for key in order if key in ("u", "nk", "nr") or says_no_answer(key, ["other"])
+    ]:
+        table.warnings.append(
+            f"Column {column} has groups that may mean a missing value: {', '.join(map(repr, doubtful))}. "
+            "If so, list them in data.missing_values of the job, or give each to audit with --missing."
+        )
     return groups
 
 

@@ -4,17 +4,20 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
 from fairray.data.problems import Problems, row_list
 from fairray.data.tables.grid import LONG_CELL, MAX_CELL_BYTES, Grid, check_width, from_rows
-from fairray.data.tables.header import SEARCHED_ROWS, Wanted, check_top, header_position
+from fairray.data.tables.header import SEARCHED_ROWS, Wanted, header_position, matches
 from fairray.data.tables.spelling import has_word
+from fairray.data.tables.title_rows import IMAGE_ENDINGS, check_titles
 from fairray.errors import UserError
 
 DELIMITERS = ",;\t|"
+# Any number of spaces, as where columns are aligned.
+SPACES = "  "
 FEWEST_NAMED_ROWS = 3
 ID_WORDS = (
     r"\w*id|idx|index|key|n|no|nr|num|number|row|case|record|sample|subject|patient|participant|study|mrn"
@@ -40,7 +43,8 @@ def read_delimited(path: Path, lines: Iterator[str], wanted: Wanted, problems: P
     sample = re.findall(".*\n?", "".join(first)[:MAX_CELL_BYTES])
     dialect = max(_dialects(sample, wanted), key=lambda each: each.fit)
     check_width(path, len(dialect.top[-1]))
-    check_top(path, dialect.top, wanted)
+    rows = _reader(sample, dialect.delimiter, from_r=dialect.from_r)
+    check_titles(path, dialect.top, list(islice(rows, len(dialect.top), SEARCHED_ROWS)), wanted)
     grid = from_rows(dialect.top[-1], _rows(path, chain(first, lines), dialect, problems))
     warning = (
         f"The rows of {path.name} have one cell more than the header, so the first is taken for R's row "
@@ -52,7 +56,8 @@ def read_delimited(path: Path, lines: Iterator[str], wanted: Wanted, problems: P
 def _reader(lines: Iterable[str], delimiter: str, *, from_r: bool, strict: bool = False) -> Any:
     # R escapes a quote with a backslash, and leaves other backslashes as they are.
     lines = (line.replace('\\"', '""') for line in lines) if from_r else lines
-    return csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=delimiter != " ")
+    lines = (line.strip() + "\n" for line in lines) if delimiter == SPACES else lines
+    return csv.reader(lines, delimiter=delimiter[0], strict=strict, skipinitialspace=delimiter != " ")
 
 
 def _dialects(sample: list[str], wanted: Wanted) -> Iterator[_Dialect]:
@@ -65,9 +70,14 @@ def _dialects(sample: list[str], wanted: Wanted) -> Iterator[_Dialect]:
         from_r = _dialect_of_r(sample, delimiter, wanted)
         yield from_r if from_r and from_r.fit[0] >= fit[0] else _Dialect(delimiter, top, fit)
     # Spaces are everywhere, so they part cells only where no other delimiter could.
-    is_spaced = sample[0].startswith('"') or set(DELIMITERS).isdisjoint("".join(sample[:2]))
-    if is_spaced and (from_r := _dialect_of_r(sample, " ", wanted)):
-        yield from_r
+    start = sample[_count_lines(sample) :][:2]
+    if "".join(start).startswith('"') or set(DELIMITERS).isdisjoint("".join(start)):
+        yield from filter(None, (_dialect_of_r(sample, spaces, wanted) for spaces in (" ", SPACES)))
+
+
+def _count_lines(sample: list[str]) -> int:
+    """How many of the first lines are blank, or only count the rows."""
+    return len(list(takewhile(re.compile(r"\s*\d*\s*").fullmatch, sample[:-1])))
 
 
 def _dialect_of_r(sample: list[str], delimiter: str, wanted: Wanted) -> _Dialect | None:
@@ -75,21 +85,27 @@ def _dialect_of_r(sample: list[str], delimiter: str, wanted: Wanted) -> _Dialect
 
     A header that lacks its last title looks much the same, and would move each column under its neighbour's.
     """
-    header, *rows = islice(_reader(sample, delimiter, from_r=True), SEARCHED_ROWS)
+    above: list[list[str]] = [[]] * _count_lines(sample)
+    header, *rows = islice(_reader(sample[len(above) :], delimiter, from_r=True), SEARCHED_ROWS)
     rows, found = list(filter(None, rows)), wanted.count_in(header)
     if len(header) < 2 or not all(header):
         return None
-    if delimiter == " " and set(map(len, rows)) == {len(header)}:
-        return _Dialect(delimiter, [header], (found, 1, 0), from_r=True)
+    if delimiter in (" ", SPACES) and set(map(len, rows)) == {len(header)}:
+        return _Dialect(delimiter, [*above, header], (found, 1, 0), from_r=True)
+    are_files = {len(row) == len(header) + 1 and row[0].lower().endswith(IMAGE_ENDINGS) for row in rows}
+    if are_files == {True} and not has_word(header[0], ID_WORDS) and not matches("image", header):
+        header = ["image", *header]
+        return _Dialect(delimiter, [*above, header], (wanted.count_in(header), 1, len(header)), from_r=True)
     names = {row[0] for row in rows if len(row) == len(header) + 1 and re.fullmatch(r"\S*\d\S*", row[0])}
     # Where most last cells are blank, the rows merely end in a delimiter.
     if len(names) < len(rows) or sum(bool(row[-1].strip()) for row in rows) <= len(rows) / 2:
         return None
-    are_rs_own = sample[1].startswith('"') and all(map(str.isdecimal, names))
+    are_rs_own = sample[len(above) + 1].startswith('"') and all(map(str.isdecimal, names))
     may_be_ids = has_word(header[0], ID_WORDS)
     if not are_rs_own and (may_be_ids or len(rows) < FEWEST_NAMED_ROWS):
         return None
-    return _Dialect(delimiter, [["", *header]], (found, 1, len(header)), True, may_be_ids or not are_rs_own)
+    top = [*above, ["", *header]]
+    return _Dialect(delimiter, top, (found, 1, len(header)), True, may_be_ids or not are_rs_own)
 
 
 def _width(header: list[str]) -> int:

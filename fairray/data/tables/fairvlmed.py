@@ -1,7 +1,8 @@
 """Harvard-FairVLMed as it is downloaded: a folder of npz files for each split, and tables beside them.
 
-`data.manifest` is the folder that holds `Training`, `Validation` and `Test`, and that split is kept. Columns
-come from `data_summary.csv`, else from the npz files and the summarised notes.
+`data.manifest` is the folder that holds `Training`, `Validation` and `Test`; or, as on Hugging Face, `ReadMe`
+and `Dataset`, whose `dataset.zip` need not be unpacked. Its split is kept. Columns come from
+`data_summary.csv`, else from the npz files and the summarised notes.
 
 The [authors'
 code](https://github.com/Harvard-Ophthalmology-AI-Lab/FairCLIP/blob/91b05b6/FairCLIP/src/modules.py) trains on
@@ -10,15 +11,18 @@ four attributes, `missing: skip` scores the same rows but trains on fewer, and `
 the same rows but scores more.
 """
 
+import io
 import zipfile
 import zlib
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import pandas as pd
 import pyarrow as pa
 from numpy.lib.npyio import NpzFile
 
+from fairray.data.images.files import File, files_in
+from fairray.data.images.picture import BadImage
 from fairray.data.problems import Problems
 from fairray.data.tables.grid import Grid
 from fairray.data.tables.header import Wanted, matches
@@ -40,41 +44,54 @@ WORDS = {
 IN_NPZ = (*WORDS, "age", "note", "note_extra")
 
 
-def split_folders(root: Path) -> dict[str, Path]:
-    """Empty unless `root` has this layout."""
-    folders = sorted(path for path in root.iterdir() if path.is_dir()) if root.is_dir() else []
-    named = ((split_named_in(folder.name), folder) for folder in folders if folder.name.isalpha())
-    found: dict[str, Path] = {}
-    for split, folder in named:
-        if split and any(folder.glob("data_*.npz")) and found.setdefault(split, folder) != folder:
-            raise UserError(
-                f"{root}: both {found[split].name} and {folder.name} are the {split} split; keep one"
-            )
+def npz_place(root: Path) -> Path | None:
+    """The folder or zip of the splits' folders, if `root` has this layout."""
+    for folder in (root, root / "Dataset", *sorted(root.glob("Dataset/*/"))):
+        if any(_split_of(file.parent.name) for file in folder.glob("*/data_*.npz")):
+            return folder
+    return next(root.glob("Dataset/dataset.zip"), None)
+
+
+def _split_of(folder: str) -> str | None:
+    return split_named_in(folder) if folder.isalpha() else None
+
+
+def _npz_files(place: Path) -> dict[tuple[str, str], File]:
+    """By their names and splits."""
+    found: dict[tuple[str, str], File] = {}
+    folders: dict[str, PurePosixPath] = {}
+    for file in files_in(place):
+        path = PurePosixPath(file.name)
+        is_near = place.is_file() or len(path.parts) == 2
+        if is_near and path.match("data_*.npz") and (split := _split_of(path.parent.name)):
+            if folders.setdefault(split, path.parent) != path.parent:
+                raise UserError(
+                    f"{place}: both {folders[split]} and {path.parent} are the {split} split; keep one"
+                )
+            found[path.name, split] = file
+    if not found:
+        raise UserError(f"{place} has no npz files in Training, Validation or Test; unpack it into those")
     return found
 
 
-def read_fairvlmed(root: Path, wanted: Wanted, problems: Problems) -> InputTable:
+def read_fairvlmed(root: Path, place: Path, wanted: Wanted, problems: Problems) -> InputTable:
     """The summary's rows, with what it lacks from the npz files; without a summary, a row for each file."""
-    folders = split_folders(root)
-    files = sorted(
-        (file.name, split) for split, folder in folders.items() for file in folder.glob("data_*.npz")
-    )
-    if (path := root / SUMMARY).is_file():
-        rows = _summary(path, files, problems)
+    files, beside = _npz_files(place), (root, root / "ReadMe")
+    if path := next((folder / SUMMARY for folder in beside if (folder / SUMMARY).is_file()), None):
+        rows = _summary(path, list(files), problems)
     else:
-        path, rows = root, pd.DataFrame(files, range(1, len(files) + 1), ["filename", "split"])
-    rows["image"] = (
-        rows.split.replace({split: of.name for split, of in folders.items()}) + "/" + rows.filename
-    )
+        path, rows = root, pd.DataFrame(sorted(files), range(1, len(files) + 1), ["filename", "split"])
+    folders = {split: file.name.removesuffix(name) for (name, split), file in files.items()}
+    rows["image"] = rows.split.map(lambda split: folders.get(split, f"{split}/")) + rows.filename
 
     def is_lacking(column: str) -> bool:
         return not matches(column, list(rows)) and (not wanted.names or bool(matches(column, wanted.names)))
 
     if keys := list(filter(is_lacking, IN_NPZ)):
-        rows = rows.join(
-            pd.DataFrame([_values(root / name, keys, problems) for name in rows.image], rows.index)
-        )
-    if is_lacking("gpt4_summary") and (notes := [root / name for name in NOTES if (root / name).is_file()]):
+        found = map(files.get, zip(rows.filename, rows.split, strict=True))
+        rows = rows.join(pd.DataFrame([_values(file, keys, problems) for file in found], rows.index))
+    notes = [folder / name for folder in beside for name in NOTES if (folder / name).is_file()]
+    if is_lacking("gpt4_summary") and notes:
         rows["gpt4_summary"] = rows.filename.map(_summaries(notes[0]))
     grid = Grid(pa.Table.from_pandas(rows, preserve_index=False), rows.index.to_numpy())
     return chosen_columns(path, grid, wanted, problems)
@@ -103,13 +120,14 @@ def _summaries(path: Path) -> pd.Series:
     return cells.iloc[:, 2].set_axis(cells.iloc[:, 0])
 
 
-def _values(path: Path, keys: list[str], problems: Problems) -> dict[str, str]:
+def _values(path: File | None, keys: list[str], problems: Problems) -> dict[str, str]:
     values = dict.fromkeys(keys, "")
+    if not path:
+        return values
     # A damaged file's row stays, with blank cells, and checking its image names the fault.
     with (
-        suppress(OSError, EOFError, zipfile.BadZipFile, zlib.error),
-        path.open("rb") as file,
-        NpzFile(file) as arrays,
+        suppress(BadImage, OSError, EOFError, zipfile.BadZipFile, zlib.error),
+        NpzFile(io.BytesIO(path.read())) as arrays,
     ):
         for key in (key for key in keys if key in arrays):
             try:
@@ -123,7 +141,7 @@ def _values(path: Path, keys: list[str], problems: Problems) -> dict[str, str]:
     return values
 
 
-def _in_words(path: Path, key: str, value: object, problems: Problems) -> str:
+def _in_words(path: File, key: str, value: object, problems: Problems) -> str:
     text = (
         value.decode() if isinstance(value, bytes) else str(int(value) if isinstance(value, bool) else value)
     )

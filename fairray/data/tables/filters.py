@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairray.config.tables import Filter
-from fairray.data.tables.columns import MISSING_VALUES, canonical_keys
+from fairray.data.tables.columns import canonical_keys
+from fairray.data.tables.missing import missing_among
 from fairray.data.tables.spelling import canonical, may_be_one, number_in
 from fairray.data.tables.table import InputTable
 from fairray.errors import UserError, quoted
@@ -47,7 +48,7 @@ def passing(table: InputTable, column: str, rule: Filter, also_missing: Sequence
     passed = keys.isin((keep or present) - exclude).to_numpy()
     if rule.at_least is None and rule.below is None:
         return passed
-    passed = passed & ~keys.isin(MISSING_VALUES | set(map(canonical, also_missing))).to_numpy()
+    passed = passed & ~keys.isin(missing_among(column, present, also_missing)).to_numpy()
     values = keys.map(number_in).to_numpy(float)
     table.refuse(
         column, passed & ~np.isfinite(values), "not a number; write it like 42, or exclude the value"

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairray.data.problems import all_problems, row_list
+from fairray.data.problems import all_problems
 from fairray.data.tables.spelling import fold
-from fairray.errors import UserError, quoted
+from fairray.errors import quoted
 
 SEARCHED_ROWS = 50
 # open_clip's names for the two columns that a job need not name.
 OPEN_CLIP_NAMES = {"image": "filepath", "text": "title"}
+# What ChestX-ray14 calls a column since its table of 2020.
+LATER_NAMES = {"Patient Gender": "Patient Sex"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def matches(name: str, header: Sequence[str]) -> list[int]:
             return found
     if name in OPEN_CLIP_NAMES and set(OPEN_CLIP_NAMES.values()) <= set(map(fold, header)):
         return matches(OPEN_CLIP_NAMES[name], header)
-    return []
+    return matches(LATER_NAMES[name], header) if name in LATER_NAMES else []
 
 
 def header_position(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
@@ -76,17 +78,6 @@ def header_position(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
     # pandas and R leave the first title blank.
     filled = [sum(bool(cell.strip()) for cell in row[1:]) for row in rows]
     return next((position for position, count in enumerate(filled) if count > 0.7 * max(filled)), 0)
-
-
-def check_top(path: Path, top: Sequence[Sequence[str]], wanted: Wanted) -> None:
-    """`top` ends with the header. Titles above it are dropped, but sorting a table can put data there."""
-    wanted.locate(path, top[-1])
-    *above, width = (sum(bool(cell.strip()) for cell in row) for row in top)
-    if width > 1 and (full := [number for number, count in enumerate(above, start=1) if count >= width]):
-        raise UserError(
-            f"{path}, {row_list(full)}: what looks like data stands above the header in row {len(top)}; "
-            "move the header to the top, or remove what is above it"
-        )
 
 
 def _squeezed(title: str) -> str:

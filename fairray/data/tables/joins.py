@@ -10,7 +10,8 @@ import pandas as pd
 
 from fairray.config.tables import Join
 from fairray.data.groups import MISSING_NAME
-from fairray.data.tables.columns import MISSING_VALUES, canonical_codes
+from fairray.data.tables.columns import canonical_codes
+from fairray.data.tables.missing import MISSING_VALUES
 from fairray.data.tables.table import InputTable
 from fairray.errors import UserError, quoted, shown
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from fairray.config.data import SIDES, Column, Finding, Meaning
 from fairray.data.groups import Groups
-from fairray.data.tables.columns import MISSING_VALUES, read_groups
+from fairray.data.tables.columns import read_groups
+from fairray.data.tables.missing import SIGNS, missing_among
 from fairray.data.tables.spelling import canonical
 from fairray.data.tables.table import InputTable
 from fairray.errors import quoted, shown
@@ -41,6 +42,10 @@ class LabelRules:
     def with_those_of(self, finding: Finding) -> "LabelRules":
         return replace(self, **finding.model_dump(include=set(MARKS), exclude_none=True))
 
+    def for_column(self, keys: set[str]) -> "LabelRules":
+        """Among labels that are all 1 and -1, the latter is the negative one."""
+        return replace(self, uncertain=self.uncertain or "negative") if keys == SIGNS else self
+
     def settled(self) -> dict[str, int]:
         """The code of each cell whose meaning is stated."""
         return {
@@ -53,7 +58,7 @@ class LabelRules:
 
     def unsaid(self, keys: set[str]) -> list[str]:
         """The kinds of mark among `keys` that have no stated meaning."""
-        keys = keys - {*map(canonical, self.also_missing), *self.settled()}
+        keys = keys - {*map(canonical, self.also_missing), *self.for_column(keys).settled()}
         return [kind for kind, marks in MARKS.items() if keys & set(marks)]
 
     def question(self, kinds: list[str]) -> str:
@@ -69,7 +74,9 @@ def read_label(table: InputTable, source: Column, classes: Sequence[str], rules:
     members = source.map or {name: [name] for name in classes}
     listed = {canonical(value) for values in members.values() for value in values}
     keys = set(map(canonical, table.cells[source.column].unique()))
-    marks, answers = keys - listed, keys - (MISSING_VALUES - listed) - set(map(canonical, rules.also_missing))
+    rules = rules.for_column(keys) if len(classes) == 2 else rules
+    marks, answers = keys - listed, keys - (missing_among(source.column, keys, ["-1"]) - listed)
+    answers -= set(map(canonical, rules.also_missing))
     answers -= set(rules.settled()) - listed
     if not source.bins and len(classes) == 2 and (kinds := rules.unsaid(marks)):
         are_answers = answers <= {*ANSWERS["negative"], *ANSWERS["positive"]}
@@ -91,7 +98,7 @@ def read_findings(table: InputTable, findings: Mapping[str, tuple[str, LabelRule
         of_row, cells = table.cells[column].factorize()
         cells = cells.str.replace(_SCIENTIFIC, r"\1\2", regex=True)
         table.cells[column] = cells.take(of_row)
-        if kinds := rules.unsaid(set(map(canonical, cells))):
+        if kinds := rules.unsaid(keys := set(map(canonical, cells))):
             unclear[column] = kinds
         found[name] = read_groups(
             table,
@@ -99,7 +106,7 @@ def read_findings(table: InputTable, findings: Mapping[str, tuple[str, LabelRule
             SIDES,
             also_missing=[*rules.also_missing, *MARKS["uncertain"]],
             required=rules.required,
-            settled=rules.settled(),
+            settled=rules.for_column(keys).settled(),
         )
     if unclear:
         kinds = [kind for kind in MARKS if any(kind in own for own in unclear.values())]
@@ -125,18 +132,22 @@ def read_listed(
     of_row, cells = table.cells[column].factorize()
     named = {_item_key(source) for source, _ in findings.values()}
     items = [{_item_key(item): item for item in each} for each in items_of(cells.tolist(), named)]
-    known = {key: item for each in items for key, item in each.items() if key not in MISSING_VALUES}
+    # An empty list is as good as a blank: nobody has graded the case.
+    cells = cells.where([bool(each) for each in items], "")
     keys, found = cells.map(canonical), dict[str, Groups]()
+    missing = missing_among(column, keys, MARKS["uncertain"]) - named
+    known = {key: item for each in items for key, item in each.items() if canonical(item) not in missing}
     for name, (source, rules) in findings.items():
         if (key := _item_key(source)) not in known:
             table.problems.add(
                 f"{table.path}: column {column} never lists {source!r}; it has {_some(known.values())}"
             )
         # The finding's own column: yes or no, or the cell itself where that is a mark or is missing.
-        is_mark = keys.isin({*MISSING_VALUES, *MARKS["uncertain"], *map(canonical, rules.also_missing)})
+        is_mark = keys.isin({*missing, *map(canonical, rules.also_missing)})
         own = cells.where(is_mark, ["yes" if key in each else "no" for each in items])[of_row]
         alone = replace(table, cells=own.to_frame(name=column).set_axis(table.cells.index))
-        found |= read_findings(alone, {name: (column, rules)})
+        lacking = [*rules.also_missing, *missing.difference(*MARKS.values())]
+        found |= read_findings(alone, {name: (column, replace(rules, also_missing=lacking))})
     if unused := [item for key, item in known.items() if key not in named]:
         table.warnings.append(
             shown(f"Column {column} also lists {_some(unused)}, which no finding stands for.")

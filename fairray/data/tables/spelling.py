@@ -1,8 +1,8 @@
 """The differences between two cells that people do not mean, and those that they may not mean.
 
 `Black`, `black ` and `BLACK` are one group, named by its commonest spelling; so are `1` and `1.0`. Nothing
-else is merged. A warning names groups that may be one (`M` and `Male`), groups that may mean no answer
-(`UNK`, `Refused`), and ranges that a spreadsheet turned into dates (`9-Mar`).
+else is merged. A warning names groups that may be one (`M` and `Male`), and ranges that a spreadsheet turned
+into dates (`9-Mar`).
 
 In a column that is cut into bins, ages such as `020Y`, `006M`, `003W`, `010D`, `20 years` or `2y 6m` count in
 years. `>89` and `90+` are read where they lie within one bin.
@@ -42,24 +42,11 @@ _AGE = re.compile(
 )
 _METRES = re.compile(r"\d+[.,]\d+ ?m")
 _IN_A_YEAR = {"years": 1, "months": 12, "weeks": 365.25 / 7, "days": 365.25}
-# On a name's words. `Asian, unspecified` is a group, so most phrases count only at the start.
-_NO_ANSWER = re.compile(
-    r"^((patient|pt|other|or|race|ethnicity|sex|gender|data|information|info|value|is|was|i) )*"
-    r"(unk|unkn|ukn|unknown|un(specified|recorded|reported|stated|disclosed|available|determined|answered"
-    r"|documented|obtainable)|missing|null|n [akd]$|n[kr]$|tbd$|blank$|withheld|(do not|don t|does not) know"
-    r"|(not|none) (yet )?(recorded|specified|stated|reported|available|known|given|provided|disclosed|asked"
-    r"|applicable|documented|collected|answered|entered|obtained|determined|assessed)"
-    r"|no (answer|data|info|information|response|record|entry)"
-    r"|unbekannt|keine angabe|inconnue?|non renseignée?|desconocid[oa]|sconosciut[oa]|onbekend)\b"
-    r"|\b(decline[ds]?|refuse[ds]?|refusal|(unable|not) to (obtain|answer|say|disclose|respond|provide|state"
-    r"|determine|collect|specify)|rather not say|(not wish|asked but))\b"
-)
 SPLIT_SPELLINGS = {
     "train": ["train", "training"],
     "validation": ["validation", "val", "valid", "validate", "dev"],
     "test": ["test", "testing"],
 }
-_SEXES = ({"m", "f"}, {"m", "w"}, {"male", "female"}, {"y", "n"})
 
 
 def fold(text: str) -> str:
@@ -124,15 +111,6 @@ def spelling_warnings(column: str, names: Sequence[str]) -> Iterator[str]:
     keys = {name: canonical(name) for name in names}
     if dates := [name for name, key in keys.items() if looks_like_date(key)]:
         yield f"Column {column} has the groups {', '.join(map(repr, dates[:5]))}: {DATES}."
-    # U means unknown beside M and F, but elsewhere it may be a ward or a stage.
-    letter = "u" if any(pair <= set(keys.values()) for pair in _SEXES) else None
-    if unknown := [
-        name for name in names if _NO_ANSWER.search(" ".join(words(name))) or keys[name] == letter
-    ]:
-        yield (
-            f"Column {column} has groups that may mean a missing value: {', '.join(map(repr, unknown))}. "
-            "If so, list them in data.missing_values of the job, or give each to audit with --missing."
-        )
     numbers = [key for key in keys.values() if number_in(key) is not None]
     if len(numbers) > max(MOST_NUMERIC_CODES, len(keys) / 2) or sum("." in key for key in numbers) > 2:
         yield f"Column {column} holds numbers and has no bins, so each of its {len(keys)} values is a group."

@@ -8,11 +8,14 @@ A file's content decides its format. An ambiguous file is refused, with its row 
 - R's `write.table` may have row names without a title, spaces as the delimiter, and `\"`. Unless the names
   are R's quoted numbers, a warning tells; if they could be the ids that the first title announces, the file
   is refused.
+- Columns may be aligned with spaces, under a count of the rows. If the header is one title short, a first
+  column of images is called `image`.
 - xlsx may have titles, merged cells, stored results of formulas, and ids that a format such as `000` pads.
   Hidden rows are read too.
 - Parquet and JSON Lines keep every digit of a number. `{"a": {"b": 1}}` has the column `a.b`.
 - gzip, bz2, xz and zip may hold one table of any of these kinds.
 
+A table with no header, or with several rows of titles, is refused.
 Column names match whatever their case, spaces, `_` and `-`. Paths may have backslashes. Ids keep their
 leading zeros. Numbers may have decimal commas, but a column that could hold thousands (`1,234`) or mixes both
 marks is refused. As scores, `True` and `False` are 1 and 0. Last rows of totals or means are left out with a
@@ -73,9 +76,8 @@ class InputTable:
     unused: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def with_unused(self) -> Self:
-        return replace(
-            self, cells=self.cells.join(self.unused.drop(columns=list(self.cells), errors="ignore"))
-        )
+        unused = self.unused.drop(columns=list(self.cells), errors="ignore").reindex(self.cells.index)
+        return replace(self, cells=pd.concat([self.cells, unused], axis=1))
 
     def with_rows(self, kept: np.ndarray) -> Self:
         return self if kept.all() else replace(self, cells=self.cells[kept])

@@ -18,7 +18,8 @@ from openpyxl.utils.escape import unescape
 
 from fairray.data.problems import Problems, row_list
 from fairray.data.tables.grid import Grid, check_expansion, from_rows
-from fairray.data.tables.header import SEARCHED_ROWS, Wanted, check_top, header_position
+from fairray.data.tables.header import SEARCHED_ROWS, Wanted, header_position
+from fairray.data.tables.title_rows import check_titles
 from fairray.errors import UserError, quoted
 
 EXCEL_ROWS, EXCEL_DIGITS = 2**20, 15
@@ -35,7 +36,8 @@ def read_workbook(path: Path, content: bytes, wanted: Wanted, name: str | None, 
         )
         with warnings.catch_warnings(action="ignore"):
             sheet = _choose(path, _sheets(content, results=True), wanted, name)
-            check_top(path, top := _top(sheet, wanted), wanted)
+            top, below = _first_rows(sheet, wanted)
+            check_titles(path, top, below, wanted)
             markup = sheet._get_source().read()
             if _FORMULA.search(markup):
                 formulas = _sheets(content, results=False)[sheet.title]
@@ -64,7 +66,7 @@ def _choose(path: Path, sheets: dict[str, Any], wanted: Wanted, name: str | None
         if name not in sheets:
             raise UserError(f"{path}: no sheet {name!r}; set data.sheet to one of {quoted(list(sheets))}")
         return sheets[name]
-    headers = {title: _top(sheet, wanted)[-1] for title, sheet in sheets.items()}
+    headers = {title: _first_rows(sheet, wanted)[0][-1] for title, sheet in sheets.items()}
     counts = {title: wanted.count_in(header) for title, header in headers.items() if any(header)}
     best = [title for title, count in counts.items() if count == max(counts.values())] or list(sheets)[:1]
     if len(best) > 1 and counts[best[0]] >= len(set(wanted.required)):
@@ -75,10 +77,10 @@ def _choose(path: Path, sheets: dict[str, Any], wanted: Wanted, name: str | None
     return sheets[best[0]]
 
 
-def _top(sheet: Any, wanted: Wanted) -> list[list[str]]:
-    """The first rows, down to the header."""
+def _first_rows(sheet: Any, wanted: Wanted) -> tuple[list[list[str]], list[list[str]]]:
+    """Those down to the header, and some below it."""
     rows = [list(map(_as_text, row)) for row in islice(sheet.iter_rows(), SEARCHED_ROWS)] or [[]]
-    return rows[: header_position(rows, wanted) + 1]
+    return rows[: (end := header_position(rows, wanted) + 1)], rows[end:]
 
 
 def _uncomputed(sheet: Any, formulas: Any, header_row: int, used: dict[str, int]) -> Iterator[int]:

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from fairray.config import BUILT_IN_DATA, job_differences
+from fairray.data.images.patterns import is_pattern
 from fairray.data.tables.fairvlmed import SUMMARY
 from fairray.evaluation.trade_off import strengths_of
 from fairray.evaluation.wording import listing
@@ -55,7 +56,7 @@ def references(text: str) -> list[str]:
 
 def _methods(source: Source) -> Any:
     manifest = Path(source.job.data.manifest)
-    is_table = TABLE_SUFFIXES & {*manifest.suffixes} and manifest.name != SUMMARY
+    is_table = TABLE_SUFFIXES & {*manifest.suffixes} and manifest.name != SUMMARY and not is_pattern(manifest)
     return macros(
         "methods.md",
         source=source,
