@@ -22,9 +22,10 @@ from fairray.config.data import MAX_FINDINGS, MAX_GROUPS
 from fairray.config.includes import BUILT_IN, MAX_FILES
 from fairray.config.schema import FREE_KEYS, Job
 from fairray.config.tables import MAX_JOINS
+from fairray.data.expansion import ALWAYS_UNPACKED_BYTES, MAX_EXPANSION
 from fairray.data.images.files import MAX_FILE_BYTES
 from fairray.data.images.picture import MAX_ASPECT, MAX_PIXELS
-from fairray.data.tables.grid import ALWAYS_UNPACKED_BYTES, MAX_CELL_BYTES, MAX_COLUMNS, MAX_EXPANSION
+from fairray.data.tables.grid import MAX_CELL_BYTES, MAX_COLUMNS
 from fairray.data.tables.missing import MISSING_WORDS
 from fairray.data.tables.text import MAX_LINE
 

@@ -36,8 +36,6 @@ from fairray.data.tables.spelling import (
 from fairray.errors import UserError
 
 MOST_CLASSES, SAMPLED_NAMES, SEARCHED_NAMES = 30, 20, 1_000_000
-# A column with more values holds ids or notes, which have no codes for missing.
-MOST_SEARCHED_VALUES = 5000
 MOST_ROWS_OF_AN_IMAGE = 20
 QUARTILES = (0.25, 0.5, 0.75)
 # Words in a column's name. A label is only ever guessed by its name: many columns hold yes and no.
@@ -87,7 +85,7 @@ class Guess:
 def guess_columns(manifest: Manifest) -> Guess:
     cells = manifest.table.cells
     spelt = {column: set(map(canonical, cells[column].unique())) for column in cells}
-    keys = {column: own - _missing(column, own) for column, own in spelt.items()}
+    keys = {column: own - missing_among(column, own) for column, own in spelt.items()}
     values = {
         column: read_groups(manifest.table, Column(column=column)).names
         for column in cells
@@ -108,16 +106,17 @@ def guess_columns(manifest: Manifest) -> Guess:
     # Shards that are named for only two splits are divided anew.
     splits = [column for column in splits if len(keys[column]) > 2 or not manifest.holds_images]
 
-    lists = {of: names for of in named(LIST_WORDS) if of in free and (names := _listed(cells[of]))}
+    lists = {of: items for of in named(LIST_WORDS) if of in free and (items := _listed(cells[of]))}
     flags = [of for of in free if keys[of] - {"0", "-1"} == {"1"} and len(spelt[of]) > 1]
     marked = [column for column in flags if LabelRules().unsaid(spelt[column])]
     labels = [of for of in named(LABEL_WORDS) if of in free and not has_word(of, ABOUT_A_LABEL)]
     labels = [of for of in labels if len(values.get(of, ())) > 1 and not values[of][0].startswith("[")]
     label = min(labels, key=lambda column: (len(values[column]), spelt[column] != keys[column]), default=None)
-    repeats = bool(image) and cells[image][cells[image] != ""].duplicated().any()
-    if repeats and label and label not in flags and cells.groupby(image)[label].nunique().max() > 1:
-        # A row for each thing that an image shows.
-        lists |= {label: values[label]} if len(values[label]) > 2 else {}
+    names = cells[image] if image else pd.Series("", cells.index)
+    repeats = bool(names[names != ""].duplicated().any())
+    # A row for each thing that an image shows.
+    if repeats and label and len(values[label]) > 2 and cells[label].groupby(names).nunique().max() > 1:
+        lists[label] = values[label]
     if findings_in := next(iter(lists), None):
         label, findings, to_ask = None, lists[findings_in], [findings_in]
     elif len(marked) > 1 or (not label and (len(flags) > 1 or set(flags) & set(named(LABEL_WORDS)))):
@@ -127,18 +126,15 @@ def guess_columns(manifest: Manifest) -> Guess:
     if findings_in and not all(items_of(list(spelt[findings_in]))):
         spelt[findings_in].add("")
     unsaid = {kind for column in to_ask for kind in LabelRules().unsaid(spelt[column])}
-    firsts = (
-        np.flatnonzero(~cells[image].duplicated() | (cells[image] == "")) if image else np.arange(len(cells))
-    )
-    subject = likely_subject(
-        cells.iloc[firsts], {of: each.take(firsts) for of, each in groups.items()}, image
-    )
+    # Rows with one image are one subject as it is.
+    once = np.flatnonzero(~names.duplicated() | (names == ""))
+    subject = likely_subject(cells.iloc[once], {of: each.take(once) for of, each in groups.items()}, image)
     subject = subject or next(filter(names_a_person, cells), None)
     chosen = {_attribute_name(column): source for column, source in sources.items() if source}
     return Guess(
         places,
         images,
-        repeats_images=bool(repeats),
+        repeats_images=repeats,
         reader=next(iter(named(READER_WORDS)), None),
         text=next((of for of in named(TEXT_WORDS) if of in free and of not in (*lists, *flags)), None),
         label=label,
@@ -158,19 +154,14 @@ def guess_columns(manifest: Manifest) -> Guess:
     )
 
 
-def _missing(title: str, keys: set[str]) -> set[str] | frozenset[str]:
-    return missing_among(title, keys) if len(keys) <= MOST_SEARCHED_VALUES else MISSING_VALUES
-
-
 def _is_attribute(title: str, keys: set[str]) -> bool:
     if len(keys) <= MOST_CLASSES and sum(bool(PEOPLE.fullmatch(key)) for key in keys) > max(1, len(keys) / 2):
         return not has_word(title, LABEL_WORDS)
     # Long words are known even if they are misspelt.
     long = [word for word in ATTRIBUTE_WORDS.split("|") if len(word) > 8]
     is_named = any(difflib.get_close_matches(word, long, cutoff=0.9) for word in words(title))
-    return (is_named or has_word(title, ATTRIBUTE_WORDS)) and not (
-        names_a_person(title) or has_word(title, "history")
-    )
+    is_other = names_a_person(title) or has_word(title, "history")
+    return (is_named or has_word(title, ATTRIBUTE_WORDS)) and not is_other
 
 
 def _attribute_name(column: str) -> str:
@@ -221,10 +212,8 @@ def _find_images(manifest: Manifest, likely: list[str]) -> tuple[Places, list[st
     if not image:
         return places, []
     first = template_columns(image)[0]
-    others = further_images(cells[files], cells[first]) if first in files else []
-    return places, [
-        image.replace(f"{{{first}}}", f"{{{of}}}") if "{" in image else of for of in (first, *others)
-    ]
+    titles = [first, *further_images(cells[files * (first in files)], cells[first])]
+    return places, [image.replace(f"{{{first}}}", f"{{{of}}}") if "{" in image else of for of in titles]
 
 
 def _find_store(manifest: Manifest, files: list[str], ids: list[str]) -> tuple[Places, str | None]:

@@ -61,15 +61,17 @@ def read_dataset(
         passed = ~np.any([np.zeros(len(origins), bool), *filtered.values()], axis=0)
         dropped = _dropped_totals(table.with_rows(~passed), job) if not passed.all() else {}
         manifest = replace(manifest, table=(table := table.with_rows(passed)))
-        names = table.cells[data.image_title].str.replace("\\", "/")
-        images, of_image = names.to_numpy(dtype=object), names.factorize()[0]
+        images = table.cells[data.image_title].str.replace("\\", "/").to_numpy(dtype=object)
+        of_image = pd.factorize(images)[0] if data.merges else np.arange(len(images))
         (labels, findings), attributes = _labels(table, data, of_image), _attributes(table, job, of_image)
         _check_for_more_images(table, data)
         subjects = read_subjects(table, data.subject) if data.subject else None
         if "subject" not in data.model_fields_set:
             _check_for_patients(table, data, attributes)
         splits = _given_splits(manifest, data)
-        case_mix = data.case_mix and read_groups(table, data.case_mix, also_missing=data.missing_values)
+        case_mix = (
+            read_groups(table, mix, also_missing=data.missing_values) if (mix := data.case_mix) else None
+        )
         notes = read_notes(table, data, manifest.images)
 
         if before_images and not problems.found:
@@ -78,7 +80,7 @@ def read_dataset(
         survey = survey_images(store, images, stage, run)
         skipped = check_images(table, data, store, survey)
         readable = ~np.any(list(skipped.values()), axis=0)
-        skipped[MERGED] = readable & names.duplicated().to_numpy() & data.merges
+        skipped[MERGED] = readable & pd.Index(of_image).duplicated()
         usable = readable & ~skipped[MERGED]
 
         textless = usable & (notes is None or notes == "")
@@ -165,7 +167,7 @@ def _store(data: Data, manifest: Manifest) -> ImageStore:
 
 
 def _labels(table: InputTable, data: Data, images: np.ndarray) -> tuple[Groups | None, dict[str, Groups]]:
-    """`images` are equal for the rows of one image."""
+    """`images` are equal for the rows that are to be merged."""
     rules = LabelRules(data.uncertain, data.unmentioned, data.missing_values, data.missing == "stop")
     findings = {name: (of.source or name, rules.with_those_of(of)) for name, of in data.findings.items()}
     if data.label:
@@ -218,8 +220,7 @@ def _check_notes(table: InputTable, data: Data, blank: np.ndarray) -> np.ndarray
 
 
 def _check_for_more_images(table: InputTable, data: Data) -> None:
-    unused = table.unused.loc[table.cells.index]
-    if more := further_images(unused, table.cells[data.image_title]):
+    if more := further_images(table.unused.loc[table.cells.index], table.cells[data.image_title]):
         table.warnings.append(
             f"The images that {' and '.join(more)} name are not used; to use them, make data.image a list."
         )
@@ -281,8 +282,6 @@ def _check_subjects(
         for name in (name for name, source in data.attributes.items() if not source.bins):
             table.warn(disagree(nodes, attributes[name].codes), f"Some subjects are in two groups of {name}")
         for name in (name for name in data.attributes if name not in data.per_subject):
-            known = attributes[name].codes >= 0
-            table.warn(
-                ~known & np.isin(nodes, nodes[known]),
-                f"Some rows lack the {name} that their subject has elsewhere; data.per_subject fills it in",
-            )
+            if not (known := attributes[name].codes >= 0).all():
+                warning = f"Some rows lack the {name} that their subject has elsewhere; see data.per_subject"
+                table.warn(~known & np.isin(nodes, nodes[known]), warning)

@@ -15,7 +15,8 @@ def tangled(manifest, tmp_path_factory):
         rows.loc[0, "hospital"], rows.loc[4, "image"] = "b", rows.image[2]
         return rows
 
-    return edited_manifest(manifest, tmp_path_factory.mktemp("rows") / "rows.csv", edit), "data.site=hospital"
+    rows = edited_manifest(manifest, tmp_path_factory.mktemp("rows") / "rows.csv", edit)
+    return rows, "data.site=hospital", "data.merge=never"
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairray.config.data import Decoding
+from fairray.data.expansion import check_expansion
 from fairray.data.images.decoding import decode
 from fairray.data.images.picture import BadImage
-from fairray.data.tables.grid import check_expansion
 from fairray.errors import UserError, quoted
 
 CELLS_AT_ONCE = 16

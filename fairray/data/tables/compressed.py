@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from fairray.data.tables.grid import check_expansion, expansion_limit
+from fairray.data.expansion import check_expansion, expansion_limit
 from fairray.errors import UserError, quoted
 
 ZIP = b"PK\x03\x04"

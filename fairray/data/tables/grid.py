@@ -11,8 +11,6 @@ from fairray.errors import UserError
 
 MAX_CELL_BYTES = 2**20
 MAX_COLUMNS = 16_384
-# Real tables shrink some tenfold in a compressed file.
-MAX_EXPANSION, ALWAYS_UNPACKED_BYTES = 200, 64 * 2**20
 LONG_CELL = f"a cell is over the limit of {MAX_CELL_BYTES // 2**20} MB"
 # So that a large table is never held as Python objects.
 ROWS_AT_ONCE = 2048
@@ -49,16 +47,3 @@ def from_rows(header: Sequence[str], rows: Iterable[tuple[int, Sequence[str]]]) 
 def check_width(path: Path, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise UserError(f"{path}: over the limit of {MAX_COLUMNS:,} columns; keep those that you need")
-
-
-def expansion_limit(path: Path) -> int:
-    return max(ALWAYS_UNPACKED_BYTES, MAX_EXPANSION * path.stat().st_size)
-
-
-def check_expansion(path: Path, unpacked_bytes: int) -> None:
-    """Refuse a compressed file before it fills the memory."""
-    if unpacked_bytes > expansion_limit(path):
-        raise UserError(
-            f"{path} would unpack to {unpacked_bytes // 2**20:,} MB or more, over the limit of "
-            f"{MAX_EXPANSION} times its size; save the table as plain CSV"
-        )

@@ -46,8 +46,9 @@ def missing_among(title: str, keys: Iterable[str], also_missing: Iterable[str] =
     keys, stated = set(keys), set(map(canonical, also_missing))
     others = keys - MISSING_VALUES - stated
     # A value may repeat its column's title, or a word that all values have.
-    shared = set.intersection(*(set(words(key)) for key in others)) if len(others) > 1 else set()
-    found = {key for key in others if says_no_answer(key, {*words(title), *shared})}
+    shared = [of for of in words(min(others, default="")) if all(of in words(key) for key in others)]
+    ignored = [*words(title), *shared * (len(others) > 1)]
+    found = {key for key in others if says_no_answer(key, ignored)}
     if has_word(title, TRAITS):
         found |= {"u"} if "8" in keys else {"u", "9"}
     found |= _codes_among(title, others - found)

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from fairray.data.expansion import check_expansion, expansion_limit
 from fairray.data.images.embedded import image_columns
-from fairray.data.tables.grid import Grid, check_expansion, expansion_limit
+from fairray.data.tables.grid import Grid
 from fairray.data.tables.header import Wanted, matches
 from fairray.errors import UserError, quoted
 

@@ -16,8 +16,9 @@ import openpyxl
 from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
+from fairray.data.expansion import check_expansion
 from fairray.data.problems import Problems, row_list
-from fairray.data.tables.grid import Grid, check_expansion, from_rows
+from fairray.data.tables.grid import Grid, from_rows
 from fairray.data.tables.header import SEARCHED_ROWS, Wanted, header_position
 from fairray.data.tables.title_rows import check_titles
 from fairray.errors import UserError, quoted
