@@ -159,7 +159,7 @@ def _describe_falls(falls: list[Fall], evidence: Evidence) -> str:
             size += f", within the {evidence.group_margin * 100:g}-point group margin" * (not fall.harms)
         elif fall.grave and fall.kind == "fell":
             size += f", more than the {evidence.margin * 100:g}-point margin"
-            size += ", which its net benefit pays for" * (not fall.harms)
+            size += ", with no clear loss of net benefit" * (not fall.harms)
         named = [
             f'{kind} "{name}"' for kind, name in (("finding", fall.finding), ("site", fall.site)) if name
         ]
