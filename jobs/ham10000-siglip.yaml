@@ -2,6 +2,7 @@
 # On a CPU the first run encodes the images, at about three a second on each core; later runs take minutes.
 name: ham10000-siglip
 include: builtin:ham10000
+data: {site: dataset, case_mix: dx}
 model: {name: google/siglip-base-patch16-224}
 fairness: {attributes: [age], method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
 train: {epochs: 0} # The towers stay as they came. Training a projection first is no more accurate.

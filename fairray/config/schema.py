@@ -124,6 +124,9 @@ class Fairness(Section):
     has a label and says nothing of training gets what `init` writes: `refit`, lambda 3 and `max_loss` 0.01.
     Two baselines are refits too: `balanced_rows` weighs each group and label alike, and `group_thresholds`
     fits a threshold for each group of `comparison.attribute`."""
+    head: Literal["stacked", "linear"] = "stacked"
+    """What a refit fits. `stacked` is a few weights over probes of several layers. `linear` is a logistic
+    regression on the embedding alone."""
     lambda_: NonNegative = Field(1.0, alias="lambda")
     """The penalty's strength, where `method` puts it. At 0, with no `training_lambda`, the job is its own
     control: the same training and refit, with no fairness."""
@@ -223,9 +226,18 @@ class Train(Section):
     """The share of training over which the learning rate rises."""
     max_gradient_norm: Positive = 1.0
     """A longer gradient is clipped to this."""
-    contrastive: Contrastive | None = None
+    contrastive: Literal[Contrastive, "notes"] | None = None
     """The image-text loss; by default the one that the model was pretrained with. `softmax` does not train
-    SigLIP's bias, and `sigmoid` gives a CLIP one for training alone."""
+    SigLIP's bias, and `sigmoid` gives a CLIP one for training alone. `notes` is the softmax over the kinds
+    of note, whose vectors start from a probe and not from the text tower; it needs a label and a stacked
+    head."""
+    token_dropout: Annotated[float, Field(ge=0, le=0.95)] = 0.0
+    """The share of an image's tokens that the trained blocks do not see, in training and in each epoch's
+    validation. A step is faster by nearly as much."""
+    own_loss: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    """A further term, as `module:function`. It takes the global batch's image and text embeddings, its
+    labels, and a dictionary of its groups by attribute, as tensors in which -1 is missing. It returns one
+    number."""
     label_loss: NonNegative = 0.0
     """The weight of a cross-entropy of images against the class prompts. It can close a gap with no penalty,
     so it makes a strong control."""
@@ -433,6 +445,8 @@ class Job(Section):
         self._resolve_findings()
         if self.refits:
             self._resolve_refit()
+        if self.learns_notes:
+            self._resolve_notes()
         if self.comparison.folds == "site" and not self.data.site:
             raise ValueError("comparison.folds: site needs the sites' column as data.site")
         held_out = (self.data.hold_out, self.data.inner_hold_out)
@@ -506,6 +520,19 @@ class Job(Section):
                 f"fairness.method: {fairness.method} leaves recall as it is; choose another comparison.gap"
             )
 
+    def _resolve_notes(self) -> None:
+        self.model.suggest(train_text="none", train_temperature=False)
+        needs = {
+            "data.label": self.data.label,
+            "a fairness.method that refits, with fairness.head: stacked": self.stacks,
+            "an image tower that trains": self.model.train_image != "none",
+            "model.train_text: none": self.model.train_text == "none",
+            "model.train_temperature: false": not self.model.train_temperature,
+            "train.label_loss: 0, since a note tells its label": not self.train.label_loss,
+        }
+        if lacking := [need for need, met in needs.items() if not met]:
+            raise ValueError(f"train.contrastive: notes needs {lacking[0]}")
+
     def _check_attributes(self, key: str, names: list[str]) -> None:
         for part in (part for name in names for part in name.split(INTERSECTION)):
             if part not in self.data.attributes:
@@ -531,6 +558,14 @@ class Job(Section):
     def refits(self) -> bool:
         """Whether a new last layer is fitted to the images' embeddings, after any training."""
         return self.fairness.method != "training"
+
+    @property
+    def stacks(self) -> bool:
+        return self.refits and self.fairness.head == "stacked"
+
+    @property
+    def learns_notes(self) -> bool:
+        return self.train.contrastive == "notes" and self.train.epochs > 0
 
     @property
     def towers(self) -> Model:

@@ -62,8 +62,11 @@ def with_interval(value: float, interval: list[float] | None) -> Estimate:
 
 def percentile_interval(draws: np.ndarray) -> list[float] | None:
     """Over the resamples in which the metric exists."""
-    finite = draws[np.isfinite(draws)]
-    return np.quantile(finite, [TAIL, 1 - TAIL]).tolist() if len(finite) > 1 else None
+    if len(finite := np.sort(draws[np.isfinite(draws)])) < 2:
+        return None
+    # As np.quantile, which takes five times as long, in each of a comparison's hundreds of intervals.
+    places = [divmod(share * (len(finite) - 1), 1) for share in (TAIL, 1 - TAIL)]
+    return [float(finite[int(at)] + part * (finite[int(at) + 1] - finite[int(at)])) for at, part in places]
 
 
 def metric_interval(name: str, value: float, draws: np.ndarray, subjects: int) -> list[float] | None:

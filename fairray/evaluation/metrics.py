@@ -242,7 +242,8 @@ def subject_counts(predictions: Predictions, groups: Groups) -> MetricArrays:
 
     def count(rows: np.ndarray | bool) -> np.ndarray:
         keys = groups.codes * predictions.subject_count + predictions.subjects
-        distinct = np.unique(keys[rows & (groups.codes != MISSING)])
+        keys = np.sort(keys[rows & (groups.codes != MISSING)])
+        distinct = keys[np.diff(keys, prepend=-1) > 0]
         return np.bincount(distinct // predictions.subject_count, minlength=len(groups.names))
 
     counts = dict.fromkeys(("recall", "recall_at_1", "recall_at_5", "recall_at_10"), count(True))

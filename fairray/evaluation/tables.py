@@ -201,18 +201,20 @@ def paired(first: ScoredTable, second: ScoredTable, key: str, subject: str | Non
     """Both in the order of their keys. Every row needs a partner with the same label, subject and groups."""
     tables = first.table, second.table
     keys = [table.cells[key].str.strip() for table in tables]
+    codes = np.split(pd.concat(keys).factorize(sort=True)[0], [len(keys[0])])
     with all_problems() as problems:
-        for table, other, ours, theirs in zip(tables, tables[::-1], keys, keys[::-1], strict=True):
+        for side, (table, other) in enumerate((tables, tables[::-1])):
+            own, blank = codes[side], (keys[side] == "").to_numpy(dtype=bool)
             faults = {
-                "the key is blank; fill it in": ours == "",
-                "the key is repeated; choose a column that tells all rows apart": ours.duplicated(keep=False)
-                & (ours != ""),
-                f"{other.path} has no row with this key; add it there, or remove it here": ~ours.isin(theirs)
-                & (ours != ""),
+                "the key is blank; fill it in": blank,
+                "the key is repeated; choose a column that tells all rows apart": ~blank
+                & (np.bincount(own)[own] > 1),
+                f"{other.path} has no row with this key; add it there, or remove it here": ~blank
+                & ~np.isin(own, codes[1 - side]),
             }
             for fault, rows in faults.items():
-                replace(table, problems=problems).refuse(key, rows.to_numpy(dtype=bool), fault)
-    orders = [each.argsort().to_numpy() for each in keys]
+                replace(table, problems=problems).refuse(key, rows, fault)
+    orders = list(map(np.argsort, codes))
     ours, theirs = (
         _facts(of, subject).iloc[order] for of, order in zip((first, second), orders, strict=True)
     )
@@ -240,9 +242,8 @@ def _facts(scored: ScoredTable, subject: str | None) -> pd.DataFrame:
         name: np.array([*map(canonical, groups.names), ""], dtype=object)[groups.codes]
         for name, groups in columns.items()
     }
-    return pd.DataFrame(
-        facts | ({"subject": scored.table.cells[subject].str.strip().to_numpy()} if subject else {})
-    )
+    facts |= {"subject": scored.table.cells[subject].str.strip().to_numpy()} if subject else {}
+    return pd.DataFrame(facts, dtype=object)
 
 
 def _classes(table: InputTable, reading: Reading) -> list[str]:

@@ -1,10 +1,11 @@
 """A tower that is a row of blocks, and so can start from what its frozen first blocks gave earlier."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -56,10 +57,29 @@ class BlockBody(Body):
             means.append(hidden.mean(dim=1, keepdim=True))
         return hidden, torch.cat(means, dim=1)
 
+    def first_trained_block(self) -> int:
+        """From 0; the number of blocks if none trains."""
+        trained = [any(weight.requires_grad for weight in block.parameters()) for block in self.blocks()]
+        return [*trained, True].index(True)
+
+    def on_some_tokens(self, inputs: Tensor, seeds: Tensor, dropout: float) -> Tensor:
+        """An image's features, when the blocks that train see only some tokens, drawn by each row's seed."""
+        blocks, first = self.blocks(), min(self.first_trained_block(), len(self.blocks()) - 1)
+        hidden = inputs if inputs.ndim == 3 else self._through(blocks[:first], self._embed(inputs))
+        # The first token stays, since CLIP reads the image there.
+        count = round((hidden.shape[1] - 1) * (1 - dropout))
+        drawn = [
+            1 + np.random.default_rng(seed).permutation(hidden.shape[1] - 1)[:count]
+            for seed in seeds.tolist()
+        ]
+        kept = torch.from_numpy(np.pad(np.reshape(drawn, (len(hidden), count)), ((0, 0), (1, 0)))).to(
+            hidden.device
+        )
+        return self._finish(blocks[first:], hidden[torch.arange(len(hidden))[:, None], kept], None)
+
     def cut_before_trained_blocks(self, examples: Tensor) -> None:
         """Set `cut` to the number of frozen first blocks, or to 0 if cutting would change the result."""
-        trained = (any(weight.requires_grad for weight in block.parameters()) for block in self.blocks())
-        self.cut = next((number for number, trains in enumerate(trained) if trains), 0)
+        self.cut = self.first_trained_block() % len(self.blocks())
         if self.cut and not self._cut_changes_nothing(examples):
             self.cut = 0
 
@@ -115,6 +135,20 @@ class BlockBody(Body):
 def read_layers(blocks: int) -> list[int]:
     """The blocks, from 1, after which a head reads the mean token. The embedding stands for the last."""
     return sorted({min(blocks * quarter // 4, blocks - 1) for quarter in (1, 2, 3, 4)} - {0})
+
+
+@contextmanager
+def recording_means(body: Body, layers: Sequence[int]) -> Iterator[list[Tensor]]:
+    """Collects the mean token after each of these blocks, while the tower's own library runs it."""
+    means: list[Tensor] = []
+    with ExitStack() as hooks:
+        for layer in layers:
+            assert isinstance(body, BlockBody)
+            block = body.blocks()[layer - 1]
+            hooks.enter_context(
+                block.register_forward_hook(lambda *call: means.append(call[2].mean(dim=1).cpu()))
+            )
+        yield means
 
 
 def readable_layers(body: Body, examples: Tensor) -> list[int]:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from fairray.model.notes import NoteScorer
+
 
 class Body(nn.Module, ABC):
     """A library's tower without its projection, and the ways to run it faster or in less memory."""
@@ -94,6 +96,13 @@ class DualEncoder(nn.Module):
         self.text = text
         self.log_scale = log_scale
         self.bias = bias
+        self.notes: NoteScorer | None = None
+
+    def with_notes(self, notes: NoteScorer | None) -> "DualEncoder":
+        """The same towers, which train towards these vectors and not towards the text tower's."""
+        joined = DualEncoder(self.image, self.text, self.log_scale, self.bias)
+        joined.notes = notes
+        return joined if notes else self
 
     def copy_to(self, device: torch.device) -> "DualEncoder":
         """A copy to train, which leaves this one as the untouched model."""

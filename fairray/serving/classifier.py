@@ -15,6 +15,7 @@ from fairray.errors import UserError
 from fairray.evaluation.head import read_head
 from fairray.evaluation.rules import EVEN_THRESHOLD
 from fairray.evaluation.tasks import task_of
+from fairray.model.blocks import recording_means
 from fairray.model.encoder import class_embeddings
 from fairray.model.loading import load_backend
 from fairray.model.usage import model_settings, read_usage
@@ -88,22 +89,35 @@ class Classifier:
 
         `groups` are those of `attribute`.
         """
-        probabilities = self.probabilities(self.embed_images(images), groups)
+        probabilities = self.probabilities(self.read_images(images), groups)
         scores = self.task.from_probabilities(probabilities)
         assert scores is not None
         if (chosen := self.rule.decide(scores)) is None:
             chosen = scores > EVEN_THRESHOLD if self.task.findings else probabilities.argmax(axis=1)
         return pd.DataFrame(self.task.to_columns(scores)).assign(prediction=self.task.decision_names(chosen))
 
-    def probabilities(
-        self, image_embeddings: torch.Tensor, groups: Sequence[str | None] | None = None
-    ) -> np.ndarray:
+    def probabilities(self, read: torch.Tensor, groups: Sequence[str | None] | None = None) -> np.ndarray:
+        """Each class's, from what `read_images` gives."""
         if groups is not None and not self.attribute:
             raise UserError("this model has no thresholds by group; give no group")
         if self._head:
-            return self.task.probabilities(self._head.logits(image_embeddings, groups))
+            return self.task.probabilities(self._head.logits(read, groups))
         scale = self._backend.module.logit_scale.exp().item()
-        return self.task.probabilities(scale * image_embeddings @ self._embedded.T)
+        return self.task.probabilities(scale * read @ self._embedded.T)
+
+    def read_images(self, images: Sequence[Image]) -> torch.Tensor:
+        """Each one's embedding, followed by the mean token after each layer that the head reads."""
+        if not (layers := self._head.layers if self._head else ()):
+            return self.embed_images(images)
+        with recording_means(self._backend.body("image"), layers) as means:
+            embeddings = self.embed_images(images)
+        batches = [
+            torch.cat(means[start : start + len(layers)], dim=1)
+            for start in range(0, len(means), len(layers))
+        ]
+        assert self._head
+        none = torch.empty(0, self._head.probes[0].weights.shape[1] - embeddings.shape[1])
+        return torch.cat([embeddings, torch.cat([none, *batches])], dim=1)
 
     def embed_images(self, images: Sequence[Image]) -> torch.Tensor:
         """Unit vectors."""

@@ -29,8 +29,9 @@ FORMAT_1_DEFAULTS = {
     "train.epochs": 10,
     "comparison.group_margin": 0,
     "data.validation": "random",
+    "fairness.head": "linear",
 }
-LATER_KEYS = ("data.validation",)
+LATER_KEYS = ("data.validation", "fairness.head")
 # The first release gave every weights file this preprocessing, which is OpenAI's.
 FIRST_PREPROCESSING = {
     "mean": (0.48145466, 0.4578275, 0.40821073),

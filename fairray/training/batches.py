@@ -16,6 +16,7 @@ from fairray.data.dataset import Dataset
 from fairray.data.sampler import StratifiedSampler, strata_of
 from fairray.objective import distributed
 from fairray.training.inputs import CachedFeatures, Inputs, Source
+from fairray.training.probes import kinds_of
 
 T = TypeVar("T")
 MAX_THREADS = 8
@@ -40,6 +41,8 @@ class Batch:
     groups: dict[str, np.ndarray]
     strata: np.ndarray
     weights: np.ndarray
+    # Under `train.contrastive: notes`, each row's kind of note.
+    kinds: np.ndarray | None = None
 
 
 class Batches:
@@ -48,6 +51,7 @@ class Batches:
         self._rows = dataset.rows_of("train")
         self._labels = np.full(len(dataset), -1) if (labels := dataset.label_codes) is None else labels
         self._groups = {name: dataset.attributes[name].codes for name in job.fairness.attributes}
+        self._kinds = kinds_of(dataset.take(self._rows))[0] if job.learns_notes else None
         self._strata = strata_of(job, dataset)
         self._sampler = StratifiedSampler(
             self._strata, job.train.batch_size, job.train.seed, balanced=job.train.sampling == "balanced"
@@ -83,6 +87,7 @@ class Batches:
             groups={name: codes[rows] for name, codes in self._groups.items()},
             strata=self._strata[draw.rows],
             weights=draw.weights,
+            kinds=None if self._kinds is None else self._kinds[draw.rows],
         )
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.errors import RunError
+from fairray.evaluation.head import Probe
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.requirements import holding_requirements
 from fairray.evaluation.tasks import Task
@@ -35,6 +36,8 @@ class EmbeddedRows:
     row_texts: np.ndarray
     classes: Tensor
     logit_scale: float
+    # What the tower trained towards, if not the prompts.
+    notes: Probe | None = None
 
     @classmethod
     def by(cls, embedder: Embedder, rows: np.ndarray, *, rough: bool = False) -> "EmbeddedRows":
@@ -42,7 +45,10 @@ class EmbeddedRows:
         row_texts = embedder.inputs.text_ids[rows]
         images, texts, classes = embedder.embed_rows(rows, text_ids := np.unique(row_texts), rough=rough)
         scale = embedder.encoder.log_scale.exp().item()
-        return cls(rows, images.float().numpy(), text_ids, texts.float().numpy(), row_texts, classes, scale)
+        notes = Probe(*of.plain(), of.classes.cpu()) if (of := embedder.encoder.notes) else None
+        return cls(
+            rows, images.float().numpy(), text_ids, texts.float().numpy(), row_texts, classes, scale, notes
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["EmbeddedRows"]) -> "EmbeddedRows":
@@ -56,7 +62,7 @@ class EmbeddedRows:
         return self.images[np.searchsorted(self.rows, rows)]
 
     def zero_shot(self, task: Task, dataset: Dataset, rows: np.ndarray) -> Predictions:
-        """Scores by the prompts, and how well each image finds its own text among those of `rows`."""
+        """Scores by the prompts or notes, and how well each image finds its own text among the rows'."""
         text_ids, own_text = np.unique(self.row_texts[np.searchsorted(self.rows, rows)], return_inverse=True)
         # In float64, which keeps confident scores apart.
         images = torch.from_numpy(self.images_of(rows)).double()
@@ -69,11 +75,14 @@ class EmbeddedRows:
             similarities.append(to_every_text.gather(1, own[:, None]))
             # A tie counts against the model, or one that has collapsed would retrieve perfectly.
             ranks.append((to_every_text >= similarities[-1]).sum(dim=1))
-        part = dataset.take(rows)
+        part, logits = (
+            dataset.take(rows),
+            self.notes(images) if self.notes else self.logit_scale * images @ self.classes.T,
+        )
         return Predictions(
             task=task,
             labels=part.label_codes,
-            scores=task.from_probabilities(task.probabilities(self.logit_scale * images @ self.classes.T)),
+            scores=task.from_probabilities(task.probabilities(logits)),
             attributes=part.attributes,
             subjects=part.subjects,
             similarity=torch.cat(similarities)[:, 0].numpy(),

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from fairray.config import Job
+from fairray.model.blocks import BlockBody
 from fairray.model.encoder import DualEncoder, Tower, class_embeddings, full_precision
 from fairray.objective import distributed
 from fairray.objective.tensors import send
@@ -18,7 +19,7 @@ from fairray.training.device import Stopwatch
 from fairray.training.inputs import CachedFeatures, HiddenStates, Inputs, Pixels, Tokens, normalized
 
 # Rows that evaluation embeds at once.
-PIXEL_ROWS, OTHER_ROWS = {"cpu": 32, "cuda": 256}, 512
+PIXEL_ROWS, OTHER_ROWS = {"cpu": 8, "cuda": 256}, 512
 HALF_PRECISIONS = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -36,6 +37,7 @@ class Embedder(nn.Module):
         self.encoder = encoder
         self.inputs = inputs
         self._seed, self._dropout, self._augment = job.train.seed, job.model.dropout, job.train.augment
+        self._token_dropout = job.train.token_dropout
         self._half = HALF_PRECISIONS.get(job.train.precision)
         # `auto` is settled in memory.py.
         self.micro_batch_size = None if job.train.micro_batch_size == "auto" else job.train.micro_batch_size
@@ -57,7 +59,10 @@ class Embedder(nn.Module):
         pixels = send(batch.images, self._device)
         if self._augment:
             pixels = augmented(pixels, self._augment, self._seed, batch.step, size)
-        image_features = self._in_micro_batches(image_tower, pixels)
+        seeds = np.random.default_rng([self._seed, batch.step, 0, 3]).integers(2**62, size=size)
+        image_features = self._in_micro_batches(
+            image_tower, pixels, torch.from_numpy(seeds[distributed.own_shard(size)])
+        )
         random = np.random.default_rng([self._seed, batch.step, 0, 1])
         images = image_tower.project(self._drop(image_features, size, random))
         texts = text_tower.project(self._drop(text_features, size, random))
@@ -69,7 +74,7 @@ class Embedder(nn.Module):
     def embed_rows(self, rows: np.ndarray, text_ids: np.ndarray, *, rough: bool = False) -> Embeddings:
         """Embeddings for evaluation, on the host and in float64, which keeps confident scores apart.
 
-        `rough` ones are computed in training's precision, which on a GPU is many times as fast.
+        `rough` ones are computed as in training, in its precision and on its share of the tokens.
         """
         self.eval()
         images = self._embed_all(self.encoder.image, self.inputs.images, rows, rough)
@@ -78,18 +83,18 @@ class Embedder(nn.Module):
         self.train()
         return _finite(Embeddings(images, texts[: len(text_ids)], self._classes(texts[len(text_ids) :])))
 
-    def _in_micro_batches(self, tower: Tower, inputs: Tensor) -> Tensor:
+    def _in_micro_batches(self, tower: Tower, *by_row: Tensor) -> Tensor:
         """Gradient caching (Gao et al., 2021), as checkpoints: only one micro-batch keeps activations.
 
         The backward pass computes each of the others again, with the same random numbers, once the loss
         has given its gradient. All of that is one graph, so DDP averages the gradients once.
         """
-        inputs = send(inputs, self._device)
+        inputs, *seeds = send(by_row[0], self._device), *by_row[1:]
         if tower.body is None or len(inputs) <= (self.micro_batch_size or len(inputs)):
-            return self.features(tower, inputs)
-        kept, *others = inputs.split(self.micro_batch_size)
-        features = [checkpoint(self.features, tower, part, use_reentrant=False) for part in others]
-        return torch.cat([self.features(tower, kept), *features])
+            return self.features(tower, inputs, *seeds)
+        kept, *others = zip(*(part.split(self.micro_batch_size) for part in (inputs, *seeds)), strict=True)
+        features = [checkpoint(self.features, tower, *part, use_reentrant=False) for part in others]
+        return torch.cat([self.features(tower, *kept), *features])
 
     def _gather(self, shard: Tensor, size: int) -> Tensor:
         self.stopwatch.lap("towers")
@@ -117,11 +122,21 @@ class Embedder(nn.Module):
                 inputs = read_ahead(readers.enter_context(parallel_reader(source.read, self._device)), chunks)
             else:
                 inputs = map(source, chunks)
-            embedded = torch.cat([tower.project(self.features(tower, each, rough=rough)) for each in inputs])
+            drops = rough and tower is self.encoder.image
+            embedded = torch.cat(
+                [
+                    tower.project(
+                        self.features(tower, each, torch.from_numpy(rows) if drops else None, rough=rough)
+                    )
+                    for each, rows in zip(inputs, chunks, strict=True)
+                ]
+            )
         return distributed.gather(embedded[: len(shard)], _sizes(len(keys))).cpu().double()
 
-    def features(self, tower: Tower, given: Tensor, *, rough: bool = True) -> Tensor:
-        """Only the body runs in reduced precision."""
+    def features(
+        self, tower: Tower, given: Tensor, seeds: Tensor | None = None, *, rough: bool = True
+    ) -> Tensor:
+        """Only the body runs in reduced precision. `seeds` draw the tokens of each image that are kept."""
         like, images = self.encoder.log_scale, self.inputs.images
         inputs = send(given, like.device)
         # Here, so that pixels travel and wait in a quarter of the bytes.
@@ -129,6 +144,8 @@ class Embedder(nn.Module):
             inputs = normalized(inputs, images.mean, images.std)
         inputs = inputs.to(like.dtype) if inputs.is_floating_point() else inputs
         with torch.autocast(like.device.type, self._half, enabled=rough and self._half is not None):
+            if self._token_dropout and seeds is not None and isinstance(tower.body, BlockBody):
+                return tower.body.on_some_tokens(inputs, seeds, self._token_dropout).to(like.dtype)
             return tower.features(inputs).to(like.dtype)
 
     def _drop(self, features: Tensor, batch_size: int, random: np.random.Generator) -> Tensor:

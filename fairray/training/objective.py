@@ -1,17 +1,19 @@
-"""The objective on the global batch: contrastive + label_loss * cross-entropy + lambda * penalty."""
+"""On the global batch: contrastive + label_loss * cross-entropy + lambda * penalty + own loss."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pkgutil import resolve_name
 
 import torch
 from torch import Tensor, nn
 
 from fairray.config import Job
+from fairray.errors import UserError
 from fairray.evaluation.tasks import task_of
+from fairray.model.notes import class_logits
 from fairray.objective.losses import GroupDRO, contrastive_losses, sigmoid_losses
 from fairray.objective.tensors import send
 from fairray.training.batches import Batch
-from fairray.training.device import Stopwatch
 from fairray.training.embedding import Embedder
 from fairray.training.gradient_share import GradientShare
 from fairray.training.penalty import JobPenalty, PendingPenalty
@@ -36,7 +38,7 @@ class Objective(nn.Module):
     def __init__(self, job: Job, embedder: Embedder, stratum_count: int) -> None:
         super().__init__()
         self.embedder = embedder
-        self.fairness = FairnessTerm(job, embedder.stopwatch)
+        self.fairness = FairnessTerm(job, embedder)
         self.group_dro = GroupDRO(stratum_count, job.train.group_dro) if job.train.group_dro else None
         self.task = task_of(job)
         # Lifts float16 gradients clear of underflow.
@@ -47,6 +49,7 @@ class Objective(nn.Module):
             enabled=job.train.precision == "float16",
         )
         self.lambda_, self.label_weight = job.fairness.strength_in_training, job.train.label_loss
+        self.own_loss = own_loss_of(job)
         self.lambda_warmup = job.fairness.warmup_fraction
         self.initial_log_scale = embedder.encoder.log_scale.item()
 
@@ -81,7 +84,10 @@ class Objective(nn.Module):
         fairness = strength * penalty.gradient_only() if strength else 0
 
         bias, text_ids = self.embedder.encoder.bias, send(batch.text_ids, device)
-        if bias is None:
+        if notes := self.embedder.encoder.notes:
+            assert batch.kinds is not None
+            row_losses = self.task.label_losses(notes(images), send(batch.kinds, device))
+        elif bias is None:
             row_losses = contrastive_losses(images, texts, scale, text_ids)
         else:
             row_losses = sigmoid_losses(images, texts, scale, bias, text_ids)
@@ -93,20 +99,39 @@ class Objective(nn.Module):
         total = (
             self.group_dro(row_losses, send(batch.strata, device)) if self.group_dro else row_losses.mean()
         )
+        if self.own_loss:
+            groups = {name: send(codes, device) for name, codes in batch.groups.items()}
+            terms["own_loss"] = self.own_loss(images, texts, send(batch.labels, device), groups)
+            if not (isinstance(terms["own_loss"], Tensor) and terms["own_loss"].ndim == 0):
+                raise UserError("train.own_loss must return a tensor of one number, such as a mean")
+            total = total + terms["own_loss"]
         return Loss(total + fairness, terms, strength, penalty, share)
+
+
+def own_loss_of(job: Job) -> Callable[..., Tensor] | None:
+    try:
+        return resolve_name(job.train.own_loss) if job.train.own_loss else None
+    except (ImportError, AttributeError) as error:
+        raise UserError(
+            f"train.own_loss is {job.train.own_loss}, but {error}; install its module on every worker, "
+            "or add its folder to PYTHONPATH"
+        ) from None
 
 
 class FairnessTerm:
     """The penalty on the scores that the job names."""
 
-    def __init__(self, job: Job, stopwatch: Stopwatch) -> None:
-        self._score, self._task, self._stopwatch = job.fairness.score, task_of(job), stopwatch
+    def __init__(self, job: Job, embedder: Embedder) -> None:
+        self._score, self._task, self._stopwatch = job.fairness.score, task_of(job), embedder.stopwatch
+        self._notes = embedder.encoder.notes
         self._penalty = JobPenalty(job)
 
     def __call__(self, images: Tensor, texts: Tensor, classes: Tensor, batch: Batch) -> PendingPenalty:
         if self._score == "pair":
             scores, labels = (images * texts).sum(dim=1, keepdim=True), [batch.labels]
         else:
-            scores, labels = self._task.margins(images @ classes.T), self._task.outcomes(batch.labels)
+            notes = self._notes
+            logits = class_logits(notes(images), notes.classes) if notes else images @ classes.T
+            scores, labels = self._task.margins(logits), self._task.outcomes(batch.labels)
         cases = self._penalty.cases(labels, batch.groups, batch.weights)
         return self._penalty.start(cases, scores, self._stopwatch)

@@ -2,12 +2,14 @@
 
 loss = mean cross-entropy + ridge * |weights|² / (2 * rows) + strength * sum over labels and groups of d
 
-The features are the standardised embedding and the prompts' scores, so a strong ridge falls back on the
-prompts. The ridge is that of the plain head's lowest log loss, so both arms of a study have the same one.
+A `stacked` head's features are the few scores of the prompts and of probes.py. A `linear` one's are the
+standardised embedding and the prompts' scores, so a strong ridge falls back on the prompts; its ridge is that
+of the plain head's lowest log loss, so both arms of a study have the same one.
 Scores are calibrated by Platt's scaling. The threshold is their mean, where calibrated scores have their best
 balanced accuracy.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +21,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.data.small_groups import without_small
-from fairray.evaluation.head import Head
+from fairray.evaluation.head import Head, Probe
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.requirements import holding_requirements
 from fairray.evaluation.rules import DecisionRule, EachFinding, threshold_of
@@ -30,8 +32,8 @@ from fairray.training.regression import FOLDS, Fit, Regression, minimum
 
 # From the strongest. The features of a row have a total variance of 1.
 RIDGES = (100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01)
-# Next to none: it only keeps a shift finite.
-SHIFT_RIDGE = 0.1
+# Next to none: it only keeps a few weights finite.
+SMALL_RIDGE = 0.1
 FLAT = 1e-9
 
 
@@ -49,13 +51,19 @@ class FittedHead:
 
 @dataclass(frozen=True)
 class HeadTask:
-    """The embeddings of `rows` and of the prompts, for one finding. A job's one label has no name."""
+    """For one finding; a job's one label has no name.
+
+    `features` are the rows' embeddings, or the scores of the `probes`, which read these `layers`.
+    `classes` are the prompts' embeddings.
+    """
 
     job: Job
     finding: str
     rows: Dataset
-    images: np.ndarray
+    features: np.ndarray
     classes: Tensor
+    probes: Sequence[Probe] = ()
+    layers: Sequence[int] = ()
     plain: FittedHead | None = None
     # The one to keep, if it is not to be chosen on these rows.
     strength: float | None = None
@@ -79,7 +87,7 @@ class Refit:
 def fit_plain_head(task: HeadTask, device: str) -> FittedHead:
     """It chooses the ridge, so that all arms of a study have the same one."""
     fitter = _Fitter(task)
-    ridge, fit = _best_ridge(fitter.regression, fitter.labels)
+    ridge, fit = _best_ridge(fitter.regression, fitter.labels, [SMALL_RIDGE] if task.probes else RIDGES)
     head, held_out = fitter.calibrated(fitter.as_head(fit), fit)
     path = [measure(task.job, 0.0, held_out, held_out, converged=fit.converged)]
     summary = RefitSummary(rows=len(task.rows), ridge=ridge, strength=0.0, path=path)
@@ -108,7 +116,7 @@ def joined_refit(job: Job, rows: np.ndarray, heads: dict[str, FittedHead]) -> Re
     rules = {name: fitted.held_out.rule for name, fitted in heads.items()}
     scores = [np.asarray(fitted.held_out.scores) for fitted in heads.values()]
     return Refit(
-        Head.stacked([fitted.head for fitted in heads.values()]),
+        Head.joined([fitted.head for fitted in heads.values()]),
         EachFinding(rules) if job.data.findings else rules[""],
         rows,
         np.asarray(task_of(job).from_columns(scores)),
@@ -119,13 +127,14 @@ def joined_refit(job: Job, rows: np.ndarray, heads: dict[str, FittedHead]) -> Re
 class _Fitter:
     def __init__(self, task: HeadTask) -> None:
         assert task.rows.labels is not None
-        job, rows, images = task.job, task.rows, torch.tensor(task.images, dtype=torch.float64)
+        job, rows, images = task.job, task.rows, torch.tensor(task.features, dtype=torch.float64)
         self._task, self._label, self.labels = task, task.rows.labels, torch.tensor(task.rows.labels.codes)
         self._groups = rows.attributes[job.comparison.first_attribute]
         if job.fairness.method == "group_thresholds":
             # A group's name and threshold go into the model's folder.
             self._groups = without_small(self._groups, rows.subjects, job.tracking.smallest_group)
-        self._centre, self._basis = images.mean(dim=0), _basis(images, task.classes)
+        self._centre = images.mean(dim=0)
+        self._basis = torch.eye(images.shape[1]).double() if task.probes else _basis(images, task.classes)
         if task.plain and job.fairness.method == "group_thresholds":
             indicators = one_hot(torch.tensor(self._groups.codes + 1), len(self._groups.names) + 1)
             self.regression = Regression(job, rows, indicators[:, 1:].double(), task.plain.plain_fit.held_out)
@@ -137,12 +146,13 @@ class _Fitter:
 
     def as_head(self, fit: Fit) -> Head:
         weights = (self._basis @ fit.weights[:-1]).T
-        return Head(weights, fit.weights[-1] - weights @ self._centre)
+        bias = fit.weights[-1] - weights @ self._centre
+        return Head(weights, bias, probes=self._task.probes, layers=self._task.layers)
 
     def fair(self, plain: FittedHead, strength: float) -> tuple[Head, Fit]:
         job, ridge = self._task.job, plain.summary.ridge
         if job.fairness.method == "group_thresholds":
-            fit = self.regression.fit(SHIFT_RIDGE, strength)
+            fit = self.regression.fit(SMALL_RIDGE, strength)
             shifts = dict(zip(self._groups.names, fit.weights, strict=True))
             return replace(
                 self.as_head(plain.plain_fit), attribute=job.comparison.first_attribute, shifts=shifts
@@ -182,9 +192,9 @@ def _basis(images: Tensor, classes: Tensor) -> Tensor:
     return torch.cat([features, prompts / (images @ prompts).std(dim=0).clamp(min=FLAT)], dim=1)
 
 
-def _best_ridge(regression: Regression, labels: Tensor) -> tuple[float, Fit]:
+def _best_ridge(regression: Regression, labels: Tensor, ridges: Sequence[float]) -> tuple[float, Fit]:
     tried: list[tuple[float, float, Fit]] = []
-    for ridge in RIDGES:
+    for ridge in ridges:
         fit = regression.fit(ridge)
         loss = cross_entropy(fit.held_out, labels, ignore_index=-1).item()
         if tried and loss >= tried[-1][0]:

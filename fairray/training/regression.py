@@ -94,12 +94,37 @@ class Regression:
         return (self._features @ weights.flatten(1)).unflatten(1, weights.shape[1:]) + self._base[:, :, None]
 
 
-def minimum(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+def softmax_regression(features: Tensor, codes: Tensor, folds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Of as many classes as features: its weights and bias, and each row's logits without its fold."""
+    count, scale = features.shape[1], features.std().clamp(min=1e-9)
+    inputs = torch.cat([features / scale, torch.ones_like(features[:, :1])], dim=1)
+    members = (folds[:, None] != torch.arange(FOLDS + 1)).double()
+    root = torch.linalg.cholesky(CURVATURE * inputs.T @ inputs + torch.eye(count + 1), upper=True)
+
+    def weights_at(point: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(root, point, upper=True)
+
+    def logits_of(weights: Tensor) -> Tensor:
+        return (inputs @ weights).unflatten(1, (count, FOLDS + 1))
+
+    def loss(point: Tensor) -> Tensor:
+        weights = weights_at(point)
+        errors = cross_entropy(
+            logits_of(weights), codes[:, None].expand_as(members), ignore_index=-1, reduction="none"
+        )
+        return (errors * members).sum() + weights.square().sum() / 2
+
+    weights = weights_at(minimum(loss, inputs.new_zeros(count + 1, count * (FOLDS + 1)), tolerance=1e-4))
+    last = weights.unflatten(1, (count, FOLDS + 1))[:, :, -1]
+    return last[:-1] / scale, last[-1], logits_of(weights)[torch.arange(len(codes)), :, folds]
+
+
+def minimum(loss: Callable[[Tensor], Tensor], start: Tensor, tolerance: float = 1e-7) -> Tensor:
     point = start.contiguous().clone().requires_grad_()
     optimizer = torch.optim.LBFGS(
         [point],
         max_iter=MOST_ITERATIONS,
-        tolerance_change=1e-7,
+        tolerance_change=tolerance,
         history_size=20,
         line_search_fn="strong_wolfe",
     )

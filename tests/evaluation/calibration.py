@@ -46,9 +46,11 @@ above floor, unequal                                                           2
 import sys
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from unittest import mock
 
 import numpy as np
 
+from fairray.evaluation import arms
 from tests.evaluation.fitting import FoldedCohort
 from tests.evaluation.simulation import SEVEN_GROUPS, Cohort, Method
 from tests.evaluation.tables import audit_at
@@ -165,6 +167,16 @@ def coverage(method, count=SIMULATIONS):
     return counts
 
 
+def only_what_is_judged():
+    """The metrics that are only shown take a third of the time."""
+    kept = {
+        name: [metric for metric in getattr(arms, name) if metric not in arms.ONLY_SHOWN]
+        for name in ("OVERALL_METRICS", "GROUP_METRICS")
+    }
+    return mock.patch.multiple(arms, **kept)
+
+
+@only_what_is_judged()
 def main():
     for name in sys.argv[1:] or SCENARIOS:
         results = SCENARIOS[name].run()

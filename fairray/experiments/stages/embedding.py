@@ -2,14 +2,13 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from fairray.experiments.stages.preparation import Prepared
+from fairray.experiments.stages.preparation import Prepared, embedded_on_workers
 from fairray.experiments.stages.training import Trained
 from fairray.experiments.workspace import Workspace
-from fairray.training.embedded import EmbeddedRows, EmbeddingTask, embed_rows
+from fairray.training.embedded import EmbeddedRows
 
 # Two for each of the folds that are under way at once.
 REMEMBERED = 8
@@ -35,18 +34,14 @@ def embed(prepared: Prepared, trained: Trained, workspace: Workspace) -> Embedde
         return prepared.key, rows.tobytes(), towers.folder
 
     def shared(rows: np.ndarray, towers: Trained) -> EmbeddedRows:
-        compute = partial(_on_workers, prepared, towers, rows, workspace)
+        model = prepared if towers.folder else prepared.frozen or prepared
+
+        def compute() -> EmbeddedRows:
+            return embedded_on_workers(
+                model, model.encoder.with_notes(towers.notes), towers.weights(), rows, workspace
+            )
+
         return workspace.once("embedded", key(rows, towers), compute, keep=REMEMBERED)
 
     selected = shared(rows, trained)
     return Embedded(selected, shared(held_out, Trained()) if trained.folder else selected, key(rows, trained))
-
-
-def _on_workers(prepared: Prepared, trained: Trained, rows: np.ndarray, workspace: Workspace) -> EmbeddedRows:
-    job, encoder, executor = prepared.job, prepared.encoder, workspace.executor
-    task = partial(EmbeddingTask, job, encoder, trained.weights(), prepared.inputs)
-    if not (encoder.image.body or encoder.text.body):
-        # Only projections are left to compute.
-        return executor.on_cores(embed_rows, [task(rows)], job)[0]
-    parts = np.array_split(rows, min(executor.worker_count(job), len(rows)))
-    return EmbeddedRows.joined(executor.on_workers(embed_rows, list(map(task, parts)), job))

@@ -88,8 +88,9 @@ def _difference(reloaded: Classifier, head: Head | None, judged: Predictions, ro
     checked = np.linspace(0, len(rows) - 1, min(CHECKED_ROWS, len(rows))).astype(int)
     sample = rows.take(checked)
     store = ImageStore(sample.store.location, reloaded.decoding)
-    images = reloaded.embed_images(list(map(store.load, sample.images, sample.digests)))
-    similarity = torch.linalg.vecdot(images, reloaded.embed_texts(list(sample.texts))).numpy()
+    images = reloaded.read_images(list(map(store.load, sample.images, sample.digests)))
+    texts = reloaded.embed_texts(list(sample.texts))
+    similarity = torch.linalg.vecdot(images[:, : texts.shape[1]], texts).numpy()
     assert judged.similarity is not None
     differences = [similarity - judged.similarity[checked]]
     if judged.scores is not None:

@@ -1,15 +1,20 @@
-"""Stage 4: workers fit a new last layer for each finding, on rows that the towers have not memorised."""
+"""Stage 4: workers fit a new last layer for each finding, on scores that nobody has memorised."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
+import numpy as np
+import torch
+
+from fairray.evaluation.head import Probe
 from fairray.experiments.stages.embedding import Embedded
 from fairray.experiments.stages.preparation import Prepared
 from fairray.experiments.workspace import Workspace
-from fairray.training.refit import HeadTask, Refit, fit_fair_head, fit_plain_head, joined_refit
+from fairray.training.probes import ProbeTask, fit_probes
+from fairray.training.refit import FittedHead, HeadTask, Refit, fit_fair_head, fit_plain_head, joined_refit
 
-REMEMBERED = 32
+# One for each of the runs that are under way at once.
+REMEMBERED = 8
 
 
 def fit_head(
@@ -20,21 +25,58 @@ def fit_head(
     if not job.refits:
         return None
     rows = prepared.dataset.rows_of("validation", *["train"] * (not job.train.epochs))
-    dataset, images = prepared.dataset.take(rows), embedded.selected.images_of(rows)
-    findings = dataset.by_finding() or {"": dataset}
-    prompts = embedded.selected.classes.chunk(len(findings))
-    tasks = [
-        HeadTask(job, name, labelled, images, classes)
-        for (name, labelled), classes in zip(findings.items(), prompts, strict=True)
-    ]
-    terms = job.comparison.model_dump_json(), repr(job.evaluation.threshold), repr(job.requirements)
-    key = embedded.key, rows.tobytes(), job.train.seed, terms
-    fit_plain = partial(executor.on_cores, fit_plain_head, tasks, job)
-    heads = workspace.once("plain heads", key, fit_plain, keep=REMEMBERED)
+
+    def fit_plain() -> tuple[list[HeadTask], list[FittedHead]]:
+        tasks = list(_tasks(prepared, embedded, rows, workspace))
+        return tasks, executor.on_cores(fit_plain_head, tasks, job)
+
+    terms = job.comparison, job.evaluation.threshold, job.requirements, job.data.validation
+    key = (
+        embedded.key,
+        rows.tobytes(),
+        job.train.seed,
+        job.fairness.head,
+        repr((*terms, job.fairness.attributes)),
+    )
+    tasks, heads = workspace.once("plain heads", key, fit_plain, keep=REMEMBERED)
     if job.fairness.lambda_:
         tasks = [
-            replace(task, plain=plain, strength=strengths.get(task.finding))
+            replace(task, job=job, plain=plain, strength=strengths.get(task.finding))
             for task, plain in zip(tasks, heads, strict=True)
         ]
         heads = executor.on_cores(fit_fair_head, tasks, job)
-    return joined_refit(job, rows, dict(zip(findings, heads, strict=True)))
+    return joined_refit(job, rows, {task.finding: head for task, head in zip(tasks, heads, strict=True)})
+
+
+def _tasks(
+    prepared: Prepared, embedded: Embedded, rows: np.ndarray, workspace: Workspace
+) -> Iterator[HeadTask]:
+    job, selected, dataset = prepared.job, embedded.selected, prepared.dataset.take(rows)
+    findings, images = dataset.by_finding() or {"": dataset}, selected.images_of(rows)
+    prompts = dict(zip(findings, selected.classes.chunk(len(findings)), strict=True))
+    if job.fairness.head == "linear":
+        yield from (HeadTask(job, name, own, images, prompts[name]) for name, own in findings.items())
+        return
+    # The probes learn from all that no training has touched: the layers, and a frozen tower's embedding.
+    layers, width = prepared.frozen_layers, images.shape[1]
+    learnt = prepared.dataset.rows_of("train", "validation") if layers else rows
+    skipped = width if layers and job.train.epochs else 0
+    features = prepared.layer_means(learnt, layers)
+    features = features if skipped else np.hstack([selected.images_of(learnt), features])
+    task = ProbeTask(job, prepared.dataset.take(learnt), features)
+    (probes,) = workspace.executor.on_cores(fit_probes, [task], job)
+    rest, embeddings = features.shape[1] + skipped - width, torch.from_numpy(images).double()
+    own_rows = torch.from_numpy(np.searchsorted(learnt, rows))
+    groups = [(of.probe.padded(skipped, 0), of.held_out[own_rows]) for of in probes.groups]
+    for name, own in findings.items():
+        classes, fitted = prompts[name], probes.findings[name]
+        by_text = selected.notes or Probe(
+            selected.logit_scale * classes, classes.new_zeros(len(classes)), torch.arange(len(classes))
+        )
+        stack = [
+            (by_text.padded(0, rest), embeddings @ by_text.weights.T + by_text.bias),
+            (fitted.probe.padded(skipped, 0), fitted.held_out[own_rows]),
+            *groups,
+        ]
+        scores = torch.cat([probe.scores(logits) for probe, logits in stack], dim=1).numpy()
+        yield HeadTask(job, name, own, scores, classes, [probe for probe, _ in stack], layers)

@@ -1,22 +1,29 @@
 """Stage 1: load the model, and have the workers put what its towers will read into the cache."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.data.long_texts import long_text_shares, long_text_warnings
+from fairray.errors import UserError
 from fairray.evaluation.head import Head, head_for
 from fairray.experiments.stages.inputs import InputMaker
 from fairray.experiments.workspace import Workspace, data_key
+from fairray.model.blocks import BlockBody
 from fairray.model.encoder import DualEncoder
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
 from fairray.storage.folder import RunFolder
 from fairray.storage.migrations import job_as_begun
-from fairray.training.inputs import Inputs
+from fairray.training.embedded import EmbeddedRows, EmbeddingTask, embed_rows
+from fairray.training.encoding import LAYERS
+from fairray.training.inputs import CachedFeatures, HiddenStates, Inputs
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,25 @@ class Prepared:
     key: Hashable = None
     # The one that came with a model which is only scored.
     head: Head | None = None
+    # Beside towers that train under a stacked head: the same model, wholly frozen.
+    frozen: "Prepared | None" = None
+    # The first image blocks, which training leaves as they are.
+    frozen_blocks: int = 0
+
+    @property
+    def frozen_layers(self) -> list[int]:
+        """Those that a head can read, and that no training changes."""
+        images = (self.frozen or self).inputs.images
+        layers = images.layers if isinstance(images, CachedFeatures) else ()
+        return [layer for layer in layers if layer <= self.frozen_blocks]
+
+    def layer_means(self, rows: np.ndarray, layers: Sequence[int]) -> np.ndarray:
+        """Side by side, as a head reads them after the embedding."""
+        if not layers:
+            return np.empty((len(rows), 0), np.float32)
+        images = (self.frozen or self).inputs.images
+        assert isinstance(images, CachedFeatures)
+        return images.cached.read(rows, LAYERS)[:, [*map(images.layers.index, layers)]].reshape(len(rows), -1)
 
 
 def prepare(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder | None = None) -> Prepared:
@@ -42,7 +68,7 @@ def prepare(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder 
     if not (job.learns or job.evaluation.probe):
         dataset = dataset.take(dataset.rows_of("validation", "test"))
     seed, train = job.train.seed if job.model.has_random_weights else None, job.train
-    training = (train.contrastive, train.epochs, bool(train.augment)) if train.epochs else None
+    training = (train.contrastive, train.epochs, bool(train.augment), job.stacks) if train.epochs else None
     key = data_key(job), job.towers.model_dump_json(), seed, training, dataset.positions.tobytes()
     whole = workspace.once(
         "prepared", key, partial(_prepare_all_rows, job, dataset, workspace, folder), keep=2
@@ -51,16 +77,33 @@ def prepare(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder 
     inputs = whole.inputs.take(rows)
     assert inputs.windows
     inputs = replace(inputs, windows=replace(inputs.windows, seed=train.seed))
-    return replace(
-        whole, job=job, head=head, dataset=dataset.take(rows), inputs=inputs, key=(key, rows.tobytes())
-    )
+    own: dict[str, Any] = {"job": job, "dataset": dataset.take(rows), "key": (key, rows.tobytes())}
+    frozen = whole.frozen and replace(whole.frozen, inputs=whole.frozen.inputs.take(rows), **own)
+    return replace(whole, head=head, inputs=inputs, frozen=frozen, **own)
+
+
+def embedded_on_workers(
+    prepared: Prepared,
+    encoder: DualEncoder,
+    weights: Mapping[str, Tensor] | None,
+    rows: np.ndarray,
+    workspace: Workspace,
+) -> EmbeddedRows:
+    job, executor = prepared.job, workspace.executor
+    task = partial(EmbeddingTask, job, encoder, weights, prepared.inputs)
+    if not (encoder.image.body or encoder.text.body):
+        # Only projections are left to compute.
+        return executor.on_cores(embed_rows, [task(rows)], job)[0]
+    parts = np.array_split(rows, min(executor.worker_count(job), len(rows)))
+    return EmbeddedRows.joined(executor.on_workers(embed_rows, list(map(task, parts)), job))
 
 
 def load_model(job: Job, folder: RunFolder | None) -> TrainableModel:
     backend = load_backend(job.model, job.train.seed)
     if folder:
         job = job_as_begun(job, folder.path, backend.config, backend.preprocessing.settings)
-    return TrainableModel(backend, job.towers, job.train.contrastive if job.train.epochs else None)
+    contrastive = job.train.contrastive if job.train.epochs else None
+    return TrainableModel(backend, job.towers, None if contrastive == "notes" else contrastive)
 
 
 def _prepare_all_rows(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder | None) -> Prepared:
@@ -72,8 +115,19 @@ def _prepare_all_rows(job: Job, dataset: Dataset, workspace: Workspace, folder: 
         # A GPU computes a tower's first blocks about as fast as a disk gives the result.
         if job.train.epochs and executor.device(job) == "cpu":
             inputs = maker.with_hidden_states(inputs)
+        body, frozen = model.image_body, None
+        frozen_blocks = body.first_trained_block() if isinstance(body, BlockBody) else 0
+        if job.train.epochs and job.train.token_dropout and not isinstance(body, BlockBody):
+            raise UserError("train.token_dropout needs an image tower that is a plain transformer; remove it")
+        if job.train.epochs and job.stacks:
+            untrained = job.model_copy(update={"train": job.train.model_copy(update={"epochs": 0})})
+            states = (inputs.images, frozen_blocks) if isinstance(inputs.images, HiddenStates) else None
+            maker = replace(maker, job=untrained, model=load_model(untrained, folder))
+            frozen = Prepared(job, dataset, maker.inputs(states), maker.model.encoder, [], {})
     assert inputs.windows
     long_texts = long_text_shares(dataset, inputs.windows, job.data.long_texts, job.tracking.smallest_group)
     warnings = [*model.warnings, *long_text_warnings(long_texts)]
-    details = {"contrastive": model.contrastive, "long_texts": long_texts}
-    return Prepared(job, dataset, inputs, model.encoder, warnings, details)
+    details = {"contrastive": "notes" if job.learns_notes else model.contrastive, "long_texts": long_texts}
+    return Prepared(
+        job, dataset, inputs, model.encoder, warnings, details, frozen=frozen, frozen_blocks=frozen_blocks
+    )

@@ -49,8 +49,12 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
         return {split: embeddings.zero_shot(task, dataset, rows[split]) for split in rows}
 
     def by_head(splits: BySplit, head: Head | None) -> BySplit:
-        images = embedded.selected.images_of
-        return {split: _rescored(splits[split], head, images(rows[split])) for split in rows}
+        def read(own: np.ndarray) -> np.ndarray:
+            return np.hstack(
+                [embedded.selected.images_of(own), prepared.layer_means(own, head.layers if head else ())]
+            )
+
+        return {split: _rescored(splits[split], head, read(rows[split])) for split in rows}
 
     zero_shot = by_prompts(embedded.selected)
     if refit:

@@ -10,16 +10,18 @@ from torch import Tensor
 from fairray.config import Job, settings_that_matter
 from fairray.experiments.listener import Listener, following
 from fairray.experiments.recovery import rewind
-from fairray.experiments.stages.preparation import Prepared
+from fairray.experiments.stages.preparation import Prepared, embedded_on_workers
 from fairray.experiments.workspace import Run, Workspace
+from fairray.model.notes import NoteScorer
 from fairray.storage.checkpoints import CheckpointStore, Progress
 from fairray.storage.files import atomically
 from fairray.storage.folder import RunFolder
 from fairray.training.batches import Batches
 from fairray.training.checkpoints import Checkpoints
+from fairray.training.probes import ProbeTask, fit_note_scorer
 from fairray.training.worker import TrainingTask, train_towers
 
-HEAD_KEYS = ("fairness.method", "fairness.lambda", "fairness.max_loss")
+HEAD_KEYS = ("fairness.method", "fairness.head", "fairness.lambda", "fairness.max_loss")
 # A study's runs with one seed and fold follow each other, but a search's trials are many runs apart.
 REMEMBERED = 1000
 
@@ -31,6 +33,8 @@ class Trained:
     folder: RunFolder | None = None
     progress: Progress = field(default_factory=Progress)
     stopped: bool = False
+    # As they were before training.
+    notes: NoteScorer | None = None
 
     def weights(self) -> dict[str, Tensor] | None:
         """Those that trained, as they were at the selected epoch."""
@@ -64,10 +68,17 @@ def train(run: Run, prepared: Prepared, workspace: Workspace, listener: Listener
 def _train_here(run: Run, prepared: Prepared, workspace: Workspace, listener: Listener) -> Trained:
     job, folder = run.job, run.folder
     checkpoints = CheckpointStore(folder.checkpoint_folder, job.checkpoints.keep)
+    notes = _first_notes(prepared, workspace) if job.learns_notes else None
     batches, stopped = Batches(job, prepared.dataset, prepared.inputs), False
     if (saved_step := rewind(folder, checkpoints, batches.steps_per_epoch)) < batches.steps:
         task = TrainingTask(
-            job, folder, checkpoints, prepared.dataset, prepared.inputs, prepared.encoder, run.stop_after
+            job,
+            folder,
+            checkpoints,
+            prepared.dataset,
+            prepared.inputs,
+            prepared.encoder.with_notes(notes),
+            run.stop_after,
         )
         checkpoints.clear_request()
         workspace.training.add(checkpoints)
@@ -76,7 +87,15 @@ def _train_here(run: Run, prepared: Prepared, workspace: Workspace, listener: Li
                 stopped = workspace.executor.on_group(train_towers, task, job, folder)
         finally:
             workspace.training.remove(checkpoints)
-    return Trained(folder, checkpoints.latest(), stopped)
+    return Trained(folder, checkpoints.latest(), stopped, notes)
+
+
+def _first_notes(prepared: Prepared, workspace: Workspace) -> NoteScorer:
+    assert prepared.frozen
+    rows = prepared.dataset.rows_of("train")
+    images = embedded_on_workers(prepared.frozen, prepared.frozen.encoder, None, rows, workspace).images
+    task = ProbeTask(prepared.job, prepared.dataset.take(rows), images)
+    return workspace.executor.on_cores(fit_note_scorer, [task], prepared.job)[0]
 
 
 def _training_settings(job: Job) -> str:
