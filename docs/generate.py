@@ -196,6 +196,8 @@ def outputs() -> Iterator[str]:
 def statistics() -> Iterator[str]:
     yield "# Statistics"
     yield described("The verdict's rule", "evaluation/verdict.py")
+    yield described("Requirements", "evaluation/requirements.py")
+    yield described("Case mix", "evaluation/confounding.py")
     yield described("Metrics", "evaluation/metrics.py")
     yield described("Intervals", "evaluation/bootstrap.py")
     yield described("Noise floors", "evaluation/floors.py")

@@ -50,7 +50,8 @@ def read_scored_table(path: Source, reading: Reading) -> ScoredTable:
         subject = reading.subject or _evident_subject(rows, groups, [reading.label, *score_columns])
         subjects = read_subjects(rows.with_unused(), subject) if subject else np.arange(len(rows.cells))
         scores = [rows.scores(column) for column in score_columns]
-    _check_splits(rows, reading)
+    if not task.scores_each_class:
+        _check_threshold_is_known(rows, reading)
     if fitted_on:
         _check_held_out(rows, fitted_on, subject)
     for warning in dict.fromkeys(rows.warnings):
@@ -136,7 +137,7 @@ def _rows(
     for column, value in reading.where.items():
         if (cells := cells[cells[column].map(canonical) == canonical(value)]).empty:
             raise UserError(f"{table.path}: no row has {value!r} in column {column}")
-    split = reading.split
+    split = reading.split or _only_unseen(replace(table, cells=cells), reading)
     if split and (SPLIT not in cells or (cells := cells[cells[SPLIT].map(split_named_in) == split]).empty):
         raise UserError(
             f"{table.path} has no {split} rows: a threshold for a rate is fitted on validation and judged "
@@ -186,14 +187,25 @@ def _with_findings(
     return rows, task, np.column_stack([each.codes for each in found.values()]), scores
 
 
-def _check_splits(table: InputTable, reading: Reading) -> None:
-    splits = set(map(split_named_in, table.cells[SPLIT].unique())) if SPLIT in table.cells else set()
-    if len(splits - {None}) > 1 and SPLIT not in reading.parts:
-        table.warnings.append("Rows of several splits are pooled; choose one, as in --where split=test.")
-    if RUN_MARK in table.cells and reading.threshold is None and not reading.classes:
-        table.warnings.append(
-            "These look like a run's predictions, away from its run.json, so its threshold is not known; "
-            "give --threshold."
+def _only_unseen(table: InputTable, reading: Reading) -> str | None:
+    """The split to keep of a table that has several, whose training rows would flatter the model."""
+    if SPLIT not in table.cells or SPLIT in reading.parts:
+        return None
+    if len(splits := set(map(split_named_in, table.cells[SPLIT].unique())) - {None}) < 2:
+        return None
+    if "test" not in splits:
+        raise UserError(
+            f"{table.path} has several splits and no test rows; choose one, as in --where split=val"
+        )
+    table.warnings.append("Only the test rows are judged. For another split, give --where split=NAME.")
+    return "test"
+
+
+def _check_threshold_is_known(table: InputTable, reading: Reading) -> None:
+    if RUN_MARK in table.cells and reading.threshold is None and not (reading.classes or reading.judged):
+        raise UserError(
+            f"{table.path} looks like a run's predictions, away from its run.json, so its threshold is not "
+            "known; give --threshold, or the run's folder"
         )
 
 

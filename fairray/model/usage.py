@@ -3,8 +3,7 @@
 - The library's own files are `model.safetensors`, `config.json`, `preprocessor_config.json` and the
   tokenizer's; or in open_clip's format `open_clip_model.safetensors` and `open_clip_config.json`.
 - `fairray.json` has the prompts, the threshold, the rule for decoding images, the model's `origin` and the
-  files' `checksums`. After a refit it has the `head`: the scores are the softmax of
-  `embedding @ weights.T + bias`, for an image's embedding of length 1.
+  files' `checksums`. After a refit it has the `head`, and the card says how that gives the scores.
 - `README.md` is the model card. `MLmodel` makes the folder an MLflow pyfunc model, if it has a label.
 """
 

@@ -12,6 +12,12 @@ from fairray.training.loop import under_ddp
 from fairray.training.objective import Objective
 
 
+def spread_of_clinics(images, texts, labels, groups):
+    return sum(
+        images[groups["clinic"] == code].mean(dim=0).square().sum() for code in groups["clinic"].unique()
+    )
+
+
 def step_gradients(*case):
     return loss_and_gradients(*case)[1]
 

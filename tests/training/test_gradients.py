@@ -21,6 +21,8 @@ CASES = {
     "micro-batches": ("train.micro_batch_size=7", "data.text={image}"),
     "augmented": ("train.augment={flip: both, brightness: 0.2}", "train.micro_batch_size=7"),
     "last blocks": ("model.train_image=1", "model.train_text=1", "train.micro_batch_size=7"),
+    "fewer tokens": ("model.train_image=1", "train.token_dropout=0.5", "train.micro_batch_size=7"),
+    "own loss": (*FROZEN, "train.own_loss=tests.training.gradients:spread_of_clinics"),
     "batch norm": ("model.name=tiny-resnet",),
     "cached with dropout": (*FROZEN, "model.dropout=0.3"),
     "siglip, repeated texts": (

@@ -1,0 +1,116 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+import fairray
+from fairray import UserError
+from tests.model.zoo import VISION, write_siglip
+from tests.support import FROZEN, predictions, train_briefly
+
+STACKED = ("fairness.method=refit", "fairness.lambda=0.3", "fairness.epsilon=1")
+
+
+@pytest.fixture(scope="module")
+def siglip(tmp_path_factory):
+    """Of four blocks and 16 tokens."""
+    folder = tmp_path_factory.mktemp("models") / "siglip"
+    write_siglip(folder, vision_config=VISION | {"num_hidden_layers": 4, "patch_size": 8})
+    return folder
+
+
+def by_the_card(model_folder, files):
+    """The scores from plain transformers and fairray.json, as the model's card describes them."""
+    head = json.loads((model_folder / "fairray.json").read_text())["head"]
+    model = transformers.AutoModel.from_pretrained(model_folder)
+    pixels = transformers.AutoImageProcessor.from_pretrained(model_folder)(
+        [*map(Image.open, files)], return_tensors="pt"
+    )
+    with torch.no_grad():
+        output = model.vision_model(pixels.pixel_values, output_hidden_states=True)
+    means = [output.hidden_states[layer].mean(dim=1) for layer in head["layers"]]
+    read, scores = (
+        torch.cat([torch.nn.functional.normalize(output.pooler_output), *means], dim=1).double(),
+        [],
+    )
+    for probe in head["probes"]:
+        shares = (read @ read.new_tensor(probe["weights"]).T + read.new_tensor(probe["bias"])).softmax(dim=1)
+        if "classes" in probe:
+            shares = (shares @ torch.eye(2).double()[probe["classes"]]).log()
+            shares -= shares.mean(dim=1, keepdim=True)
+        scores.append(shares)
+    logits = torch.cat(scores, dim=1) @ read.new_tensor(head["weights"]).T + read.new_tensor(head["bias"])
+    return head["layers"], logits.softmax(dim=1)[:, 1].numpy()
+
+
+@pytest.mark.parametrize(
+    ("settings", "layers"),
+    [
+        (["train.epochs=0"], [1, 2, 3]),
+        (["train.contrastive=notes", "train.token_dropout=0.5", "fairness.training_lambda=0.25"], [1, 2]),
+    ],
+    ids=["frozen", "fine-tuned"],
+)
+def test_the_model_gives_the_judged_scores_from_layers_that_did_not_train(
+    make_job, manifest, siglip, tmp_path, settings, layers
+):
+    job = make_job(f"model={{name: {siglip}, train_image: 2}}", *STACKED, *settings)
+    run = fairray.train(job, tmp_path / "run", local=True)
+    rows = predictions(run).query("split == 'test'")
+    read, scores = by_the_card(run.model_folder, [manifest.parent / name for name in rows.image])
+    assert read == layers and scores == pytest.approx(rows.score.to_numpy(), abs=1e-3)
+    assert run.summary().refit.rows == (80 if job.train.epochs else 320)
+    assert fairray.load_model(run.path).predict([]).empty
+
+
+def test_training_towards_the_notes_starts_fitted_and_lowers_their_loss(make_job, tmp_path):
+    job = make_job(*STACKED, "model.train_image=1", "train.contrastive=notes", "train.epochs=5")
+    losses = [
+        entry.metrics["contrastive"]
+        for entry in train_briefly(job, tmp_path).history()
+        if entry.kind == "step"
+    ]
+    untaught = np.log(len(set(fairray.check(job)["labels"])) * 2)
+    assert np.mean(losses[-4:]) < np.mean(losses[:4]) and losses[0] < untaught
+
+
+def distance_between_clinics(images, texts, labels, groups):
+    assert len(images) == len(texts) == len(labels) == len(groups["clinic"])
+    return (
+        100
+        * (images[groups["clinic"] == 0].mean(dim=0) - images[groups["clinic"] == 1].mean(dim=0))
+        .square()
+        .sum()
+    )
+
+
+def ignored_distance(*batch):
+    return distance_between_clinics(*batch).detach()
+
+
+def test_a_users_own_loss_is_recorded_and_minimised(make_job, tmp_path):
+    def last(function):
+        job = make_job(
+            *FROZEN, f"train.own_loss={__name__}:{function}", "fairness.lambda=0", "train.epochs=6"
+        )
+        steps = [entry for entry in train_briefly(job, tmp_path / function).history() if entry.kind == "step"]
+        return np.mean([entry.metrics["own_loss"] for entry in steps[-4:]])
+
+    assert last("distance_between_clinics") < last("ignored_distance") / 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["train.own_loss=no_such_module:loss"], "PYTHONPATH"),
+        (["train.contrastive=notes"], "refits"),
+        ([*STACKED, "train.contrastive=notes", "model.train_text=1"], "train_text: none"),
+        (["model.name=tiny-resnet", "train.token_dropout=0.5"], "plain transformer"),
+    ],
+)
+def test_what_cannot_work_is_refused(make_job, tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
+        train_briefly(make_job(*settings), tmp_path)
