@@ -1,9 +1,8 @@
-"""The tables of docs/results.md: the recipe and its baselines against one control, on five folds.
+"""The tables of docs/results.md, on five folds: what fairness did, and what a user gains over a plain probe.
 
-    python -m benchmarks.results [odir] [fairface] [ham10000] [shards] [--out runs/results]
+    python -m benchmarks.results [ham10000] [odir] [fairface] [finetune] [shards] [--out runs/results]
 
 The same command resumes. Runs are made in this process, which gives the predictions that Ray's workers give.
-A study that `fairray study JOB --out OUT/NAME/recipe` has finished is not made again.
 """
 
 import argparse
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fairray import Comparison, Job, RunFolder, load_job, override_job, study
+from fairray import Comparison, Job, RunFolder, load_job, override_job
 from fairray.config.schema import CONTROL
 from fairray.data.dataset import Dataset
 from fairray.evaluation.wording import in_points, points
@@ -23,6 +22,7 @@ from fairray.experiments.folds import folds_of
 from fairray.experiments.run import perform_all
 from fairray.experiments.study import Study
 from fairray.experiments.workspace import Workspace
+from fairray.storage.folder import ARMS
 
 JOBS = Path(__file__).parents[1] / "jobs"
 # What trained each data set's text projection best, on validation.
@@ -34,7 +34,9 @@ TRAINING = {
 BATCH_SIZE, SHARD_ROWS = 512, (128, 32, 8)
 RARE_GROUP, RARE_SHARE = "Black", 0.02
 SHARD_STRENGTHS = (10, 40)
-HEADER = ("EOdds", "its floor", "change", "excess removed", "AUC", "change", "balanced accuracy's change")
+HEADER = ("gap", "its change", "noise floor", "AUC", "its change", "lowest sensitivity", "verdict")
+LINEAR = {"fairness.head": "linear"}
+Runs = list[RunFolder]
 
 
 def trained(data_set: str, **fairness: Any) -> dict[str, Any]:
@@ -50,56 +52,86 @@ def trained(data_set: str, **fairness: Any) -> dict[str, Any]:
     }
 
 
-def baselines(data_set: str) -> dict[str, dict[str, Any]]:
-    by_group, unlimited = {"fairness.method": "group_thresholds"}, {"fairness.max_loss": None}
-    return {
-        "thresholds by group": by_group,
-        "the recipe, at any price": unlimited,
-        "thresholds by group, at any price": by_group | unlimited,
-        "balanced rows": {"fairness.method": "balanced_rows"} | unlimited,
-        "FairCLIP as published": trained(data_set, lambda_=1, epsilon=0.01, score="pair"),
-        "the label loss, no refit": trained(data_set, lambda_=0) | {"train.label_loss": 20},
-    }
+def folds(workspace: Workspace, jobs: dict[str, Job], out: Path, seeds: int = 1) -> dict[str, Runs]:
+    """Each job's runs, made in such an order that they share what they can."""
+    runs = {}
+    for name, given in jobs.items():
+        job = override_job(given, {"comparison.seeds": seeds})
+        folder = RunFolder(out / "-".join("".join(filter(str.isalnum, word)) for word in name.split()))
+        runs[name] = Study(folder, job, job, folds_of(job, workspace.dataset(job))).judged_runs("candidate")
+    for together in zip(*runs.values(), strict=True):
+        print(*runs, together[0].folder.path.name, sep="; ", file=sys.stderr, flush=True)
+        perform_all([replace(run, title="") for run in together], workspace)
+    return {name: [run.folder for run in own] for name, own in runs.items()}
 
 
-def folds(workspace: Workspace, job: Job, out: Path, name: str, seeds: int = 1) -> list[RunFolder]:
-    print(name, file=sys.stderr, flush=True)
-    job = override_job(job, {"comparison.seeds": seeds})
-    folder = RunFolder(out / "-".join("".join(filter(str.isalnum, word)) for word in name.split()))
-    runs = Study(folder, job, job, folds_of(job, workspace.dataset(job))).judged_runs("candidate")
-    perform_all([replace(run, title="") for run in runs], workspace)
-    return [run.folder for run in runs]
+def print_table(title: str, control: Runs, arms: dict[str, Runs]) -> None:
+    """An arm with one seed stands against the control's first."""
+    found = {name: compare_runs(control[: len(runs)], runs) for name, runs in arms.items()}
+    print(f"\n| {title} | {' | '.join(HEADER)} |\n{'|---' * (len(HEADER) + 1)}|")
+    print(row("the control", next(iter(found.values())), "control"))
+    print(*(row(name, comparison) for name, comparison in found.items()), sep="\n")
+    for name, comparison in found.items():
+        print(f"\n{name}: {comparison.headline} {comparison.reason}", flush=True)
 
 
 def row(name: str, comparison: Comparison, arm: str = "candidate") -> str:
-    own, control, change = getattr(comparison, arm), comparison.control, comparison.change
-    excess, before = (of.gap - of.gap_floor.mean for of in (own, control))
-    gap, auc, accuracy = (
-        in_points(change.estimate(key), True) for key in ("gap", "auc", "balanced_accuracy")
+    own = getattr(comparison, arm)
+    gap, auc = (in_points(comparison.change.estimate(key), True) for key in ("gap", "auc"))
+    verdict, lowest = (
+        f"`{comparison.verdict}`",
+        min(own.groups[group].sensitivity for group in comparison.counts),
     )
-    removed, verdict = f"{1 - excess / before:.0%}", f"`{comparison.verdict}`"
     if arm == "control":
-        gap = auc = accuracy = removed = verdict = ""
-    cells = [name, points(own.gap), points(own.gap_floor.mean), gap, removed, points(own.auc), auc, accuracy]
-    return f"| {' | '.join([*cells, verdict])} |"
+        gap = auc = verdict = ""
+    cells = [points(own.gap), gap, points(own.gap_floor.mean), points(own.auc), auc, points(lowest)]
+    return f"| {' | '.join([name, *cells, verdict])} |"
 
 
-def print_header(title: str) -> None:
-    print(f"\n| {title} | {' | '.join(HEADER)} | verdict |\n{'|---' * (len(HEADER) + 2)}|")
+def plain_probes(workspace: Workspace, job: Job, out: Path) -> dict[str, Runs]:
+    jobs = {
+        "plain probe": override_job(job, LINEAR | CONTROL),
+        "with a fair linear head": override_job(job, LINEAR),
+    }
+    return folds(workspace, jobs, out, job.comparison.seeds)
 
 
-def data_set_table(data_set: str, out: Path) -> None:
+def fairclip(workspace: Workspace, data_set: str, out: Path) -> dict[str, Runs]:
+    job = load_job(JOBS / f"{data_set}-siglip.yaml", trained(data_set, lambda_=1, epsilon=0.01, score="pair"))
+    return folds(workspace, {"FairCLIP as published": job}, out)
+
+
+def frozen_tables(data_set: str, out: Path) -> None:
     job, workspace = load_job(JOBS / f"{data_set}-siglip.yaml"), Workspace()
-    recipe = study(job, out / "recipe", local=True)
-    control = [RunFolder(path) for path in sorted(out.glob("recipe/control/seed-0-fold-*"))]
-    print_header(data_set)
-    print(row("control", recipe, "control"), row("**the recipe**", recipe), sep="\n")
-    for name, settings in baselines(data_set).items():
-        print(
-            row(name, compare_runs(control, folds(workspace, override_job(job, settings), out, name))),
-            flush=True,
-        )
-    print(f"\n{recipe.reason}")
+    study = Study(
+        RunFolder(out / "recipe"), override_job(job, CONTROL), job, folds_of(job, workspace.dataset(job))
+    )
+    study.run(workspace)
+    control, recipe = ([run.folder for run in study.judged_runs(arm)] for arm in ARMS)
+    baselines = {
+        "thresholds by group": override_job(job, {"fairness.method": "group_thresholds"}),
+        "balanced rows": override_job(job, {"fairness.method": "balanced_rows", "fairness.max_loss": None}),
+    }
+    others = folds(workspace, baselines, out) | (published := fairclip(workspace, data_set, out))
+    print_table(f"{data_set}: against lambda 0", control, {"**the recipe**": recipe} | others)
+    probes = plain_probes(workspace, job, out)
+    arms = {"**the recipe**": recipe, "the recipe at lambda 0": control}
+    print_table(f"{data_set}: against the plain probe", probes.pop("plain probe"), arms | probes | published)
+
+
+def fine_tuning_tables(out: Path) -> None:
+    job, workspace = load_job(JOBS / "ham10000-finetune.yaml"), Workspace()
+    jobs = {
+        "**fine-tuned**": job,
+        "fine-tuned, at lambda 1": override_job(job, {"fairness.lambda": 1}),
+        "fine-tuned, at lambda 0": override_job(job, CONTROL),
+    }
+    arms = folds(workspace, jobs, out)
+    published = fairclip(workspace, "ham10000", out)
+    *fair, (_, control) = arms.items()
+    print_table("ham10000: against fine-tuning at lambda 0", control, dict(fair) | published)
+    probe = plain_probes(workspace, load_job(JOBS / "ham10000-siglip.yaml"), out)["plain probe"]
+    print_table("ham10000: against the plain probe", probe, arms | published)
 
 
 class WithRareGroup(Workspace):
@@ -117,33 +149,32 @@ def shard_table(out: Path) -> None:
     settings = trained("fairface", score="decision", given_label=True, epsilon=1, warmup_fraction=0.5)
     settings |= {"train.label_loss": 20, "evaluation.select": "last"}
     job, workspace = load_job(JOBS / "fairface-siglip.yaml", settings), WithRareGroup()
-    control = folds(workspace, override_job(job, CONTROL), out, "control")
+    control = folds(workspace, {"control": override_job(job, CONTROL)}, out)["control"]
     scopes: dict[str, dict[str, Any]] = {f"the global batch of {BATCH_SIZE}": {}}
     for rows in SHARD_ROWS:
         scopes[f"shards of {rows}"] = {"fairness.scope": "shard", "cluster.workers": BATCH_SIZE // rows}
-    comparisons = {}
-    for strength in SHARD_STRENGTHS:
-        for scope, change in scopes.items():
-            name, penalised = (
-                f"lambda {strength}, {scope}",
-                override_job(job, change | {"fairness.lambda": strength}),
-            )
-            comparisons[name] = compare_runs(control, folds(workspace, penalised, out, name))
-    print_header("fairface, one group rare")
-    print(row("control", next(iter(comparisons.values())), "control"))
-    print(*(row(name, comparison) for name, comparison in comparisons.items()), sep="\n")
+    jobs = {
+        f"lambda {strength}, {scope}": override_job(job, change | {"fairness.lambda": strength})
+        for strength in SHARD_STRENGTHS
+        for scope, change in scopes.items()
+    }
+    print_table("fairface, one group rare", control, folds(workspace, jobs, out))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "tables", nargs="*", default=[*TRAINING, "shards"], metavar="|".join([*TRAINING, "shards"])
-    )
+    names = [*TRAINING, "finetune", "shards"]
+    parser.add_argument("tables", nargs="*", default=names, metavar="|".join(names))
     parser.add_argument("--out", type=Path, default=Path("runs/results"))
     arguments = parser.parse_args()
+    out = arguments.out.absolute()
     for name in arguments.tables:
-        out = arguments.out.absolute() / name
-        shard_table(out) if name == "shards" else data_set_table(name, out)
+        if name == "finetune":
+            fine_tuning_tables(out / "ham10000")
+        elif name == "shards":
+            shard_table(out / name)
+        else:
+            frozen_tables(name, out / name)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 # fairray study jobs/fairface-siglip.yaml      docs/results.md has what to expect
-# On a CPU the first run encodes the images, at about two a second on each core; later runs take minutes.
+# On a CPU the first run encodes the images, at about three a second on each core; later runs take minutes.
 name: fairface-siglip
 include: builtin:fairface
 model: {name: google/siglip-base-patch16-224}
 fairness: {attributes: [race], method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
-train: {epochs: 0} # The towers stay as they came. Training a projection first is no more accurate.
-comparison: {folds: 5, group_margin: 0.01}
+train: {epochs: 0} # The towers stay as they came.
+comparison: {folds: 5, seeds: 3}

@@ -5,7 +5,7 @@ name: ham10000-finetune
 include: builtin:ham10000
 data: {site: dataset, case_mix: dx}
 model: {name: google/siglip-base-patch16-224, train_image: 2}
-fairness: {attributes: [age], method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
+fairness: {attributes: [age], method: refit, lambda: 0.4, epsilon: 1} # The validation rows are too few to choose it.
 train:
   epochs: 3
   batch_size: 64

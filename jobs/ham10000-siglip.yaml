@@ -5,5 +5,5 @@ include: builtin:ham10000
 data: {site: dataset, case_mix: dx}
 model: {name: google/siglip-base-patch16-224}
 fairness: {attributes: [age], method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
-train: {epochs: 0} # The towers stay as they came. Training a projection first is no more accurate.
-comparison: {folds: 5, group_margin: 0.01}
+train: {epochs: 0} # The towers stay as they came.
+comparison: {folds: 5, seeds: 3}

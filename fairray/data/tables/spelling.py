@@ -117,7 +117,8 @@ def spelling_warnings(column: str, names: Sequence[str]) -> Iterator[str]:
     if len(numbers) > max(MOST_NUMERIC_CODES, len(keys) / 2) or sum("." in key for key in numbers) > 2:
         yield f"Column {column} holds numbers and has no bins, so each of its {len(keys)} values is a group."
     elif alike := [f"{a!r} and {b!r}" for a, b in combinations(names, 2) if may_be_one(keys[a], keys[b])]:
-        yield f"Column {column} has groups that may be one: {quoted('; '.join(alike[:5]))}. If so, merge them."
+        pairs = quoted("; ".join(alike[:5]))
+        yield f"Column {column} has groups that may be one: {pairs}. If so, merge them."
 
 
 def may_be_one(first: str, second: str) -> bool:

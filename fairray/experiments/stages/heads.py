@@ -13,8 +13,8 @@ from fairray.experiments.workspace import Workspace
 from fairray.training.probes import ProbeTask, fit_probes
 from fairray.training.refit import FittedHead, HeadTask, Refit, fit_fair_head, fit_plain_head, joined_refit
 
-# One for each of the runs that are under way at once.
-REMEMBERED = 8
+# Those of three seeds in five folds, for baselines that are fitted after a study.
+REMEMBERED = 16
 
 
 def fit_head(
