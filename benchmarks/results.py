@@ -52,11 +52,11 @@ def trained(data_set: str, **fairness: Any) -> dict[str, Any]:
     }
 
 
-def folds(workspace: Workspace, jobs: dict[str, Job], out: Path, seeds: int = 1) -> dict[str, Runs]:
-    """Each job's runs, made in such an order that they share what they can."""
+def folds(workspace: Workspace, jobs: dict[str, Job], out: Path) -> dict[str, Runs]:
+    """Each job's runs on one seed, made in such an order that they share what they can."""
     runs = {}
     for name, given in jobs.items():
-        job = override_job(given, {"comparison.seeds": seeds})
+        job = override_job(given, {"comparison.seeds": 1})
         folder = RunFolder(out / "-".join("".join(filter(str.isalnum, word)) for word in name.split()))
         runs[name] = Study(folder, job, job, folds_of(job, workspace.dataset(job))).judged_runs("candidate")
     for together in zip(*runs.values(), strict=True):
@@ -66,8 +66,8 @@ def folds(workspace: Workspace, jobs: dict[str, Job], out: Path, seeds: int = 1)
 
 
 def print_table(title: str, control: Runs, arms: dict[str, Runs]) -> None:
-    """An arm with one seed stands against the control's first."""
-    found = {name: compare_runs(control[: len(runs)], runs) for name, runs in arms.items()}
+    """Where one side has a single seed, only the other's first is taken."""
+    found = {name: compare_runs(control[: len(runs)], runs[: len(control)]) for name, runs in arms.items()}
     print(f"\n| {title} | {' | '.join(HEADER)} |\n{'|---' * (len(HEADER) + 1)}|")
     print(row("the control", next(iter(found.values())), "control"))
     print(*(row(name, comparison) for name, comparison in found.items()), sep="\n")
@@ -93,7 +93,7 @@ def plain_probes(workspace: Workspace, job: Job, out: Path) -> dict[str, Runs]:
         "plain probe": override_job(job, LINEAR | CONTROL),
         "with a fair linear head": override_job(job, LINEAR),
     }
-    return folds(workspace, jobs, out, job.comparison.seeds)
+    return folds(workspace, jobs, out)
 
 
 def fairclip(workspace: Workspace, data_set: str, out: Path) -> dict[str, Runs]:

@@ -15,7 +15,8 @@ A comparison has:
 - `verdict`; who gained and who lost, in `headline`; why, in `reason`; and further sentences in `caveats`,
   `advice` and `failure`. Its `claim` is about the `method`, or with one seed about two `models`. If it is
   about several `attributes`, `verdicts` has each one's.
-- `outcomes`, by attribute and group: `gained`, `lost`, `no clear change` or `not covered`.
+- `outcomes`, by attribute and group: `gained`, `lost`, `no clear change`, `not covered`, or `traded` if it
+  clearly gave up sensitivity for specificity.
 - `harmed`, `harm_not_excluded` and `not_covered`, which list groups, those of other attributes as in
   `sex: F`; and `harmed_findings` and `finding_harm_not_excluded`. `unmoved` names two groups that may be as
   far apart as before, and `worst_served` has the groups that were furthest behind, with their `gain`.
@@ -42,7 +43,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_valid
 # With findings, a mapping from their names.
 Threshold = float | dict[str, float | None] | None
 Verdict = Literal["levelled up", "improved", "fair enough already", "levelled down", "worse", "inconclusive"]
-Outcome = Literal["gained", "lost", "no clear change", "not covered"]
+Outcome = Literal["gained", "traded", "lost", "no clear change", "not covered"]
 Fulfilment = Literal["met", "missed", "not shown"]
 Status = Literal["running", "finished", "stopped", "failed", "interrupted"]
 METRICS = (
@@ -287,6 +288,7 @@ class WorstServed(Metrics):
     group: str
     metric: str
     widest: bool
+    of_class: str | None = None
 
 
 class CaseMix(Result):
@@ -321,9 +323,15 @@ class Contrast(Result):
     gap_if_moved: float | None = None
     # Whether its groups may not be harmed. An intersection that the job does not name is only shown.
     guarded: bool = False
+    # The same by each other attribute, and by its intersection with the judged one.
+    other_attributes: "list[Contrast] | None" = None
     control: ArmMetrics
     candidate: ArmMetrics
     change: MeanMetrics
+
+    @property
+    def guarded_attributes(self) -> "list[Contrast]":
+        return [self, *(other for other in self.other_attributes or () if other.guarded)]
 
 
 class Evidence(Contrast):
@@ -346,8 +354,6 @@ class Evidence(Contrast):
     judged: list[str] | None = None
     findings: dict[str, Contrast] | None = None
     sites: dict[str, Contrast] | None = None
-    # The same gap by each other attribute, and by its intersection with the judged one.
-    other_attributes: list[Contrast] | None = None
     # Those whose gaps are judged, if there are several.
     attributes: list[str] | None = None
     # Whether the candidate ranks the rows as the control does, and only decides otherwise.
@@ -358,10 +364,6 @@ class Evidence(Contrast):
     requirements: list[Requirement] = []
     case_mix: list[CaseMix] = []
     site_auc: float | None = None
-
-    @property
-    def guarded_attributes(self) -> list[Contrast]:
-        return [self, *(other for other in self.other_attributes or () if other.guarded)]
 
     @property
     def judged_attributes(self) -> list[Contrast]:

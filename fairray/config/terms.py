@@ -25,7 +25,8 @@ class Requirements(Section):
     """The largest `comparison.gap` that is fair enough, such as 0.05."""
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
     """How sure the threshold is to hold those rates in all groups at once. A group with too few subjects for
-    that has no part in it: 90% at 95% takes 29 cases for one group, and 46 each for six."""
+    that only reaches them among its own rows: 90% at 95% takes 29 cases for one group, and 46 each for
+    six."""
 
     @property
     def minimums(self) -> dict[str, float]:

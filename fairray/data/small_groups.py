@@ -1,9 +1,9 @@
 """Groups so small that their figures would be about a patient, and how to show the rest without them.
 
 A group with fewer than `tracking.smallest_group` subjects, in all or in a split that is scored, loses its
-name, and its rows count as having no group. If those are then too few themselves, they are left out of every
-figure, the overall ones too, or the other groups' would give them by subtraction. So are the rows of a small
-group of an intersection.
+name, and its rows count as having no group. If such rows, or those with no group, are too few in all,
+they are left out of every figure, the overall ones too, or the others would give them by subtraction. So are
+the rows of a small group of an intersection.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,9 +53,8 @@ def without_small(groups: Groups, subjects: np.ndarray, smallest: int) -> Groups
 
 
 def is_small(rows: pd.DataFrame, columns: list[str], smallest: int) -> pd.Series:
-    """Whether each row's cell has too few subjects in its split. No group is a cell of one column only."""
-    cells = rows.groupby(["split", *columns], dropna=len(columns) > 1)
-    return cells["subject"].transform("nunique") < smallest
+    """Whether each row's cell has too few subjects in its split. To have no group counts as a group."""
+    return rows.groupby(["split", *columns], dropna=False)["subject"].transform("nunique") < smallest
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +72,13 @@ class Suppression:
         found = cls(smallest, names, rows[:0])
         while len(shown := found.applied_to(rows)):
             small = {name: is_small(shown, [name], smallest) for name in names}
-            plain = (name for name in names if INTERSECTION not in name)
+            plain = [name for name in names if INTERSECTION not in name]
+            own = rows.loc[shown.index]
+            unnamed = [own[own[name].isin(names[name])] for name in plain]
+            few = [is_small(of, [], smallest).reindex(shown.index, fill_value=False) for of in unnamed]
             if newly := {name: of for name in plain if (of := {*shown[name][small[name]].dropna()})}:
                 names |= {name: names[name] | groups for name, groups in newly.items()}
-            elif (left_out := shown[np.any(list(small.values()), axis=0)]).empty:
+            elif (left_out := shown[np.any([*small.values(), *few], axis=0)]).empty:
                 break
             else:
                 found = cls(smallest, names, pd.concat([found.withheld, rows.loc[left_out.index]]))
@@ -93,12 +95,12 @@ class Suppression:
         plain = {
             name: rows[name].mask(rows[name].isin(self.hidden[name]))
             for name in self.hidden
-            if INTERSECTION not in name
+            if INTERSECTION not in name and name in rows
         }
         crossed = {
             name: rows[name].where(np.all([plain[part].notna() for part in name.split(INTERSECTION)], axis=0))
             for name in self.hidden
-            if name not in plain
+            if INTERSECTION in name and name in rows
         }
         return rows.assign(**plain, **crossed)
 

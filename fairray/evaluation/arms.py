@@ -17,7 +17,7 @@ from fairray.evaluation.metrics import GAP_PARTS, MetricArrays, across_groups, g
 from fairray.evaluation.operating_point import gap_if_moved, net_benefit
 from fairray.evaluation.predictions import MISSING, Groups, Predictions
 from fairray.evaluation.tasks import LABEL
-from fairray.evaluation.wording import COLLAPSED
+from fairray.evaluation.wording import COLLAPSED, of_class
 from fairray.results import ArmMetrics, Contrast, Estimate, MeanMetrics, Metrics, NoiseFloor, WorstServed
 
 # A group, or None for the whole split, and a metric.
@@ -67,15 +67,18 @@ class ResampledRun:
         return {name: draws[: len(self.groups.names)] for name, draws in self.by_part.items()}
 
     def by_place(self, parts: Sequence[str], gap: str) -> dict[Place, np.ndarray]:
-        across = across_groups(self.overall, self.by_group)
+        task, across = self.predictions.task, across_groups(self.overall, self.by_group)
         table = {GAP: across[gap]}
         table |= {(None, name): self.overall[name][0] for name in OVERALL_METRICS if name in self.overall}
         table |= {(None, name): across[name] for name in ("worst_auc", "worst_recall") if name in across}
-        by_class_only = ["selection_rate"] * self.predictions.task.scores_each_class
+        by_class_only = ["selection_rate"] * task.scores_each_class
         by_part = {name: self.by_part.get(name) for name in GROUP_METRICS if name not in by_class_only}
         if self.miss_cost:
             table[None, "net_benefit"] = net_benefit(self.overall, self.miss_cost)[0]
             by_part["net_benefit"] = net_benefit(self.by_part, self.miss_cost)
+        for code, name in enumerate(task.classes if task.scores_each_class else ()):
+            table[None, of_class("sensitivity", name)] = self.overall["class_sensitivity"][0, code]
+            by_part[of_class("sensitivity", name)] = self.by_part["class_sensitivity"][:, code]
         for name, draws in by_part.items():
             if draws is not None:
                 table |= {(part, name): draws[code] for code, part in enumerate(parts)}
@@ -191,6 +194,11 @@ class PairedArms:
         groups, parts = first.groups, with_ungrouped(first.groups)
         counts = subject_counts(first.predictions, parts)
         counts |= {"net_benefit": counts["accuracy"]} if first.miss_cost else {}
+        classes = first.predictions.task.classes if first.predictions.task.scores_each_class else []
+        counts |= {
+            of_class("sensitivity", name): counts["class_sensitivity"][:, code]
+            for code, name in enumerate(classes)
+        }
         subjects: dict[Place, int] = {
             (group, name): count
             for name, of in counts.items()
@@ -202,7 +210,7 @@ class PairedArms:
         if pair.changes[GAP].mean is None:
             return pair
         before, after = (np.array([gap_rates(gap, run.by_group) for run in runs]) for runs in arms)
-        pair = replace(pair, worst_served=list(_worst_served(before, after, groups, gap)))
+        pair = replace(pair, worst_served=list(_worst_served(before, after, groups, gap, classes)))
         if not pair.narrowed:
             return pair
         models = [[run.predictions for run in runs] for runs in arms]
@@ -285,7 +293,7 @@ class PairedArms:
 
 
 def _worst_served(
-    before: np.ndarray, after: np.ndarray, groups: Groups, gap: str
+    before: np.ndarray, after: np.ndarray, groups: Groups, gap: str, classes: list[str]
 ) -> Iterator[tuple[WorstServed, OverSeeds]]:
     """The lowest group in each rate that spreads at least half as far as the widest.
 
@@ -298,6 +306,8 @@ def _worst_served(
         group, metric = int(np.nanargmin(rates[:, rate])), str(names[rate]).removeprefix("class_")
         gains = after[:, group, rate] - before[:, group, rate]
         worst = WorstServed(group=groups.names[group], metric=metric, widest=bool(rate == spreads.argmax()))
+        if classes and len(spreads) > 1:
+            worst = worst.replace(of_class=classes[rate % len(classes)])
         yield worst, OverSeeds(gains[:, 0], gains[:, 1:])
 
 

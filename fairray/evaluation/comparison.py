@@ -119,15 +119,14 @@ def compare(
     first, task, known, main = runs[0], runs[0].task, circumstances or Circumstances(), judged[0]
     shared = _shared_attributes(runs, main)
     attributes = shared | (_intersections(shared, main, site) if crossed else {})
+    guarded = {name: groups for name, groups in shared.items() if name != site or name in judged}
     sites = [run.by_site(site if site != main else None) for run in runs]
     costs = {
         name: miss_cost or implied_miss_cost([run.findings[name] for run in control])
         for name, finding in first.findings.items()
         if finding.task.has_threshold
     }
-    by_finding = {
-        name: attributes if name in task.judged_names else {main: shared[main]} for name in first.findings
-    }
+    by_finding = {name: attributes if name in task.judged_names else guarded for name in first.findings}
     steps = sum(map(len, by_finding.values())) + len(sites[0]) * len(task.judged_names)
     with stage("Comparing", steps) if stage else nullcontext(lambda units: None) as advance:
         pairing = _Pairing(len(control), gap, resamples, seed, comparisons * len(judged), costs, advance)
@@ -141,7 +140,7 @@ def compare(
     claims = dict.fromkeys(guards(task, gap)[0], comparisons) | {"gap": pairing.comparisons}
     own, *others = (
         pair.contrast(seed, claims=claims if name in judged else None).replace(
-            **_rows_by(name, attributes[name]), guarded=name in judged or (name in shared and name != site)
+            **_rows_by(name, attributes[name]), guarded=name in guarded
         )
         for name, pair in pairs.items()
     )
@@ -151,7 +150,14 @@ def compare(
     of_findings = {
         name: by[main]
         .contrast(seed, len(findings))
-        .replace(missing_labels=_unlabelled([first.findings[name]]))
+        .replace(
+            missing_labels=_unlabelled([first.findings[name]]),
+            other_attributes=[
+                by[other].contrast(seed, len(findings)).replace(attribute=other, guarded=True)
+                for other in guarded
+                if other != main
+            ],
+        )
         for name, by in findings.items()
         if task.findings
     }

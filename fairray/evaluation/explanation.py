@@ -17,12 +17,13 @@ from fairray.evaluation.wording import (
     in_points,
     listing,
     name_of,
+    of_class,
     points,
     sentence,
     span,
     telling_site,
 )
-from fairray.results import Comparison, Contrast, Estimate, Evidence
+from fairray.results import Comparison, Contrast, Estimate, Evidence, WorstServed
 
 MOST_NAMED = 12
 
@@ -77,7 +78,9 @@ def explained(
     harmed = (
         (fall.attribute, fall.group) for fall in ruling.harms if fall.attribute and fall.group is not None
     )
-    small = ((of.attribute, group) for of in evidence.guarded_attributes for group in of.too_few)
+    small = (
+        (name, group) for name, of in ruling.outcomes.items() for group in of if of[group] == "not covered"
+    )
     return Comparison(
         **fields,
         verdict=ruling.verdict,
@@ -107,7 +110,7 @@ def _reason(evidence: Evidence, ruling: Ruling) -> str:
         text += f", {'but' if ruling.ground == 'harm' else 'and'} {_describe_falls(ruling.harms, evidence)}"
     doubtful = listing(map(name_of, ruling.doubtful_metrics or [""]))
     behind = listing(
-        [f'group "{of.group}" in {name_of(of.metric)}' for of in judged.worst_served if of.widest] or [""]
+        [f'group "{of.group}" in {_rate(of)}' for of in judged.worst_served if of.widest] or [""]
     )
     text += {
         "no gain": f", but the worst served gained little or nothing: {behind}",
@@ -121,13 +124,13 @@ def _reason(evidence: Evidence, ruling: Ruling) -> str:
         overall = listing(map(name_of, guards(task_of(evidence), evidence.gap)[0]))
         text = "between these two models, " * (evidence.claim == "models") + text
         gains = [
-            f'{name_of(worst.metric)} rose by {points(gain.value)} points for group "{worst.group}"'
+            f'{_rate(worst)} rose by {points(gain.value)} points for group "{worst.group}"'
             for worst in judged.worst_served
             if ((gain := worst.estimate("gain")).value or 0) > 0
         ]
         text += f"; where it was lowest, {listing(gains[:2])}" if gains else ""
         text += f"; overall {overall} held within {margin}; and "
-        rates = " or ".join(rates_of(evidence))
+        rates = " or ".join(rate for rate in rates_of(evidence) if " " not in rate)
         text += (
             f"no group's {rates} fell beyond it" if ruling.ground == "gain" else "no group was clearly harmed"
         )
@@ -155,6 +158,11 @@ def _describe_falls(falls: list[Fall], evidence: Evidence) -> str:
         subject, size = f"{name_of(fall.metric)} {fall.kind}", f"by {points(fall.size)} points"
         if fall.kind == "collapsed":
             size = str((evidence.findings or {})[fall.finding or ""].candidate.collapse_cause)
+        elif fall.kind == "missed":
+            subject, size = (
+                f"the required {name_of(fall.metric)} is missed",
+                f"at {points(fall.size)}, where the control met it",
+            )
         elif fall.against_group_margin:
             size += f", within the {evidence.group_margin * 100:g}-point group margin" * (not fall.harms)
         elif fall.grave and fall.kind == "fell":
@@ -167,10 +175,14 @@ def _describe_falls(falls: list[Fall], evidence: Evidence) -> str:
         if place := " in ".join(named):
             places.setdefault(subject, []).append(f"{place} ({size})")
         else:
-            clauses.append(f"overall {subject} {size}")
+            clauses.append(f"{'overall ' * (fall.kind != 'missed')}{subject} {size}")
     return ", and ".join(
         [*clauses, *(f"{subject} for {listing(where)}" for subject, where in places.items())]
     )
+
+
+def _rate(worst: WorstServed) -> str:
+    return of_class(name_of(worst.metric), worst.of_class) if worst.of_class else name_of(worst.metric)
 
 
 def _group(attribute: str, name: str, evidence: Evidence) -> str:
@@ -206,7 +218,9 @@ def _doubts(evidence: Evidence, ruling: Ruling) -> Iterator[str]:
         names = [_group(*group, evidence) for group in groups[:MOST_NAMED]]
         return listing([*names, *[f"{len(groups) - MOST_NAMED} more"] * (len(groups) > MOST_NAMED)])
 
-    small = [(of.attribute, group) for of in evidence.guarded_attributes for group in of.too_few]
+    small = [
+        (name, group) for name, of in ruling.outcomes.items() for group in of if of[group] == "not covered"
+    ]
     fallen = [(fall.attribute, fall.group) for fall in ruling.falls if fall.grave and not fall.finding]
     doubt = f"A loss of more than {points(evidence.margin)} points cannot be ruled out for"
     if groups := [group for group in ruling.doubtful_groups if group not in (*small, *fallen)]:

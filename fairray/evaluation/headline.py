@@ -8,6 +8,7 @@ from fairray.evaluation.wording import listing, name_of, points, sentence
 from fairray.results import Contrast, Evidence, Outcome, Patients
 
 MOST_WORDS = 30
+CHANGED: tuple[Outcome, ...] = ("gained", "traded", "lost")
 ERRORS = {"missed": "missed case", "false_alarms": "false alarm"}
 
 
@@ -23,20 +24,23 @@ def headline(evidence: Evidence, ruling: Ruling) -> str:
     overall = _effect(evidence, [None], evidence)
     if evidence.same_ranking:
         return f"Only the threshold moved, which gave {overall}."
-    if not any(outcome in ("gained", "lost") for of in ruling.outcomes.values() for outcome in of.values()):
+    found = {outcome for of in ruling.outcomes.values() for outcome in of.values()}
+    if not found & {"gained", "traded", "lost"}:
         return f"No group clearly gained or lost; overall, the candidate gave {overall}."
+    # After a trade, to say that nobody lost would mislead.
+    told: list[Outcome] = (
+        ["gained", "lost"] if "traded" not in found else [of for of in CHANGED if of in found]
+    )
     # Each form is shorter than the one before.
-    for most_named, with_effect in ((4, True), (2, True), (1, True), (1, False), (0, False)):
-        clauses = (
-            _clause(outcome, evidence, ruling, most_named, with_effect) for outcome in ("gained", "lost")
-        )
+    for most_named, detail in ((4, 3), (2, 3), (4, 2), (2, 2), (1, 2), (2, 1), (1, 1), (1, 0), (0, 0)):
+        clauses = (_clause(outcome, evidence, ruling, most_named, detail) for outcome in told)
         text = sentence("; ".join(clauses)) + "."
         if len(text.split()) <= MOST_WORDS:
             break
     return text
 
 
-def _clause(outcome: Outcome, evidence: Evidence, ruling: Ruling, most_named: int, with_effect: bool) -> str:
+def _clause(outcome: Outcome, evidence: Evidence, ruling: Ruling, most_named: int, detail: int) -> str:
     """It counts the patients of one attribute's groups, since those of two attributes overlap."""
     members = {
         attribute: names
@@ -50,16 +54,27 @@ def _clause(outcome: Outcome, evidence: Evidence, ruling: Ruling, most_named: in
     attribute = max(members, key=lambda name: sizes.get(name, 0) * (outcome == "lost"))
     contrast = next(of for of in evidence.guarded_attributes if of.attribute == attribute)
     groups, known = members[attribute], set(ruling.outcomes[attribute]) - {MISSING_NAME}
-    unanimous = not any(({"gained", "lost"} - {outcome}) & {*of.values()} for of in ruling.outcomes.values())
+    unanimous = not any(({*CHANGED} - {outcome}) & {*of.values()} for of in ruling.outcomes.values())
     if len(known) > 1 and known <= set(groups) and unanimous:
         who = f"every group by {attribute}" if attribute != "group" else "every group"
-    elif len(groups) > most_named and (most_named < 1 or len(groups) > 2 or with_effect):
+    elif len(groups) > most_named and (most_named < 1 or len(groups) > 2 or detail):
         who = f"{len(groups)} group{'s' * (len(groups) > 1)}" + f" by {attribute}" * bool(most_named)
     else:
         named = [name for name in groups if name != MISSING_NAME]
         parts = [f"{attribute} {listing(named)}"] if named else []
         who = listing(parts + [f"patients with no recorded {attribute}"] * (MISSING_NAME in groups))
-    return f"{who} {outcome}" + f", with {_effect(contrast, groups, evidence)}" * with_effect
+    if outcome == "lost" and (
+        findings := [of.finding for of in ruling.harms if of.finding and of.group in groups]
+    ):
+        return f"{who} lost" + f" in {findings[0]}" * bool(detail)
+    effect = _effect(contrast, groups, evidence)
+    shorter = f" ({effect.replace(' cases', '').replace(' case', '').replace(' and ', ', ')})"
+    return (
+        f"{who} {outcome}"
+        + ["", f" ({effect.partition(' and ')[0]})" * (outcome != "lost"), shorter, f", with {effect}"][
+            detail
+        ]
+    )
 
 
 def _effect(contrast: Contrast, groups: Sequence[str | None], evidence: Evidence) -> str:
@@ -79,7 +94,9 @@ def _effect(contrast: Contrast, groups: Sequence[str | None], evidence: Evidence
         rate: sum(of.estimate(rate).value or 0 for of in changes) / len(changes)
         for rate in rates_of(evidence)
     }
-    return listing(f"{points(change, True)} in {name_of(rate)}" for rate, change in list(means.items())[:2])
+    return listing(
+        f"{points(change, True)} points of {name_of(rate)}" for rate, change in list(means.items())[:2]
+    )
 
 
 def _more_or_fewer(count: int, noun: str) -> str:

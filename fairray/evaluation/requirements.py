@@ -1,7 +1,8 @@
 """A job's `requirements`: the threshold that holds them, and whether a model has met them.
 
 A least rate is `met` if every group's whole interval reaches it, and `missed` if some group's lies below it.
-A largest gap is judged by its interval likewise. Anything else is `not shown`.
+A largest gap is judged by its interval likewise, and must cover every group.
+Anything else is `not shown`.
 
 The threshold leaves so few held-out cases of each group below it that, by the binomial distribution, a group
 whose true rate were too low would seldom show so few (Tong et al., 2018). The risk that `confidence` allows
@@ -9,12 +10,14 @@ is shared among the groups, and a subject's rows count as if they always agreed.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fairray.config import Job
 from fairray.config.terms import RATES, Requirements
 from fairray.data.groups import MISSING_NAME
+from fairray.evaluation.bootstrap import FEWEST_SUBJECTS
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.rules import DecisionRule, EachFinding, Threshold, threshold_of
 from fairray.evaluation.tasks import LABEL
@@ -36,7 +39,7 @@ def holding_requirements(
     if rule.threshold is None or not is_judged or threshold_of(job.evaluation.threshold, finding) is not None:
         return rule
     threshold, scores = rule.threshold, np.asarray(held_out.scores)
-    codes = [held_out.attributes[name].codes for name in job.data.attributes]
+    codes = [held_out.attributes[name].codes for name in job.data.attributes if job.requirements.minimums]
     # Sensitivity comes last, and so prevails.
     for rate, least in reversed(job.requirements.minimums.items()):
         sign, of_class = 2 * RATES[rate] - 1, held_out.labels == RATES[rate]
@@ -57,10 +60,13 @@ def _lowest_bound(
         return int(len(sample[1]) ** 2 / np.square(np.bincount(sample[1])).sum())
 
     # The smallest go, until each of the rest is large enough for its share of the risk.
-    kept = sorted(samples, key=effective_size, reverse=True)
+    kept, small = sorted(samples, key=effective_size, reverse=True), []
     while kept and least ** effective_size(kept[-1]) > (1 - confidence) / len(kept):
-        kept.pop()
-    bounds = []
+        small.append(kept.pop())
+    # Those that can prove nothing still reach the rate among their own rows.
+    bounds = [
+        np.quantile(of[0], 1 - least, method="lower") for of in small if effective_size(of) >= FEWEST_SUBJECTS
+    ]
     for sample in kept:
         size, scores = effective_size(sample), np.sort(sample[0])
         misses = (binom.cdf(np.arange(size), size, 1 - least) <= (1 - confidence) / len(kept)).sum() - 1
@@ -88,9 +94,8 @@ def checked_in_audit(job: Job, audit: Audit) -> list[Requirement]:
 
 def checked_in_comparison(requirements: Requirements, evidence: Evidence) -> list[Requirement]:
     """The candidate's, each with the control's status."""
-    findings = {name: [(evidence.findings or {})[name]] for name in evidence.judged or ()}
-    # A finding that is judged alone is the evidence itself, which has every attribute.
-    findings = findings if len(findings) > 1 else {next(iter(findings), LABEL): evidence.guarded_attributes}
+    findings = {name: (evidence.findings or {})[name].guarded_attributes for name in evidence.judged or ()}
+    findings = findings or {LABEL: evidence.guarded_attributes}
 
     def of_arm(arm: str) -> Iterator[Requirement]:
         groups = {
@@ -102,7 +107,10 @@ def checked_in_comparison(requirements: Requirements, evidence: Evidence) -> lis
             }
             for finding, contrasts in findings.items()
         }
-        gaps = {of.attribute: getattr(of, arm).estimate("gap") for of in evidence.judged_attributes}
+        gaps = {
+            of.attribute: replace(getattr(of, arm).estimate("gap"), left_out=of.left_out)
+            for of in evidence.judged_attributes
+        }
         return _checked(requirements, groups, gaps)
 
     return [
@@ -129,7 +137,9 @@ def _checked(
             )
     for attribute, gap in gaps.items() if requirements.gap else ():
         assert requirements.gap
-        status = _status(met=gap.is_below(requirements.gap), missed=gap.is_above(requirements.gap))
+        status = _status(
+            met=gap.is_below(requirements.gap) and not gap.left_out, missed=gap.is_above(requirements.gap)
+        )
         yield Requirement(
             metric="gap", bound=requirements.gap, status=status, value=gap.value, attribute=attribute
         )

@@ -5,7 +5,8 @@ whole 95% interval lies on that side. The first verdict that fits is given.
 
 - `levelled up`: a worst-served group clearly gained in the rate in which it was behind, or every group
   clearly gained. No group's sensitivity or specificity, as measured, fell by more than the margin; nothing
-  was harmed; and the model held. The gap need not fall, if the AUC clearly rose.
+  was harmed; the model held; and overall net benefit did not clearly fall. If the AUC clearly rose, no gap
+  need fall. One seed is enough, since a seed's luck trades one rate for the other.
 - `improved`: the gap fell, and the worst-served group gained in the rate in which it was behind: clearly, or
   by a quarter of the fall. Nothing was harmed, and the model held.
 - `levelled down`: the gap fell, but something was harmed, or it fell only because a group clearly lost.
@@ -25,12 +26,13 @@ if the AUC did not clearly rise and moving the control's threshold gives half of
 interval's reach. Overall sensitivity can be paid for only at a `miss_cost` that the job states. By default a
 miss costs what the control's threshold implies: the odds against the label among the rows next to it.
 
-**Harm** is a clear loss of more than the margin in sensitivity or specificity that is not paid for, overall
-or in a group; one in AUC or balanced accuracy, overall or at a site; or a clear fall in a group's AUC, unless
-the whole interval lies within `group_margin`. The groups are those of every attribute, and the rows that have
-none. With three classes or more, nothing is paid for. A finding, judged or not, is harmed in the same ways,
-and if its gap clearly rose or it collapsed. With `recall_gap`, recall is guarded as AUC is. A rate with under
-20 subjects behind it can show harm, but is otherwise *not covered*.
+**Harm** is a clear loss of more than the margin in sensitivity or specificity that is not paid for, overall,
+in a group or at a site; such a loss in AUC or balanced accuracy, overall or at a site; a clear fall in a
+group's AUC, unless the whole interval lies within `group_margin`; or missing a requirement that the control
+met. The groups are those of every attribute, and the rows that have none. With three classes or more, each
+class's sensitivity is guarded, and balanced accuracy stands in for net benefit. A finding, judged or not, is
+harmed in the same ways, and if its gap clearly rose or it collapsed. With `recall_gap`, recall is guarded as
+AUC is. A rate with under 20 subjects behind it can show harm, but is otherwise *not covered*.
 
 **The gap fell** if it did so clearly, and also for the groups that are now furthest apart. Each pair that is
 the widest in a tenth of the resamples must lie below the control's gap without its selection bias: by a
@@ -39,10 +41,10 @@ fell. A worst-served group is the control's lowest in a rate whose gap is at lea
 `improved`, in the widest or in sensitivity. If each method was trained on one seed, the gap must also have
 halved, since a seed's luck can move it by less.
 
-With several attributes to judge, one gap must fall and none may clearly rise. The groups' intervals hold for
-all of an attribute's groups at once, and the findings' for all findings (Bonferroni). Those of the gap hold
-for all arms and judged attributes at once, and those of overall accuracy for all arms. Those of groups, sites
-and findings are not widened further, since that would excuse harm.
+With several attributes to judge, `improved` needs one gap to fall and none to clearly rise. The groups'
+intervals hold for all of an attribute's groups at once, and the findings' for all findings (Bonferroni).
+Those of the gap hold for all arms and judged attributes at once, and those of overall accuracy for all arms.
+Those of groups, sites and findings are not widened further, since that would excuse harm.
 
 With folds, decisions are pooled, and an AUC is the mean of the folds' own, each weighted by its positives
 times its negatives, over its rows. A model that collapses in one fold has collapsed, if that fold has ten
@@ -55,7 +57,8 @@ from typing import Literal
 
 from fairray.config.terms import RATES
 from fairray.evaluation.tasks import Task, task_of
-from fairray.results import Contrast, Evidence, Metrics, Outcome, Verdict
+from fairray.evaluation.wording import of_class
+from fairray.results import Contrast, Estimate, Evidence, Metrics, Outcome, Verdict
 
 Ground = Literal[
     "collapse",
@@ -83,7 +86,10 @@ def guards(task: Task, gap: str) -> tuple[list[str], list[str]]:
 
 def rates_of(evidence: Evidence) -> list[str]:
     """What a patient gains or loses."""
-    return [*RATES] * bool(evidence.classes) + ["recall"] * (evidence.gap == "recall_gap")
+    by_class = [of_class("sensitivity", name) for name in evidence.classes] * task_of(
+        evidence
+    ).scores_each_class
+    return [*RATES] * bool(evidence.classes) + by_class + ["recall"] * (evidence.gap == "recall_gap")
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,7 @@ class Fall:
     group: str | None = None
     site: str | None = None
     finding: str | None = None
-    kind: Literal["fell", "rose", "collapsed"] = "fell"
+    kind: Literal["fell", "rose", "collapsed", "missed"] = "fell"
 
 
 @dataclass(frozen=True)
@@ -131,7 +137,16 @@ def judge(evidence: Evidence) -> Ruling:
     for contrast in evidence.guarded_attributes:
         falls += _falls_of_groups(contrast, evidence)
     for site, there in (evidence.sites or {}).items():
-        falls += (replace(of, site=site) for of in _falls(there.change, evidence) if of.metric not in RATES)
+        falls += (
+            replace(of, site=site)
+            for of in _falls(there.change, evidence, at_site=True)
+            if of.harms or of.metric not in rates_of(evidence)
+        )
+    falls += (
+        Fall(of.metric, of.value, harms=True, grave=True, finding=of.finding, kind="missed")
+        for of in evidence.requirements
+        if (of.control, of.status) == ("met", "missed")
+    )
     for name, finding in findings.items():
         falls += (replace(fall, finding=name) for fall in _falls_of_finding(finding, evidence))
     outcomes = {of.attribute: _outcomes(of, falls, evidence) for of in evidence.guarded_attributes}
@@ -139,7 +154,7 @@ def judge(evidence: Evidence) -> Ruling:
     found = [_verdict(contrast, evidence, falls, outcomes) for contrast in judged]
     best = min(range(len(judged)), key=lambda place: VERDICTS.index(found[place][0]))
     verdict, ground = found[best]
-    if verdict == "inconclusive" and ground != "collapse" and _is_fair_enough(evidence):
+    if verdict == "inconclusive" and ground not in ("collapse", "guessing") and _is_fair_enough(evidence):
         verdict = "fair enough already"
     guarded, in_groups = guards(task_of(evidence), evidence.gap)
     return Ruling(
@@ -217,6 +232,8 @@ def _is_levelled_up(judged: Contrast, evidence: Evidence, outcomes: list[Outcome
     )
     all_gained = set(outcomes) - {"not covered"} == {"gained"} and outcomes.count("gained") > 1
     better = evidence.change.estimate(task_of(evidence).headline).is_above(0)
+    if evidence.change.estimate("net_benefit").is_below(0):
+        return False
     return (worst_gained or all_gained) and (better or (judged.change.gap or 0) < 0)
 
 
@@ -233,14 +250,22 @@ def _is_fair_enough(evidence: Evidence) -> bool:
 def _losses_as_measured(evidence: Evidence) -> Iterator[bool]:
     for contrast in evidence.guarded_attributes:
         for group, change in [("", evidence.change), *contrast.change.groups.items()]:
-            rates = (rate for rate in rates_of(evidence) if rate not in contrast.too_few.get(group, ()))
+            rates = (
+                rate
+                for rate in rates_of(evidence)
+                if rate.partition(" ")[0] not in contrast.too_few.get(group, ())
+            )
             yield any((change.estimate(rate).value or 0) < -evidence.margin for rate in rates)
 
 
+def _benefit(change: Metrics, terms: Evidence) -> Estimate:
+    return change.estimate("balanced_accuracy" if task_of(terms).scores_each_class else "net_benefit")
+
+
 def _is_paid_for(rate: str, change: Metrics, terms: Evidence, *, overall: bool) -> bool:
-    benefit = change.estimate("net_benefit")
-    may_trade = not overall or rate != "sensitivity" or terms.miss_cost_stated
-    return may_trade and benefit.value is not None and not benefit.leans_below_zero
+    benefit = _benefit(change, terms)
+    may_trade = not overall or rate == "specificity" or terms.miss_cost_stated
+    return rate != "recall" and may_trade and benefit.value is not None and not benefit.leans_below_zero
 
 
 def _in_doubt(change: Metrics, names: list[str], terms: Evidence) -> list[str]:
@@ -249,17 +274,25 @@ def _in_doubt(change: Metrics, names: list[str], terms: Evidence) -> list[str]:
 
 def _overall_doubts(evidence: Evidence) -> list[str]:
     change = evidence.change
-    lost = (rate for rate in RATES if (change.estimate(rate).value or 0) < -evidence.margin)
+    lost = (
+        rate
+        for rate in rates_of(evidence)
+        if rate != "recall" and (change.estimate(rate).value or 0) < -evidence.margin
+    )
     unpaid = [rate for rate in lost if not _is_paid_for(rate, change, evidence, overall=True)]
     return _in_doubt(change, guards(task_of(evidence), evidence.gap)[0], evidence) + unpaid
 
 
-def _falls(changes: Metrics, terms: Evidence, group: str | None = None) -> Iterator[Fall]:
+def _falls(
+    changes: Metrics, terms: Evidence, group: str | None = None, *, at_site: bool = False
+) -> Iterator[Fall]:
     overall, per_group = guards(task_of(terms), terms.gap)
-    for name in dict.fromkeys([*(overall if group is None else per_group), *RATES]):
+    for name in dict.fromkeys([*(overall if group is None else per_group), *rates_of(terms)]):
         if (change := changes.estimate(name)).is_below(0):
             grave, strict = change.is_below(-terms.margin), group is not None and name in per_group
-            paid = name in RATES and _is_paid_for(name, changes, terms, overall=group is None)
+            paid = name in rates_of(terms) and _is_paid_for(
+                name, changes, terms, overall=group is None and not at_site
+            )
             harms = not change.is_above(-terms.group_margin) if strict else grave and not paid
             yield Fall(name, -(change.value or 0), harms, grave, strict, group=group)
 
@@ -273,7 +306,8 @@ def _falls_of_groups(contrast: Contrast, terms: Evidence) -> Iterator[Fall]:
 def _falls_of_finding(finding: Contrast, terms: Evidence) -> Iterator[Fall]:
     """Every finding is guarded as the verdict's own is, and may neither collapse nor widen its gap."""
     yield from _falls(finding.change, terms)
-    yield from _falls_of_groups(finding, terms)
+    for contrast in finding.guarded_attributes:
+        yield from _falls_of_groups(contrast, terms)
     if finding.candidate.collapsed > finding.control.collapsed:
         yield Fall("the model", None, harms=True, grave=True, kind="collapsed")
     elif finding.change.estimate("gap").is_above(0):
@@ -281,16 +315,21 @@ def _falls_of_finding(finding: Contrast, terms: Evidence) -> Iterator[Fall]:
 
 
 def _outcomes(contrast: Contrast, falls: list[Fall], terms: Evidence) -> dict[str, Outcome]:
-    """A group that clearly gains in one rate and loses in the other is judged by its net benefit."""
+    """A group that clearly gains in one rate and loses in the other is judged by its net benefit.
+
+    Even so, one with more missed cases is not said to have gained.
+    """
     harmed = {fall.group for fall in falls if fall.harms and fall.attribute == contrast.attribute}
     found: dict[str, Outcome] = {}
     for group, change in contrast.change.groups.items():
-        rates = list(map(change.estimate, rates_of(terms)))
-        rose, fell = any(rate.is_above(0) for rate in rates), any(rate.is_below(0) for rate in rates)
-        if group in harmed or (fell and not (rose and (change.estimate("net_benefit").value or 0) > 0)):
+        rose = any(change.estimate(rate).is_above(0) for rate in rates_of(terms))
+        fell = [rate for rate in rates_of(terms) if change.estimate(rate).is_below(0)]
+        if group in harmed or (fell and not (rose and (_benefit(change, terms).value or 0) > 0)):
             found[group] = "lost"
+        elif any(rate != "specificity" for rate in fell):
+            found[group] = "traded"
+        elif group in contrast.too_few:
+            found[group] = "not covered"
         else:
-            found[group] = (
-                "not covered" if group in contrast.too_few else "gained" if rose else "no clear change"
-            )
+            found[group] = "gained" if rose else "no clear change"
     return found

@@ -24,7 +24,12 @@ ABBREVIATIONS = {"eodds": "EOdds", "dpd": "DPD", "es_auc": "ES-AUC", "ppv": "PPV
 
 
 def name_of(metric: str) -> str:
-    return NAMES.get(metric, metric.replace("_", " "))
+    return NAMES.get(metric, metric if '"' in metric else metric.replace("_", " "))
+
+
+def of_class(rate: str, name: str) -> str:
+    """The metric of one of three classes or more."""
+    return f'{rate} for "{name}"'
 
 
 def title_of(metric: str) -> str:

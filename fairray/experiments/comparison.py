@@ -116,7 +116,9 @@ def public_comparison(
         arms = (list(map(public.showing, runs)) for runs in (control, candidate))
         shown = compare_runs(next(arms), next(arms), comparison.split, comparison.comparisons or 1)
         caveats = [*shown.caveats, *public.suppression.describe()]
-        caveats += [f"Its verdict is {comparison.verdict}."] * (shown.verdict != comparison.verdict)
+        caveats += [f"With all rows, the verdict is {comparison.verdict}."] * (
+            shown.verdict != comparison.verdict
+        )
         kept = {key: value for key, value in comparison.stated().items() if key in ("model_rows", "settings")}
         named = shown.candidate.replace(name=comparison.candidate.name)
         comparison = shown.replace(**kept, caveats=caveats, candidate=named)
@@ -130,24 +132,24 @@ def write_comparisons(
 
     If some group is too small to show, a second copy without it is written for MLflow.
     """
-    whole, public = (
-        _write_pages(found, runs, folder.job(), folder, page),
-        PublicFolder.of(folder, runs["candidate"]),
-    )
-    if not public.has_figures:
-        return whole
-    shown = {arm: public_comparison(public, of, runs["control"], runs[arm]) for arm, of in found.items()}
-    if folder.summary().small_groups or any(shown[arm] is not found[arm] for arm in found):
+    public = PublicFolder.of(folder, runs["candidate"])
+    shown = {
+        arm: public_comparison(public, of, runs["control"], runs[arm])
+        for arm, of in found.items()
+        if public.has_figures
+    }
+    # This one first, or MLflow would get the whole one of a command that was cut off in between.
+    if shown and (folder.summary().small_groups or any(shown[arm] is not found[arm] for arm in found)):
         copy, views = folder.public_copy, {arm: list(map(public.showing, of)) for arm, of in runs.items()}
-        written = _write_pages(shown, views, folder.job(), copy, copy.path / page.name)
+        written = _write_pages(shown, views, folder, copy, copy.path / page.name)
         write_json(copy.summary_file, public.summary().replace(**_conclusion(written)))
-    return whole
+    return _write_pages(found, runs, folder, folder, page)
 
 
 def _write_pages(
     found: Mapping[str, Comparison],
     runs: Mapping[str, Sequence[RunFolder]],
-    job: Job,
+    study: RunFolder,
     folder: RunFolder,
     page: Path,
 ) -> Comparison:
@@ -161,7 +163,7 @@ def _write_pages(
     for arm, own in found.items():
         write_comparison_report(own, runs["control"], runs[arm], pages.get(arm, pages[OWN_ARM]))
     if arms:
-        write_arms_report(comparison, job, pages, page)
+        write_arms_report(comparison, study.job(), pages, page)
     return comparison
 
 

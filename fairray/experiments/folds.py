@@ -8,7 +8,8 @@ import numpy as np
 from fairray.config import Job
 from fairray.config.data import MAX_FOLDS
 from fairray.data.dataset import Dataset
-from fairray.errors import UserError
+from fairray.data.small_groups import without_small
+from fairray.errors import UserError, quoted
 
 FINAL = "final"
 
@@ -56,7 +57,8 @@ def rows_in_folds(job: Job, dataset: Dataset) -> Dataset:
 
 
 def _sites(job: Job, dataset: Dataset) -> list[str]:
-    sites = rows_in_folds(job, dataset).attributes[str(job.data.site)]
+    rows = rows_in_folds(job, dataset)
+    sites = rows.attributes[str(job.data.site)]
     if missing := int((sites.codes < 0).sum()):
         raise UserError(
             f"{missing:,} rows have no {job.data.site}, so no fold would test them; "
@@ -67,4 +69,10 @@ def _sites(job: Job, dataset: Dataset) -> list[str]:
             f"folds by site need 2 to {MAX_FOLDS} sites, and {job.data.site} has {len(present)}; "
             "name another column, or merge sites with an attribute's map"
         )
-    return [sites.names[code] for code in present]
+    names, smallest = [sites.names[code] for code in present], job.tracking.smallest_group
+    if small := set(names) - set(without_small(sites, rows.subjects, smallest).names):
+        raise UserError(
+            f"site {quoted(repr(min(small)))} has under {smallest} subjects, too few for a fold; "
+            "merge sites with an attribute's map, or leave it out with data.where"
+        )
+    return names

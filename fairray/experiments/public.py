@@ -37,7 +37,7 @@ class PublicFolder(RunFolder):
         """`runs` are those of one arm, if the folder holds a comparison."""
         folds = next(iter(by_seed(runs).values()), [folder])
         scored = [read_all_rows(run) for run in folds if run.predictions_file.exists()]
-        summary, smallest = folds[0].summary(), folder.job().tracking.smallest_group
+        summary, smallest = folds[0].summary(), folds[0].job().tracking.smallest_group
         rows = pd.DataFrame(columns=["row", "split", "subject", *summary.attributes])
         rows = pd.concat(scored, ignore_index=True) if scored else rows
         # What is small in one fold need not be in all of them together.
@@ -77,7 +77,9 @@ class PublicFolder(RunFolder):
         names = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)") for of in hidden.values() for name in of]
         warnings = [text for text in whole.warnings if not any(name.search(text) for name in names)]
         if long_texts := whole.long_texts:
-            shares = {name: _without(of, hidden[name]) for name, of in long_texts["attributes"].items()}
+            shares = {
+                name: _without(of, hidden.get(name, ())) for name, of in long_texts["attributes"].items()
+            }
             long_texts = long_texts | {"attributes": shares}
         return whole.replace(
             attributes={
@@ -118,7 +120,7 @@ class PublicFolder(RunFolder):
         kept = [
             of
             for of in others
-            if of.attribute in self.rows or not self._is_small(of.attribute.split(INTERSECTION))
+            if of.attribute in self.rows or not self._is_small(of.attribute.split(INTERSECTION), named=True)
         ]
         if kept != others:
             gone = [f" by {of.attribute} rose" for of in others if of not in kept]
@@ -131,14 +133,16 @@ class PublicFolder(RunFolder):
         return comparison
 
     def _is_small_within_sites(self) -> bool:
-        site = self.job().data.site
+        site = self.counted.job().data.site
         return bool(site) and any(
             self._is_small([str(site), name]) for name in self.suppression.hidden if name != site
         )
 
-    def _is_small(self, columns: list[str]) -> bool:
+    def _is_small(self, columns: list[str], *, named: bool = False) -> bool:
+        """An intersection shows only the rows that are in `named` groups."""
+        rows = self.suppression.applied_to(self.rows)
         return bool(
-            is_small(self.suppression.applied_to(self.rows), columns, self.suppression.smallest).any()
+            is_small(rows.dropna(subset=columns) if named else rows, columns, self.suppression.smallest).any()
         )
 
 

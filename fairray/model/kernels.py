@@ -24,7 +24,9 @@ def for_encoding(body: Module, device: str) -> Module:
 
 
 def _is_siglips_mlp(module: Any) -> bool:
-    return type(module).__name__ == "SiglipMLP" and module.config.hidden_act == "gelu_pytorch_tanh"
+    # Under LoRA its first map is no plain one.
+    is_plain = type(module).__name__ == "SiglipMLP" and type(module.fc1) is nn.Linear
+    return is_plain and module.config.hidden_act == "gelu_pytorch_tanh"
 
 
 class _OneDnnLinear:

@@ -56,17 +56,14 @@ def small_groups_in(summary: RunSummary, smallest: int) -> dict[str, list[str]]:
     """Format 1 did not record them, and counted only each group's rows."""
     if summary.small_groups is not None or not summary.data:
         return summary.small_groups or {}
-    parts = [summary.data, *(of for split, of in summary.data["splits"].items() if split != "train")]
+    scored = [of["attributes"] for split, of in summary.data["splits"].items() if split != "train"]
     found = {
-        name: sorted(
-            {
-                group
-                for part in parts
-                for group, rows in part["attributes"][name].items()
-                if 0 < rows < smallest
-            }
-        )
-        for name in summary.data["attributes"]
+        name: [
+            group
+            for group, rows in whole.items()
+            if rows < smallest or any(0 < of[name].get(group, 0) < smallest for of in scored)
+        ]
+        for name, whole in summary.data["attributes"].items()
     }
     return {name: groups for name, groups in found.items() if groups}
 

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from fairray.config import Job
 from fairray.errors import UserError
 from fairray.evaluation.tasks import task_of
-from fairray.model.notes import class_logits
+from fairray.model.notes import NoteScorer, class_logits
 from fairray.objective.losses import GroupDRO, contrastive_losses, sigmoid_losses
 from fairray.objective.tensors import send
 from fairray.training.batches import Batch
+from fairray.training.device import Stopwatch
 from fairray.training.embedding import Embedder
 from fairray.training.gradient_share import GradientShare
 from fairray.training.penalty import JobPenalty, PendingPenalty
@@ -38,7 +39,7 @@ class Objective(nn.Module):
     def __init__(self, job: Job, embedder: Embedder, stratum_count: int) -> None:
         super().__init__()
         self.embedder = embedder
-        self.fairness = FairnessTerm(job, embedder)
+        self.fairness = FairnessTerm(job, embedder.stopwatch, embedder.encoder.notes)
         self.group_dro = GroupDRO(stratum_count, job.train.group_dro) if job.train.group_dro else None
         self.task = task_of(job)
         # Lifts float16 gradients clear of underflow.
@@ -121,9 +122,9 @@ def own_loss_of(job: Job) -> Callable[..., Tensor] | None:
 class FairnessTerm:
     """The penalty on the scores that the job names."""
 
-    def __init__(self, job: Job, embedder: Embedder) -> None:
-        self._score, self._task, self._stopwatch = job.fairness.score, task_of(job), embedder.stopwatch
-        self._notes = embedder.encoder.notes
+    def __init__(self, job: Job, stopwatch: Stopwatch, notes: NoteScorer | None = None) -> None:
+        self._score, self._task, self._stopwatch = job.fairness.score, task_of(job), stopwatch
+        self._notes = notes
         self._penalty = JobPenalty(job)
 
     def __call__(self, images: Tensor, texts: Tensor, classes: Tensor, batch: Batch) -> PendingPenalty:

@@ -17,6 +17,7 @@ from torch.nn.functional import one_hot
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.data.hold_outs import inner_folds
+from fairray.data.small_groups import without_small
 from fairray.evaluation.head import Probe
 from fairray.model.notes import FLAT, NoteScorer
 from fairray.training.regression import FOLDS, softmax_regression
@@ -76,7 +77,9 @@ def fit_probes(task: ProbeTask, device: str) -> Probes:
     rows, findings = task.rows, task.rows.findings
     targets = [(of.codes, np.arange(2)) for of in findings.values()] or [kinds_of(rows)]
     groups = (rows.attributes[name] for name, weight in task.job.fairness.attributes.items() if weight)
-    guessed = [_with_enough_rows(of.codes) for of in groups]
+    # A probe for a few patients would recognise them.
+    fewest = max(FEWEST_OF_A_KIND, task.job.tracking.smallest_group)
+    guessed = [without_small(of, rows.clusters, fewest).codes for of in groups]
     fitted = _fit(task, targets, [codes for codes in guessed if codes.max() > 0])
     return Probes(dict(zip(findings or [""], fitted, strict=False)), fitted[len(targets) :])
 
@@ -86,12 +89,6 @@ def fit_note_scorer(task: ProbeTask, device: str) -> NoteScorer:
     probe = _fit(task, [kinds_of(task.rows)], [])[0].probe
     assert probe.classes is not None
     return NoteScorer(probe.weights, probe.bias, probe.classes, torch.from_numpy(task.features))
-
-
-def _with_enough_rows(codes: np.ndarray) -> np.ndarray:
-    """A probe for a few patients would recognise them."""
-    kept = np.flatnonzero(np.bincount(codes + 1)[1:] >= FEWEST_OF_A_KIND)
-    return pd.Index(kept).get_indexer(codes)
 
 
 def _fit(

@@ -224,7 +224,7 @@ def test_a_warnings_cells_reach_neither_the_log_nor_mlflow_and_a_refused_job_lea
     (store := tmp_path / "records").mkdir()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{store}/mlflow.db")
     command = training(label=None, prompts={}, findings_in="note", findings=["a spot"])
-    put("patient", "")
+    put("patient", "1.2E+15")
     run(*command, status=2)
     put("patient", SECRET)
     put("note", f"a spot; seen by {SECRET}")

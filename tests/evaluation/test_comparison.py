@@ -121,7 +121,7 @@ def test_one_seed_and_one_control_carry_their_caveats(cohort):
 
 
 def test_three_classes_can_improve():
-    assert Cohort(0, 1500, classes=3).compare(replace(BIASED, bias=2), FAIR).verdict == "levelled up"
+    assert Cohort(0, 1500, classes=3).compare(replace(BIASED, bias=2), FAIR).verdict == "improved"
 
 
 def test_without_a_label_each_groups_recall_is_guarded(cohort):
@@ -188,14 +188,17 @@ def test_an_inconclusive_verdict_says_whether_seeds_or_patients_would_help(cohor
     assert "seeds" not in cohort.compare(FAIR, FAIR, seeds=1).advice
 
 
-def test_identical_seeds_are_never_the_cure_when_the_floor_widens_the_interval():
+def test_identical_seeds_are_never_the_cure():
     cohort = Cohort(0, subjects=400, shares=SEVEN_GROUPS)
     control, candidate = ([cohort.train(Method(apart, seed_noise=0))] * 5 for apart in (0.8, 5))
-    # One group stays behind the margin, or the candidate would be better for everyone.
-    scores = np.where(cohort.codes == 0, control[0].scores - 0.02, candidate[0].scores)
-    others = [replace(candidate[0], scores=scores)] * 5
+    # Without a clear gain, which would settle it: the candidate only ranks better.
+    flipped = np.where(
+        (control[0].scores > 0.5) == (candidate[0].scores > 0.5), candidate[0].scores, control[0].scores
+    )
     assert compare_at_half(control, candidate).verdict == "levelled up"
-    assert "takes more patients" in compare_at_half(control, others).advice
+    assert (
+        "takes more patients" in compare_at_half(control, [replace(candidate[0], scores=flipped)] * 5).advice
+    )
 
 
 def test_a_clear_fall_in_a_rate_is_stated_though_it_may_be_within_the_margin(cohort):

@@ -85,9 +85,11 @@ def test_a_runs_own_predictions_give_the_runs_own_figures(make_job, tmp_path, sa
     chosen = fairray.audit(run.path, **options, where={"split": "validation"}, threshold=0.25)
     assert (chosen.split, chosen.count, chosen.threshold) == ("validation", stored["validation"].count, 0.25)
 
-    fairray.audit(shutil.copy(run.predictions_file, tmp_path), **options)
-    assert "Column subject looks like" in said[0]
-    assert "are pooled" in said[1] and "threshold is not known" in said[2]
+    copy = shutil.copy(run.predictions_file, tmp_path)
+    with pytest.raises(fairray.UserError, match="threshold is not known"):
+        fairray.audit(copy, **options)
+    assert fairray.audit(copy, **options, threshold=0.5).count == stored["test"].count
+    assert "Only the test rows" in said[0] and "Column subject looks like" in said[1]
 
 
 def test_a_patient_that_nobody_named_is_resampled_as_one(tmp_path, said):

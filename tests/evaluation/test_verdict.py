@@ -179,3 +179,52 @@ def test_with_one_seed_a_method_must_halve_the_gap():
 def test_terms_that_mean_nothing_are_refused(options):
     with pytest.raises(UserError, match=r"such as|as in"):
         compared(pair(0, {"A": unchanged(50, 0.8, 0.8), "B": unchanged(50, 0.8, 0.8)}), **options)
+
+
+def test_a_group_with_more_missed_cases_is_never_said_to_have_gained():
+    groups = {"A": (3000, (0.9, 0.6), (0.78, 0.85)), "B": (6000, (0.7, 0.85), (0.77, 0.85))}
+    result = compared(pair(0, groups))
+    assert result.outcomes["group"] == {"A": "traded", "B": "gained"}
+    assert re.search(r"group A traded, with \d+ more missed cases", result.headline)
+
+
+def test_missing_a_requirement_that_the_control_met_is_harm():
+    groups = {"A": (3000, (0.95, 0.6), (0.84, 0.9)), "B": (9000, (0.92, 0.88), (0.945, 0.88))}
+    result = compared(pair(0, groups), requirements={"sensitivity": 0.9})
+    assert result.verdict == "levelled down" and "the required sensitivity is missed" in result.reason
+
+
+def test_a_small_groups_gain_that_costs_more_cases_overall_is_not_levelling_up():
+    groups = {"A": (40_000, (0.9, 0.85), (0.885, 0.85)), "B": (1500, (0.6, 0.85), (0.8, 0.85))}
+    assert compared(pair(0, groups, agreement=1)).verdict != "levelled up"
+
+
+def test_two_coins_are_not_fair_enough():
+    tables = pair(0, dict.fromkeys("AB", unchanged(9000, 0.5, 0.5)))
+    assert compared(tables, requirements={"gap": 0.1}).verdict == "inconclusive"
+
+
+def test_of_three_classes_one_may_not_be_found_less_often_for_the_sake_of_the_others():
+    random, classes = np.random.default_rng(0), ["cancer", "mole", "other"]
+    label, group, luck = random.integers(3, size=9000), random.integers(2, size=9000), random.random(9000)
+
+    def table(recalls):
+        chosen = np.where(luck < np.array(recalls)[group, label], label, (label + 1) % 3)
+        scores = pd.DataFrame(np.eye(3)[chosen] * 0.7 + 0.1, columns=[f"risk_{name}" for name in classes])
+        return scores.assign(scan=range(9000), group=group, ill=np.take(classes, label))
+
+    result = compared(
+        [table([[0.9, 0.8, 0.8], [0.9, 0.5, 0.6]]), table([[0.75, 0.88, 0.88], [0.7, 0.85, 0.85]])]
+    )
+    assert result.verdict == "levelled down" and 'overall sensitivity for "cancer" fell' in result.reason
+
+
+def test_harm_to_women_in_one_finding_is_not_averaged_away():
+    lifted = {"A": (5000, (0.84, 0.79), (0.88, 0.83)), "B": (4000, (0.66, 0.80), (0.86, 0.83))}
+    same = {"A": unchanged(5000, 0.75, 0.8), "B": unchanged(4000, 0.75, 0.8)}
+    tables = [
+        x.rename(columns={"ill": "ill_x", "risk": "risk_x"}).assign(ill_y=y.ill, risk_y=y.risk)
+        for x, y in zip(pair(0, lifted), pair(0, same, women_lose=0.3), strict=True)
+    ]
+    result = compared(tables, ["group", "sex"], findings=["x", "y"])
+    assert result.verdict == "levelled down" and "sex: f" in result.harmed and "lost in y" in result.headline

@@ -109,7 +109,7 @@ def test_the_export_has_the_table_of_arms_and_leaves_the_study_as_it_was(studied
         assert holds(control, column, stored["control"], key) and not control[change]
         for row, arm in zip(rows, arms.values(), strict=True):
             assert holds(row, column, arm["candidate"], key) and holds(row, change, arm["change"], key)
-            assert float(row["Floor"]) == arm["candidate"]["gap_floor"]["p95"]
+            assert float(row["Chance limit"]) == arm["candidate"]["gap_floor"]["p95"]
             assert row["Verdict"].startswith(f"{arm['verdict']} (one seed)")
     word = docx.Document(out / "report.docx")
     assert ODD in {row.cells[0].text for table in word.tables for row in table.rows}
@@ -133,7 +133,7 @@ def test_the_export_has_each_arms_settings_and_threshold_and_needs_its_runs(stud
 
 def test_an_arms_runs_are_sent_to_storage_as_runs_of_their_own(studied):
     assert run_of("arm-balanced/seed-0/job.yaml") == "arm-balanced/seed-0/"
-    assert {file.parent for file in studied[0].own_files()} == {studied[0].path}
+    assert {file.parent for file in studied[0].own_files()} == {studied[0].path, studied[0].public_copy.path}
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,6 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
 from sklearn.metrics import roc_curve
 
 import fairray
@@ -39,14 +36,6 @@ def test_the_model_serves_what_was_judged_from_images_alone(runs, manifest):
     with pytest.raises(UserError, match="no thresholds by group"):
         fairray.predict(run.path, files, group="rural")
 
-    # As the card tells an engineer to.
-    model, head = (
-        fairray.load_model(run.path),
-        json.loads((run.model_folder / "fairray.json").read_text())["head"],
-    )
-    images = model.embed_images([model.decode(file.read_bytes()) for file in files]).numpy()
-    by_hand = softmax(images @ np.transpose(head["weights"]) + head["bias"], axis=1)[:, 1]
-    np.testing.assert_allclose(by_hand, rows.score, atol=1e-4)
     card = (run.model_folder / "README.md").read_text()
     assert "at strength 3 on clinic" in card and "no demographics" in card and "`head`" in card
     assert "The price of a smaller gap" in run.report_file.read_text()

@@ -125,3 +125,10 @@ def test_every_cell_that_is_shown_or_left_over_has_enough_subjects(patients):
     for name in attributes:
         assert (shown.groupby(["split", name], dropna=False).subject.nunique() >= 3).all()
         assert not shown[name].isin(suppression.hidden[name]).any()
+
+
+def test_a_lone_stray_is_not_merged_with_rows_that_another_attribute_lacks_too():
+    race = [*"ab" * 10, "stray", *[None] * 8]
+    rows = pd.DataFrame({"race": race, "sex": [*"fm" * 10, "f", *[None] * 8]}, dtype="str")
+    rows = rows.assign(row=rows.index, subject=rows.index, split="test")
+    assert Suppression.of(rows, {"race": (), "sex": ()}, 5).withheld.row.tolist() == [20]

@@ -55,7 +55,12 @@ def test_frozen_arms_share_the_embeddings_of_all_folds_and_the_plain_head_of_eac
     arm = "{groups: {fairness.method: group_thresholds}}"
     job = make_job(*REFIT, "train.epochs=0", f"comparison={{seeds: 1, folds: 2, arms: {arm}}}")
     runs, tasks = judged_runs(job, tmp_path / "study")
-    assert len(runs) == 6 and tasks == {"embed_rows": 1, "fit_plain_head": 2, "fit_fair_head": 4}
+    assert len(runs) == 6 and tasks == {
+        "embed_rows": 1,
+        "fit_probes": 2,
+        "fit_plain_head": 2,
+        "fit_fair_head": 4,
+    }
     assert_each_is_as_if_alone(runs[3:], tmp_path)
 
 
@@ -101,8 +106,9 @@ def test_workers_share_out_encoding_and_embedding_to_one_workers_scores(make_job
     monkeypatch.setenv("FAIRRAY_CACHE", str(tmp_path / "cache"))
     run = Run(job, RunFolder(tmp_path / "two"), last_stage="score", tracked=False)
     perform(run, Workspace(executor := Counting(workers=2)))
-    # Pixels and hidden states in two parts, and the few texts in one; the trained model and the untouched.
-    assert (executor.tasks["fill"], executor.tasks["embed_rows"]) == (5, 4)
+    # Pixels, hidden states and frozen features in two parts, and the few texts in one. The trained model
+    # embeds in two parts, and the untouched one from its cached features.
+    assert (executor.tasks["fill"], executor.tasks["embed_rows"]) == (7, 3)
     pd.testing.assert_frame_equal(predictions(run.folder), predictions(alone), atol=1e-4)
 
 

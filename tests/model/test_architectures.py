@@ -53,7 +53,7 @@ def few_rows(manifest, tmp_path_factory):
 @pytest.fixture
 def job_with(make_job, few_rows, hub, monkeypatch):
     """Pages and records are slow, and the same for every model."""
-    monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda folder: None)
+    monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda *arguments: None)
     monkeypatch.setattr("fairray.experiments.lifecycle.mirrored", lambda *arguments: nullcontext())
     return lambda model, **more: fairray.override_job(
         make_job(few_rows), {"model": model, **ONE_STEP, **more}

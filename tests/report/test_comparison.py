@@ -8,8 +8,10 @@ from tests.report.pages import AWKWARD_NAMES, Page, comparison_report
 def test_the_page_opens_with_the_verdict_and_shows_the_comparisons_own_figures(tmp_path):
     comparison, path = comparison_report(tmp_path, Cohort(0, names=AWKWARD_NAMES), seeds=(0, 1, 2))
     page, change = Page(path), comparison.change
-    assert comparison.verdict.capitalize() + ":" in page.text[:150]
-    assert comparison.reason in page.text[:700]
+    assert (
+        f"{comparison.verdict.capitalize()} {comparison.headline} Missed cases and false" in page.text[:400]
+    )
+    assert comparison.reason in page.text
     assert all(caveat in page.text for caveat in comparison.caveats)
     low, high = change.gap_interval
     assert (
@@ -35,4 +37,6 @@ def test_a_collapsed_candidate_has_no_gap_on_the_page(tmp_path):
         compare_runs(control, candidate), control, candidate, tmp_path / "page.html"
     )
     page = Page(path)
-    assert "Worse:" in page.text and "not estimable not estimable Not proven" in page.text
+    assert (
+        "Worse The candidate collapsed" in page.text and "not estimable not estimable Not proven" in page.text
+    )

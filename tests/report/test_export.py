@@ -183,7 +183,7 @@ def test_a_runs_tables_hold_its_metrics_whatever_its_task(tmp_path, classes, lab
             assert len(titles) == 4 and all(holds(row, title, own, key_of(title)) for title in titles)
     gap, age = "eodds" if labelled else "recall_gap", stored["attributes"]["age"]
     assert holds(tables["gaps"][0], "Estimate", age, gap)
-    assert float(tables["gaps"][0]["Floor, 95th percentile"]) == age[f"{gap}_floor"]["p95"]
+    assert float(tables["gaps"][0]["Chance limit"]) == age[f"{gap}_floor"]["p95"]
     assert ("confusion" in tables, "thresholds" in tables) == (labelled, labelled and classes == 2)
     assert "disjoint by image only" in methods and ("Hardt" in methods) == labelled
 
@@ -212,14 +212,17 @@ def test_a_perfect_rate_gets_no_interval_without_width(tmp_path):
     perfect = replace(rows, scores=np.where(rows.attributes["age"].codes == 0, rows.labels, rows.scores))
     folder = two_arms(tmp_path, perfect, perfect, {"fairness.lambda": 0})
     name, stored = next(iter(folder.comparison().control.groups.items()))
-    assert stored.sensitivity_interval == [1, 1]
+    assert stored.auc_interval == [1, 1]
+    assert stored.sensitivity_interval == pytest.approx([0.025 ** (1 / stored.patients.cases), 1])
     table = paper_from(read_source(folder)).tables["performance"]
     own = [
         list(map(typeset, line[2:5])) for block in table.blocks() for line in block.lines if line[0] == name
     ]
-    assert own == [["100.0", "100.0", "0.0"]] * 4 and "no interval is given" in table.note
+    assert own[0] == ["100.0", "100.0", "0.0"] and "no interval is given" in table.note
     for row in rows_of(table.csv()):
-        assert bool(row["Control low"]) == (row["Group"] != name)
+        assert bool(row["Control low"]) == (
+            row["Group"] != name or row["Measure"] not in ("AUC", "balanced accuracy")
+        )
 
 
 def test_the_methods_say_what_differs_between_the_arms_and_that_one_seed_judges_no_method(tmp_path):

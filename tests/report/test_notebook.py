@@ -86,7 +86,11 @@ def test_an_audit_shows_its_groups_as_text_in_a_table_and_a_plot(rows, tmp_path)
 def test_a_comparison_shows_its_verdict_and_a_part_of_it_stays_text(options, tmp_path):
     found = Cohort(0, 200, names=AWKWARD_NAMES).compare(Method(bias=1.5), Method(), seeds=1, **options)
     page, plots = shown(found, tmp_path)
-    assert page.text.startswith(f"Verdict: {found.verdict}. {found.reason} ") and "script" not in page.tags
+    assert (
+        page.text.startswith(f"Verdict: {found.verdict}. {found.headline} ")
+        and found.reason in page.text
+        and "script" not in page.tags
+    )
     assert found.caveats[0] in page.text and f"{100 * found.change.gap:+.1f}" in page.text and len(plots) == 3
     assert found.change._repr_html_() is None
 

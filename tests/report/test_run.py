@@ -36,7 +36,7 @@ def test_each_group_has_its_row_and_the_missing_are_counted(written):
         assert (
             f"{name} {group.labels['yes']} {group.labels['no']} {100 * group.selection_rate:.1f}" in page.text
         )
-    assert "(missing) 7 " in page.text and "counts in the overall figures and in no group" in page.text
+    assert "(missing) 7 " in page.text and "counts in the overall figures and in no gap" in page.text
 
 
 def test_names_stay_text_in_tables_and_figures(written):
