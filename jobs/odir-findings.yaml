@@ -1,4 +1,4 @@
-# fairray study jobs/odir-findings.yaml      docs/results.md has what to expect
+# fairray study jobs/odir-findings.yaml
 # ODIR's own eight labels. They are the patient's, so an image may show a finding's healthy other eye.
 name: odir-findings
 include: builtin:odir5k-findings

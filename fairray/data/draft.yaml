@@ -122,13 +122,13 @@ model: {name: {{ model }}}
 # It acts on every attribute, and is judged on the first, unless you add attributes: [NAME].
 fairness: {method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
 train: {epochs: 0}  # The towers stay as they came, so no GPU is needed.
-# To train the towers first, put these in place of model, fairness and train. They suit {{ device }}.
+# Fine-tuning first is more accurate. On a CPU, each fold and seed then takes about a third as long as encoding the
+# images. For that, put these in place of model and train. They suit {{ device }}.
+# model: {name: {{ model }}, train_image: 2}
+# train: {epochs: 3, batch_size: 64, {{ "label_loss: 1" if guess.findings else "contrastive: notes" }}, learning_rate: 1e-4, tower_learning_rate: 2e-4, token_dropout: 0.7, precision: {{ precision }}}
 {% else %}
 fairness: {lambda: 1, epsilon: 0.01}  # On every attribute, unless you add attributes: [NAME].
 # These two suit {{ device }}.
+model: {name: {{ model }}, train_image: {{ blocks }}, train_text: {{ blocks }}}
+train: {epochs: 10, batch_size: 256, learning_rate: 1e-5, precision: {{ precision }}, micro_batch_size: auto}
 {% endif %}
-{{ "# " if labelled else "" }}model: {name: {{ model }}, train_image: {{ blocks }}, train_text: {{ blocks }}}
-{% if labelled %}
-# fairness: {method: refit, lambda: 3, epsilon: 1, max_loss: 0.01, training_lambda: 0.25}  # The penalty in training too.
-{% endif %}
-{{ "# " if labelled else "" }}train: {epochs: 10, batch_size: 256, learning_rate: 1e-5, {{ "label_loss: 1, " if labelled else "" }}precision: {{ precision }}, micro_batch_size: auto}

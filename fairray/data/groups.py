@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -38,6 +39,14 @@ class Groups:
             return self
         names = list(dict.fromkeys([*self.names, NOT_STATED]))
         return Groups(np.where(self.codes < 0, names.index(NOT_STATED), self.codes), names)
+
+    def without_small(self, subjects: np.ndarray, smallest: int) -> "Groups":
+        """The rows of a group with fewer subjects have none."""
+        members = {*zip(self.codes.tolist(), subjects.tolist(), strict=True)}
+        large = np.bincount([code + 1 for code, _ in members], minlength=len(self.names) + 1)[1:] >= smallest
+        return Groups(
+            np.append(np.where(large, large.cumsum() - 1, -1), -1)[self.codes], [*compress(self.names, large)]
+        )
 
     def values(self) -> list[str | None]:
         return np.array([*self.names, None], dtype=object)[self.codes].tolist()

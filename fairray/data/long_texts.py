@@ -10,7 +10,6 @@ import numpy as np
 
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
-from fairray.data.small_groups import without_small
 
 MOST_WINDOWS = 64
 # Windows start this far apart, in shares of the context, so they overlap unless words average four tokens.
@@ -79,7 +78,7 @@ def long_text_shares(dataset: Dataset, windows: Windows, policy: str, smallest: 
         "share": float(windows.too_long.mean()),
         "labels": by_name(dataset.labels) if dataset.labels else {},
         "attributes": {
-            name: by_name(without_small(groups, dataset.subjects, smallest))
+            name: by_name(groups.without_small(dataset.subjects, smallest))
             for name, groups in dataset.attributes.items()
         },
     }

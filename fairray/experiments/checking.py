@@ -14,7 +14,6 @@ from fairray.data.groups import MISSING_NAME
 from fairray.data.images.copies import resemble
 from fairray.data.problems import all_problems
 from fairray.data.sampler import batch_problems, strata_of
-from fairray.data.small_groups import without_small
 from fairray.errors import quoted
 from fairray.evaluation.confounding import TELLING_AUC, site_auc
 from fairray.evaluation.predictions import Predictions
@@ -160,7 +159,7 @@ def _group_warnings(job: Job, dataset: Dataset) -> Iterator[str]:
             n for code, n in enumerate(groups.names) if any(c[code].min() < FEW_CASES for c in cells)
         ]:
             unit = f"{' or '.join(held_out)} subjects" + " of some class" * job.data.labelled
-            shown = without_small(groups, dataset.subjects, job.tracking.smallest_group).names
+            shown = groups.without_small(dataset.subjects, job.tracking.smallest_group).names
             listed = ", ".join(name if name in shown else quoted(name) for name in small)
             yield f"Groups of {attribute} with under {FEW_CASES} {unit} give noisy figures: {listed}."
 

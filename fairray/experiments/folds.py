@@ -8,7 +8,6 @@ import numpy as np
 from fairray.config import Job
 from fairray.config.data import MAX_FOLDS
 from fairray.data.dataset import Dataset
-from fairray.data.small_groups import without_small
 from fairray.errors import UserError, quoted
 
 FINAL = "final"
@@ -70,7 +69,7 @@ def _sites(job: Job, dataset: Dataset) -> list[str]:
             "name another column, or merge sites with an attribute's map"
         )
     names, smallest = [sites.names[code] for code in present], job.tracking.smallest_group
-    if small := set(names) - set(without_small(sites, rows.subjects, smallest).names):
+    if small := set(names) - set(sites.without_small(rows.subjects, smallest).names):
         raise UserError(
             f"site {quoted(repr(min(small)))} has under {smallest} subjects, too few for a fold; "
             "merge sites with an attribute's map, or leave it out with data.where"

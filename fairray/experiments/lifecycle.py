@@ -16,8 +16,8 @@ import fairray
 from fairray.config import BUILT_IN_DATA, Job, settings_that_matter
 from fairray.config.environment import ray_job_id
 from fairray.data.dataset import Dataset
-from fairray.data.small_groups import small_groups
 from fairray.errors import UserError, withheld
+from fairray.evaluation.small_groups import small_groups
 from fairray.evaluation.tasks import task_of
 from fairray.model.usage import weights_fingerprint
 from fairray.storage.files import enough_space, remove

@@ -1,6 +1,6 @@
 """A finished folder as others may see it: in MLflow, in a model's card, and in an export.
 
-The folder itself keeps every figure. data/small_groups.py has the rule on what is left out.
+The folder itself keeps every figure. evaluation/small_groups.py has the rule on what is left out.
 """
 
 import re
@@ -12,10 +12,10 @@ from typing import Any
 import pandas as pd
 
 from fairray.config import INTERSECTION
-from fairray.data.small_groups import Suppression, is_small
 from fairray.errors import UserError
 from fairray.evaluation.auditing import audit_of_run
 from fairray.evaluation.predictions import read_all_rows, read_predictions
+from fairray.evaluation.small_groups import Suppression, is_small
 from fairray.results import AttributeMetrics, Audit, Comparison, Contrast, RunSummary
 from fairray.storage.folder import RunFolder, by_seed
 from fairray.storage.migrations import small_groups_in

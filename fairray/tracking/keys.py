@@ -43,7 +43,7 @@ from typing import Any
 from fairray.config import Job, flatten, without_password
 from fairray.config.schema import FREE_KEYS
 from fairray.data.groups import MISSING_NAME
-from fairray.data.small_groups import WITHIN_SITES
+from fairray.evaluation.small_groups import WITHIN_SITES
 from fairray.results import Audit, Comparison, HistoryEntry, Result, RunSummary
 
 SPELLED_OUT = {"<": " under ", ">": " over ", "+": " plus ", "&": " and "}

@@ -17,13 +17,12 @@ from torch.nn.functional import one_hot
 from fairray.config import Job
 from fairray.data.dataset import Dataset
 from fairray.data.hold_outs import inner_folds
-from fairray.data.small_groups import without_small
 from fairray.evaluation.head import Probe
 from fairray.model.notes import FLAT, NoteScorer
 from fairray.training.regression import FOLDS, softmax_regression
 
 # From the strongest. The features of a row have a total variance of 1.
-RIDGES = (10, 3, 1, 0.3, 0.1, 0.03)
+RIDGES: tuple[float, ...] = (10, 3, 1, 0.3, 0.1, 0.03)
 FEWEST_OF_A_KIND, MOST_KINDS = 20, 32
 
 
@@ -79,7 +78,7 @@ def fit_probes(task: ProbeTask, device: str) -> Probes:
     groups = (rows.attributes[name] for name, weight in task.job.fairness.attributes.items() if weight)
     # A probe for a few patients would recognise them.
     fewest = max(FEWEST_OF_A_KIND, task.job.tracking.smallest_group)
-    guessed = [without_small(of, rows.clusters, fewest).codes for of in groups]
+    guessed = [of.without_small(rows.clusters, fewest).codes for of in groups]
     fitted = _fit(task, targets, [codes for codes in guessed if codes.max() > 0])
     return Probes(dict(zip(findings or [""], fitted, strict=False)), fitted[len(targets) :])
 

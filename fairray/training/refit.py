@@ -20,7 +20,6 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from fairray.config import Job
 from fairray.data.dataset import Dataset
-from fairray.data.small_groups import without_small
 from fairray.evaluation.head import Head, Probe
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.requirements import holding_requirements
@@ -132,7 +131,7 @@ class _Fitter:
         self._groups = rows.attributes[job.comparison.first_attribute]
         if job.fairness.method == "group_thresholds":
             # A group's name and threshold go into the model's folder.
-            self._groups = without_small(self._groups, rows.subjects, job.tracking.smallest_group)
+            self._groups = self._groups.without_small(rows.subjects, job.tracking.smallest_group)
         self._centre = images.mean(dim=0)
         self._basis = torch.eye(images.shape[1]).double() if task.probes else _basis(images, task.classes)
         if task.plain and job.fairness.method == "group_thresholds":

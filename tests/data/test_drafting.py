@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from fairray import init_job, load_job
+from tests.support import ROOT
 
 DEVICES = [([], 2, "float32"), ([6], "all", "float32"), ([9, 7], "all", "float16"), ([8], "all", "bfloat16")]
 
@@ -28,5 +29,9 @@ def test_the_settings_suit_the_device(
         without = re.sub(r"(?m)^(model|train):.*\n", "", file.read_text())
         file.write_text(re.sub(r"(?m)^# (model|train):", r"\1:", without))
     model, train = load_job(file).model, load_job(file).train
-    assert (model.train_image, model.train_text, train.precision) == (blocks, blocks, precision)
-    assert (train.epochs, train.micro_batch_size) == (10, "auto")
+    if labelled:
+        recipe = load_job(ROOT / "jobs/ham10000-finetune.yaml")
+        assert (model, train) == (recipe.model, recipe.train.model_copy(update={"precision": precision}))
+    else:
+        assert (model.train_image, model.train_text, train.precision) == (blocks, blocks, precision)
+        assert (train.epochs, train.micro_batch_size) == (10, "auto")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fairray
 from fairray import RunFolder
-from fairray.data.small_groups import Suppression
+from fairray.evaluation.small_groups import Suppression
 from fairray.tracking.client import open_client
 from fairray.tracking.mirror import recorded_at
 from tests.support import FROZEN, edited_manifest, predictions, train_briefly

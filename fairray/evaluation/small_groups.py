@@ -15,7 +15,7 @@ import pandas as pd
 
 from fairray.config import INTERSECTION, Job
 from fairray.data.dataset import Dataset
-from fairray.data.groups import MISSING_NAME, Groups
+from fairray.data.groups import MISSING_NAME
 
 # Beside the attributes, keys of `small_groups`: the rows that were skipped, and the groups within each site.
 SKIPPED, WITHIN_SITES = "(skipped)", "(within sites)"
@@ -43,13 +43,6 @@ def small_groups(job: Job, dataset: Dataset, splits: Sequence[str]) -> dict[str,
     if 0 < dataset.reading["skipped"]["subjects"] < smallest:
         found[SKIPPED] = []
     return found
-
-
-def without_small(groups: Groups, subjects: np.ndarray, smallest: int) -> Groups:
-    """The rows of a small group have none."""
-    sizes = pd.Series(subjects).groupby(groups.codes).nunique()
-    kept = [code for code in range(len(groups.names)) if sizes.get(code, 0) >= smallest]
-    return Groups(pd.Index(kept, dtype=int).get_indexer(groups.codes), [groups.names[code] for code in kept])
 
 
 def is_small(rows: pd.DataFrame, columns: list[str], smallest: int) -> pd.Series:
