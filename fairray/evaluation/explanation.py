@@ -165,7 +165,7 @@ def _describe_falls(falls: list[Fall], evidence: Evidence) -> str:
             )
         elif fall.against_group_margin:
             size += f", within the {evidence.group_margin * 100:g}-point group margin" * (not fall.harms)
-        elif fall.grave and fall.kind == "fell":
+        elif (fall.grave or fall.harms) and fall.kind == "fell":
             size += f", more than the {evidence.margin * 100:g}-point margin"
             size += ", with no clear loss of net benefit" * (not fall.harms)
         named = [
@@ -221,7 +221,7 @@ def _doubts(evidence: Evidence, ruling: Ruling) -> Iterator[str]:
     small = [
         (name, group) for name, of in ruling.outcomes.items() for group in of if of[group] == "not covered"
     ]
-    fallen = [(fall.attribute, fall.group) for fall in ruling.falls if fall.grave and not fall.finding]
+    fallen = [(fall.attribute, fall.group) for fall in ruling.falls if fall.harms and not fall.finding]
     doubt = f"A loss of more than {points(evidence.margin)} points cannot be ruled out for"
     if groups := [group for group in ruling.doubtful_groups if group not in (*small, *fallen)]:
         yield f"{doubt} {named(groups)}."

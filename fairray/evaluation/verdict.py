@@ -26,13 +26,14 @@ if the AUC did not clearly rise and moving the control's threshold gives half of
 interval's reach. Overall sensitivity can be paid for only at a `miss_cost` that the job states. By default a
 miss costs what the control's threshold implies: the odds against the label among the rows next to it.
 
-**Harm** is a clear loss of more than the margin in sensitivity or specificity that is not paid for, overall,
-in a group or at a site; such a loss in AUC or balanced accuracy, overall or at a site; a clear fall in a
-group's AUC, unless the whole interval lies within `group_margin`; or missing a requirement that the control
-met. The groups are those of every attribute, and the rows that have none. With three classes or more, each
-class's sensitivity is guarded, and balanced accuracy stands in for net benefit. A finding, judged or not, is
-harmed in the same ways, and if its gap clearly rose or it collapsed. With `recall_gap`, recall is guarded as
-AUC is. A rate with under 20 subjects behind it can show harm, but is otherwise *not covered*.
+**Harm** is a clear fall in a group's sensitivity or specificity that measures more than the margin and is not
+paid for. Overall and at a site, the whole interval must lie beyond the margin, and AUC and balanced accuracy
+count too. So does a clear fall in a group's AUC, unless the whole interval lies within `group_margin`, and
+missing a requirement that the control met. The groups are those of every attribute, and the rows that have
+none. With three classes or more, each class's sensitivity is guarded, and balanced accuracy stands in for net
+benefit. A finding, judged or not, is harmed in the same ways, and if its gap clearly rose or it collapsed.
+With `recall_gap`, recall is guarded as AUC is. A rate with under 20 subjects behind it can show harm, but is
+otherwise *not covered*.
 
 **The gap fell** if it did so clearly, and also for the groups that are now furthest apart. Each pair that is
 the widest in a tenth of the resamples must lie below the control's gap without its selection bias: by a
@@ -293,7 +294,8 @@ def _falls(
             paid = name in rates_of(terms) and _is_paid_for(
                 name, changes, terms, overall=group is None and not at_site
             )
-            harms = not change.is_above(-terms.group_margin) if strict else grave and not paid
+            large = grave or (group is not None and (change.value or 0) < -terms.margin)
+            harms = not change.is_above(-terms.group_margin) if strict else large and not paid
             yield Fall(name, -(change.value or 0), harms, grave, strict, group=group)
 
 
@@ -317,16 +319,17 @@ def _falls_of_finding(finding: Contrast, terms: Evidence) -> Iterator[Fall]:
 def _outcomes(contrast: Contrast, falls: list[Fall], terms: Evidence) -> dict[str, Outcome]:
     """A group that clearly gains in one rate and loses in the other is judged by its net benefit.
 
-    Even so, one with more missed cases is not said to have gained.
+    Even so, one with clearly more missed cases is not said to have gained.
     """
     harmed = {fall.group for fall in falls if fall.harms and fall.attribute == contrast.attribute}
     found: dict[str, Outcome] = {}
     for group, change in contrast.change.groups.items():
         rose = any(change.estimate(rate).is_above(0) for rate in rates_of(terms))
         fell = [rate for rate in rates_of(terms) if change.estimate(rate).is_below(0)]
-        if group in harmed or (fell and not (rose and (_benefit(change, terms).value or 0) > 0)):
+        pays = (_benefit(change, terms).value or 0) >= 0
+        if group in harmed or (fell and not (rose and pays)):
             found[group] = "lost"
-        elif any(rate != "specificity" for rate in fell):
+        elif any(rate != "specificity" for rate in fell) or (rose and not pays):
             found[group] = "traded"
         elif group in contrast.too_few:
             found[group] = "not covered"

@@ -36,7 +36,7 @@ def in_words(comparison: Comparison) -> list[str]:
     lines, tables = opening(comparison)
     counts = [
         "; ".join(
-            f"{title} {printed(cell)[0]}"
+            f"{title} {printed(cell)[0]}".removeprefix("Group ")
             for title, cell in zip(table.columns, row, strict=True)
             if cell != ""
         )

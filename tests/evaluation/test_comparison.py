@@ -205,7 +205,7 @@ def test_a_clear_fall_in_a_rate_is_stated_though_it_may_be_within_the_margin(coh
     control = cohort.train(FAIR)
     candidate = replace(control, scores=np.where(cohort.codes == 1, control.scores**2, control.scores))
     change = compare_at_half([control], [candidate]).change.groups["group 1"]
-    found = compare_at_half([control], [candidate], margin=-change.sensitivity)
+    found = compare_at_half([control], [candidate], margin=0.001 - change.sensitivity)
     assert 'sensitivity fell for group "group 1"' in found.reason
     assert not found.harmed and "group 1" in found.harm_not_excluded
     assert any('cannot be ruled out for group "group 1"' in text for text in found.caveats)

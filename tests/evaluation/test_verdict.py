@@ -228,3 +228,13 @@ def test_harm_to_women_in_one_finding_is_not_averaged_away():
     ]
     result = compared(tables, ["group", "sex"], findings=["x", "y"])
     assert result.verdict == "levelled down" and "sex: f" in result.harmed and "lost in y" in result.headline
+
+
+def test_more_false_alarms_that_buy_a_group_nothing_are_harm_though_they_may_be_within_the_margin():
+    groups = {"A": (3000, (0.85, 0.9), (0.85, 0.873)), "B": (3000, (0.85, 0.7), (0.85, 0.78))}
+    result = compared(pair(0, groups, agreement=0.99))
+    assert result.change.groups["A"].specificity < -0.02 < result.change.groups["A"].specificity_interval[1]
+    assert (
+        result.verdict == "levelled down"
+        and 'specificity fell for group "A"' in result.reason.partition("; also")[0]
+    )
