@@ -5,8 +5,8 @@ whole 95% interval lies on that side. The first verdict that fits is given.
 
 - `levelled up`: a worst-served group clearly gained in the rate in which it was behind, or every group
   clearly gained. No group's sensitivity or specificity, as measured, fell by more than the margin; nothing
-  was harmed; the model held; and overall net benefit did not clearly fall. If the AUC clearly rose, no gap
-  need fall. One seed is enough, since a seed's luck trades one rate for the other.
+  was harmed; the model held; and net benefit did not fall, overall or for that group. If the AUC clearly
+  rose, no gap need fall. One seed is enough, since a seed's luck trades one rate for the other.
 - `improved`: the gap fell, and the worst-served group gained in the rate in which it was behind: clearly, or
   by a quarter of the fall. Nothing was harmed, and the model held.
 - `levelled down`: the gap fell, but something was harmed, or it fell only because a group clearly lost.
@@ -187,7 +187,7 @@ def _verdict(
     gap, own = judged.change.estimate("gap"), [*outcomes[judged.attribute].values()]
     harms, objection = [fall for fall in falls if fall.harms], _objection(judged, evidence)
     nobody_lost = not harms and not any(_losses_as_measured(evidence))
-    if nobody_lost and not objection and _is_levelled_up(judged, evidence, own):
+    if nobody_lost and not objection and _is_levelled_up(judged, evidence, outcomes[judged.attribute]):
         return "levelled up", "gain"
     if judged.unmoved or not gap.is_below(0):
         widened = gap.is_above(0) and not (nobody_lost and "gained" in own and "lost" not in own)
@@ -226,14 +226,15 @@ def _threshold_explains(judged: Contrast, evidence: Evidence) -> bool:
     return moved <= (before + after) / 2
 
 
-def _is_levelled_up(judged: Contrast, evidence: Evidence, outcomes: list[Outcome]) -> bool:
+def _is_levelled_up(judged: Contrast, evidence: Evidence, outcomes: dict[str, Outcome]) -> bool:
     worst_gained = any(
-        worst.estimate("gain").is_above(0) and worst.metric not in judged.too_few.get(worst.group, ())
+        worst.estimate("gain").is_above(0) and outcomes[worst.group] == "gained"
         for worst in judged.worst_served
     )
-    all_gained = set(outcomes) - {"not covered"} == {"gained"} and outcomes.count("gained") > 1
+    covered = [outcome for outcome in outcomes.values() if outcome != "not covered"]
+    all_gained = set(covered) == {"gained"} and len(covered) > 1
     better = evidence.change.estimate(task_of(evidence).headline).is_above(0)
-    if evidence.change.estimate("net_benefit").is_below(0):
+    if (_benefit(evidence.change, evidence).value or 0) < 0:
         return False
     return (worst_gained or all_gained) and (better or (judged.change.gap or 0) < 0)
 

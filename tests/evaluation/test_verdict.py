@@ -238,3 +238,10 @@ def test_more_false_alarms_that_buy_a_group_nothing_are_harm_though_they_may_be_
         result.verdict == "levelled down"
         and 'specificity fell for group "A"' in result.reason.partition("; also")[0]
     )
+
+
+def test_trades_within_the_margin_that_leave_more_errors_are_not_levelling_up():
+    groups = {"A": (30_000, (0.85, 0.9), (0.85, 0.89)), "B": (6000, (0.85, 0.7), (0.835, 0.73))}
+    result = compared(pair(0, groups, agreement=1))
+    assert result.worst_served[0].estimate("gain").is_above(0) and result.change.net_benefit < 0
+    assert result.verdict != "levelled up"

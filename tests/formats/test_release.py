@@ -40,7 +40,7 @@ def loss_curve(folder):
 
 @pytest.mark.slow
 def test_the_job_gives_the_same_result_under_the_same_names(sample):
-    upgraded = fairray.load_job("job.yaml", ["fairness.score=pair"])
+    upgraded = fairray.load_job("job.yaml", ["fairness.score=pair", "tracking.smallest_group=1"])
     again, stored = fairray.train(upgraded, "again", local=True), fairray.RunFolder(sample / "finished")
     np.testing.assert_allclose(loss_curve("again"), loss_curve("finished"), rtol=1e-3)
     before = predictions(stored)
@@ -79,7 +79,7 @@ def test_the_study_trains_only_what_it_lacks_and_reaches_its_verdict_again(sampl
     # The release also said that one of two groups clearly fell, without allowing for their number.
     assert again.verdict == stored["verdict"]
     assert again.reason == stored["reason"].replace(', and AUC fell for group "a"', "")
-    assert again.caveats == [text for text in stored["caveats"] if 'for group "a"' not in text]
+    assert again.not_covered[:2] == ["a", "b"] and "little room to show a fall" in again.caveats[-1]
     assert read("study/control/seed-0/run.json") == kept
 
 
