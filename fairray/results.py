@@ -16,7 +16,7 @@ A comparison has:
   `advice` and `failure`. Its `claim` is about the `method`, or with one seed about two `models`. If it is
   about several `attributes`, `verdicts` has each one's.
 - `outcomes`, by attribute and group: `gained`, `lost`, `no clear change`, `not covered`, or `traded` if it
-  gained in one rate, but clearly gave up sensitivity or has a lower net benefit.
+  gave up one rate for the other and is not clearly better off.
 - `harmed`, `harm_not_excluded` and `not_covered`, which list groups, those of other attributes as in
   `sex: F`; and `harmed_findings` and `finding_harm_not_excluded`. `unmoved` names two groups that may be as
   far apart as before, and `worst_served` has the groups that were furthest behind, with their `gain`.

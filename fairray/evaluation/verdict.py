@@ -327,10 +327,10 @@ def _outcomes(contrast: Contrast, falls: list[Fall], terms: Evidence) -> dict[st
     for group, change in contrast.change.groups.items():
         rose = any(change.estimate(rate).is_above(0) for rate in rates_of(terms))
         fell = [rate for rate in rates_of(terms) if change.estimate(rate).is_below(0)]
-        pays = (_benefit(change, terms).value or 0) >= 0
-        if group in harmed or (fell and not (rose and pays)):
+        benefit = _benefit(change, terms).value or 0
+        if group in harmed or (fell and benefit <= 0):
             found[group] = "lost"
-        elif any(rate != "specificity" for rate in fell) or (rose and not pays):
+        elif any(rate != "specificity" for rate in fell) or (fell and not rose) or (rose and benefit < 0):
             found[group] = "traded"
         elif group in contrast.too_few:
             found[group] = "not covered"
