@@ -39,6 +39,12 @@ LINEAR = {"fairness.head": "linear"}
 Runs = list[RunFolder]
 
 
+def shipped(name: str, settings: dict[str, Any] | None = None) -> Job:
+    """On three seeds, and with the sites of HAM10000, which not every copy of its table names."""
+    sites = {"data.site": "dataset"} if name.startswith("ham10000") else {}
+    return load_job(JOBS / f"{name}.yaml", {"comparison.seeds": 3} | sites | (settings or {}))
+
+
 def trained(data_set: str, **fairness: Any) -> dict[str, Any]:
     """The settings that train the text projection, with no refit."""
     penalty = {f"fairness.{key.rstrip('_')}": value for key, value in fairness.items()}
@@ -97,12 +103,12 @@ def plain_probes(workspace: Workspace, job: Job, out: Path) -> dict[str, Runs]:
 
 
 def fairclip(workspace: Workspace, data_set: str, out: Path) -> dict[str, Runs]:
-    job = load_job(JOBS / f"{data_set}-siglip.yaml", trained(data_set, lambda_=1, epsilon=0.01, score="pair"))
+    job = shipped(f"{data_set}-siglip", trained(data_set, lambda_=1, epsilon=0.01, score="pair"))
     return folds(workspace, {"FairCLIP as published": job}, out)
 
 
 def frozen_tables(data_set: str, out: Path) -> None:
-    job, workspace = load_job(JOBS / f"{data_set}-siglip.yaml"), Workspace()
+    job, workspace = shipped(f"{data_set}-siglip"), Workspace()
     study = Study(
         RunFolder(out / "recipe"), override_job(job, CONTROL), job, folds_of(job, workspace.dataset(job))
     )
@@ -120,7 +126,7 @@ def frozen_tables(data_set: str, out: Path) -> None:
 
 
 def fine_tuning_tables(out: Path) -> None:
-    job, workspace = load_job(JOBS / "ham10000-finetune.yaml"), Workspace()
+    job, workspace = shipped("ham10000-finetune"), Workspace()
     jobs = {
         "**fine-tuned**": job,
         "fine-tuned, at lambda 1": override_job(job, {"fairness.lambda": 1}),
@@ -130,7 +136,7 @@ def fine_tuning_tables(out: Path) -> None:
     published = fairclip(workspace, "ham10000", out)
     *fair, (_, control) = arms.items()
     print_table("ham10000: against fine-tuning at lambda 0", control, dict(fair) | published)
-    probe = plain_probes(workspace, load_job(JOBS / "ham10000-siglip.yaml"), out)["plain probe"]
+    probe = plain_probes(workspace, shipped("ham10000-siglip"), out)["plain probe"]
     print_table("ham10000: against the plain probe", probe, arms | published)
 
 

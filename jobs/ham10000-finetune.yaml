@@ -3,7 +3,7 @@
 # On a CPU the frozen first blocks run once, at four images a second on each core, and their output takes 5 GB.
 name: ham10000-finetune
 include: builtin:ham10000
-data: {site: dataset, case_mix: dx}
+data: {case_mix: dx} # Add site: dataset, if your copy of the table has that column.
 model: {name: google/siglip-base-patch16-224, train_image: 2}
 fairness: {attributes: [age], method: refit, lambda: 0.4, epsilon: 1} # The validation rows are too few to choose it.
 train:

@@ -5,4 +5,4 @@ include: builtin:odir5k
 model: {name: google/siglip-base-patch16-224}
 fairness: {attributes: [age], method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
 train: {epochs: 0} # The towers stay as they came.
-comparison: {folds: 5, seeds: 3}
+comparison: {folds: 5}

@@ -14,7 +14,7 @@ from fairray.data.groups import MISSING_NAME
 from fairray.data.images.copies import resemble
 from fairray.data.problems import all_problems
 from fairray.data.sampler import batch_problems, strata_of
-from fairray.errors import quoted
+from fairray.errors import quoted, shown
 from fairray.evaluation.confounding import TELLING_AUC, site_auc
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.tasks import task_for, task_of
@@ -159,9 +159,9 @@ def _group_warnings(job: Job, dataset: Dataset) -> Iterator[str]:
             n for code, n in enumerate(groups.names) if any(c[code].min() < FEW_CASES for c in cells)
         ]:
             unit = f"{' or '.join(held_out)} subjects" + " of some class" * job.data.labelled
-            shown = groups.without_small(dataset.subjects, job.tracking.smallest_group).names
-            listed = ", ".join(name if name in shown else quoted(name) for name in small)
-            yield f"Groups of {attribute} with under {FEW_CASES} {unit} give noisy figures: {listed}."
+            large = groups.without_small(dataset.subjects, job.tracking.smallest_group).names
+            listed = ", ".join(name if name in large else quoted(name) for name in small)
+            yield shown(f"Groups of {attribute} with under {FEW_CASES} {unit} give noisy figures: {listed}.")
 
 
 def _site_warnings(job: Job, dataset: Dataset, label: str = "the label") -> Iterator[str]:

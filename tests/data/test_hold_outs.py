@@ -83,7 +83,9 @@ def test_rows_without_a_site_would_be_in_no_fold(make_job, manifest, tmp_path):
     settings = (rows, "data.site=sex", "comparison.folds=site")
     with pytest.raises(UserError, match="2 rows have no sex"):
         check(make_job(*settings))
-    assert check(make_job(*settings, "data.missing=group"))["rows"] == 400
+    with pytest.raises(UserError, match="too few for a fold"):
+        check(make_job(*settings, "data.missing=group"))
+    assert check(make_job(*settings, "data.missing=group", "tracking.smallest_group=1"))["rows"] == 400
 
 
 def test_check_warns_of_a_site_that_predicts_the_label_with_its_auc(make_job, manifest, tmp_path):

@@ -101,7 +101,7 @@ def test_a_run_reports_long_texts_and_skips_and_its_model_remembers_the_decoding
     report = folder.report_file.read_text()
     assert "<th>rural</th><td>100.0%</td>" in report
     assert re.search(r"Excluded for a bad image</th>\s*<td[^>]*>1</td>", report)
-    monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda folder: None)
+    monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda *arguments: None)
     again = fairray.evaluate(folder.path, make_job(*settings), tmp_path / "again")
     assert again.job().data.decoding == job.data.decoding
     np.testing.assert_allclose(predictions(again).score, predictions(folder).score, atol=1e-6)

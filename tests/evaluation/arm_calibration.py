@@ -2,19 +2,12 @@
 
 OMP_NUM_THREADS=1 python -m tests.evaluation.arm_calibration
 
-docs/results.md sums up these counts, each of 200 studies of five arms on one split.
-
-truth                                          seeds  counted            without the allowance  with it
-no change                                      1      any arm improved   18                     6
-no change, erratic seeds                       3      likewise           3                      0
-same gap, five of 7 groups move to the middle  3      likewise           11                     0
-likewise                                       5      likewise           14                     3
-gap halved                                     3      that arm improved  60                     2
-gap halved                                     5      likewise           182                    81
+Each count is of 200 studies of five arms on one split. `levelled up` counts as improved.
 """
 
 from collections import Counter
 
+from fairray.evaluation.verdict import GOOD
 from tests.evaluation.calibration import SCENARIOS, SIMULATIONS
 from tests.evaluation.simulation import compare_at_half
 
@@ -33,7 +26,7 @@ def studies(name, seeds, count, arms):
 
 
 def improved(control, arm, comparisons):
-    return compare_at_half(control, arm, comparisons=comparisons).verdict == "improved"
+    return compare_at_half(control, arm, comparisons=comparisons).verdict in GOOD
 
 
 def any_improved(name, seeds, count=SIMULATIONS):

@@ -2,36 +2,7 @@
 
 OMP_NUM_THREADS=1 python -m tests.evaluation.calibration [SCENARIO...]
 
-docs/results.md sums up these counts, each of 200 studies with an AUC near 0.78 and a margin of 2 points.
-
-truth                                                     mean gap  improved  levelled  worse  inconcl.
-no change                                                 37 to 37  1         0         4      195
-no change, no gap, 7 groups                               19 to 19  0         0         1      199
-no change, erratic seeds                                  40 to 40  3         0         5      192
-no change, two erratic seeds                              40 to 41  0         1         5      194
-no change, one seed                                       38 to 37  7         0         6      187
-no change, one erratic seed                               41 to 40  26        8         48     118
-no change, groups of 9 and 6 subjects                     42 to 41  0         0         2      198
-no change, three classes                                  30 to 30  2         0         3      195
-no change, no label                                       26 to 26  0         0         5      195
-no gap, a more accurate candidate                         17 to 7   0         0         0      200
-same gap, five of 7 groups move to the middle             33 to 26  11        0         0      189
-same gap, 18 of 20 groups move to the middle              39 to 28  2         0         0      198
-gap removed                                               37 to 13  175       2         0      23
-gap removed, 7 groups                                     40 to 19  155       2         0      43
-gap halved                                                37 to 22  183       2         0      15
-gap halved, 7 groups                                      40 to 27  143       1         0      56
-gap removed, three classes                                41 to 16  164       0         0      36
-gap removed by lowering the best groups, no label         26 to 6   1         197       2      0
-gap removed by raising every group to the best, no label  26 to 5   199       0         0      1
-gap narrowed, one group harmed                            37 to 15  0         185       9      6
-folds, no change                                          36 to 36  7         0         6      187
-folds, no change, no gap, 7 groups                        12 to 12  0         0         3      197
-folds, no change, erratic seeds                           38 to 39  5         0         9      186
-folds, no change, one erratic seed                        38 to 38  61        6         74     59
-folds, same gap, five of 7 groups move to the middle      27 to 23  9         0         0      191
-folds, gap halved                                         36 to 20  200       0         0      0
-folds, gap halved, 7 groups                               37 to 22  200       0         0      0
+docs/results.md sums up its counts, each of 200 studies with an AUC near 0.78 and a margin of 2 points.
 
 How often an audit's interval holds the truth (190 is nominal), and a gap exceeds its floor's 95th percentile
 (10 is nominal for equal groups). The unequal groups differ by a shift, so their true AUC gap is zero.
@@ -51,6 +22,7 @@ from unittest import mock
 import numpy as np
 
 from fairray.evaluation import arms
+from fairray.evaluation.verdict import GOOD
 from tests.evaluation.fitting import FoldedCohort
 from tests.evaluation.simulation import SEVEN_GROUPS, Cohort, Method
 from tests.evaluation.tables import audit_at
@@ -73,8 +45,8 @@ class Scenario:
         cohorts = (self.kind(first_seed + seed, **self.cohort) for seed in range(count))
         return [cohort.compare(self.control, self.candidate, **self.options) for cohort in cohorts]
 
-    def verdicts(self, count=SIMULATIONS):
-        return Counter(comparison.verdict for comparison in self.run(count))
+    def good_verdicts(self, count=SIMULATIONS):
+        return sum(comparison.verdict in GOOD for comparison in self.run(count))
 
 
 UNEQUAL, ERRATIC = Method(bias=1), Method(bias=1, seed_noise=0.25)

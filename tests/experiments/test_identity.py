@@ -119,7 +119,7 @@ def test_a_study_may_go_on_with_other_memory_settings_and_is_compared_where_runs
     make_job, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("FAIRRAY_RUNS", str(tmp_path / "kept"))
-    monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda folder: None)
+    monkeypatch.setattr("fairray.experiments.stages.exporting.write_run_report", lambda *arguments: None)
     settings = (*FROZEN, "train.epochs=1")
     fairray.study(make_job(*settings, "comparison.seeds=1"), local=True)
     saving = ("train.micro_batch_size=8", "train.activation_checkpointing=true", "train.compile=true")

@@ -100,7 +100,7 @@ def test_each_groups_figures_are_the_jsons_in_csv_word_and_latex(study, export):
     for name in ("performance", "predictive-values"):
         rows = rows_of((export / f"tables/{name}.csv").read_text("utf-8-sig"))
         latex = (export / f"tables/{name}.tex").read_text().replace(r"\ensuremath{-}", "-").replace("~", " ")
-        assert len(rows) == 4 * len(NAMES)
+        assert len(rows) == (5 if name == "performance" else 4) * len(NAMES)
         for row in rows:
             group, key, cells = row["Group"].removeprefix("'"), key_of(row["Measure"]), []
             for arm in ("control", "candidate", "change"):

@@ -95,7 +95,8 @@ def test_held_out_scores_have_not_memorised_a_subjects_other_rows(make_job):
 
 def test_the_gap_is_as_small_as_the_stated_loss_allows_also_on_new_patients(make_job):
     plain, frugal, generous = (
-        refitted(make_job(*RECIPE, *settings), *cohort(4000))
+        # So wide a margin that no group's rates stop it first.
+        refitted(make_job(*RECIPE, "comparison.margin=0.3", *settings), *cohort(4000))
         for settings in (["fairness.lambda=0"], ["fairness.max_loss=0.01"], ["fairness.max_loss=0.1"])
     )
     (gap, accuracy), (frugal_gap, frugal_accuracy), (generous_gap, _) = map(

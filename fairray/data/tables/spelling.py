@@ -13,7 +13,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from fairray.errors import quoted
+from fairray.errors import quoted, shown
 
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 # What word processors and web pages put in: invisible marks, typographic dashes and apostrophes.
@@ -112,13 +112,13 @@ def spelling_warnings(column: str, names: Sequence[str]) -> Iterator[str]:
     """Warnings on a column whose values are taken as groups just as they are."""
     keys = {name: canonical(name) for name in names}
     if dates := [name for name, key in keys.items() if looks_like_date(key)]:
-        yield f"Column {column} has the groups {quoted(', '.join(map(repr, dates[:5])))}: {DATES}."
+        yield shown(f"Column {column} has the groups {quoted(', '.join(map(repr, dates[:5])))}: {DATES}.")
     numbers = [key for key in keys.values() if number_in(key) is not None]
     if len(numbers) > max(MOST_NUMERIC_CODES, len(keys) / 2) or sum("." in key for key in numbers) > 2:
         yield f"Column {column} holds numbers and has no bins, so each of its {len(keys)} values is a group."
     elif alike := [f"{a!r} and {b!r}" for a, b in combinations(names, 2) if may_be_one(keys[a], keys[b])]:
         pairs = quoted("; ".join(alike[:5]))
-        yield f"Column {column} has groups that may be one: {pairs}. If so, merge them."
+        yield shown(f"Column {column} has groups that may be one: {pairs}. If so, merge them.")
 
 
 def may_be_one(first: str, second: str) -> bool:
