@@ -78,7 +78,8 @@ def run(folder: "RunFolder") -> None:
         folder = PublicFolder.of(folder)
         if not folder.has_figures:
             print_lines("", "There are too few subjects for this log to show a figure.")
-            return _places(folder, Report=folder.report_file, Model=folder.model_folder)
+            _places(folder, Report=folder.report_file, Model=folder.model_folder)
+            return
     summary, failure, (*_, (split, metrics)) = folder.summary(), run_failure(folder), folder.metrics().items()
     made = [f"epoch {summary.selected_epoch}, chosen on validation"] * bool(summary.selected_epoch)
     if strengths := [f"{strength:g}" for strength in summary.strengths]:

@@ -233,6 +233,8 @@ def test_a_warnings_cells_reach_neither_the_log_nor_mlflow_and_a_refused_job_lea
     assert f"also lists clear, seen by {SECRET}" in Path(kept(log)).read_text()
 
     command = training("here", label=None, prompts={}, findings_in="note", findings=["a spot"])
+    # Of so few patients, MLflow would otherwise get no page at all.
+    command = [*command, "--set", "tracking.smallest_group=1"]
     assert f"also lists clear, seen by {SECRET}" in run(*command, status=0, in_a_job=False)
     records = {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
     warned = {path.name for path, content in records.items() if b"also lists" in content}
