@@ -25,6 +25,9 @@ A comparison has:
   `collapsed`, `unconverged_steps`, `confusion` and `patients`.
 - `requirements`, each with its `status` and the `control`'s; `case_mix`; and `site_auc`, that of the site
   alone.
+- What else the rule asks: `too_few`, the rates of each group that are not covered; `same_ranking`;
+  `gap_if_moved`, the control's at the candidate's selection rate; `one_seed`; `miss_cost_stated`; and whether
+  an attribute is `guarded`.
 - Its terms: `attribute`, `gap`, `margin`, `group_margin`, `miss_cost`, `split`, `folds`, `seeds`,
   `resamples`, `classes` and `simulated`.
 - Its rows: `count`, `subjects`, `counts`, `missing`, `missing_labels` and `left_out`.

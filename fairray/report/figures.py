@@ -56,9 +56,7 @@ def plots_of_verdict(comparison: Comparison, candidate: str = OWN_ARM) -> Plots:
     )
     plots["gaps"] = Plot(caption, intervals.gaps_and_floors, rows, "gap")
     caption = f"Changes from the control to the candidate, overall and by {attribute}, with 95% intervals."
-    of_groups = list(dict.fromkeys([*rates_of(comparison)[:2], *per_group])) * (
-        len(comparison.counts) <= MOST_ROWS
-    )
+    of_groups = rates_of(comparison)[:2] * (len(comparison.counts) <= MOST_ROWS)
     plots["changes"] = Plot(caption, intervals.changes, comparison, overall, of_groups)
     metrics = list(
         dict.fromkeys([*per_group, *(name for name in task.group_metrics if name in GROUP_METRICS)])

@@ -7,10 +7,8 @@ from fairray.evaluation.tasks import LABEL
 from fairray.evaluation.wording import describe_requirement, sentence
 from fairray.report.tables.patients import patients_table
 from fairray.report.tables.results import arms_table, audit_tables, comparison_tables, verdict_of
-from fairray.report.tables.table import Table, printed
+from fairray.report.tables.table import Table
 from fairray.results import Audit, Comparison
-
-MOST_ROWS_IN_WORDS = 12
 
 
 def main_tables(result: Audit | Comparison) -> list[Table]:
@@ -33,17 +31,7 @@ def opening(result: Audit | Comparison) -> tuple[list[str], list[Table]]:
 
 def in_words(comparison: Comparison) -> list[str]:
     """For a place that shows no tables."""
-    lines, tables = opening(comparison)
-    counts = [
-        "; ".join(
-            f"{title} {printed(cell)[0]}".removeprefix("Group ")
-            for title, cell in zip(table.columns, row, strict=True)
-            if cell != ""
-        )
-        for table in tables
-        for row in table.rows
-    ]
-    return [*lines, *conclusions(comparison), *counts * (len(counts) <= MOST_ROWS_IN_WORDS)]
+    return [*opening(comparison)[0], *conclusions(comparison)]
 
 
 def conclusions(result: Audit | Comparison, candidate: str = OWN_ARM) -> Iterator[str]:

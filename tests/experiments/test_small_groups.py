@@ -60,7 +60,9 @@ def assert_nothing_is_left_over(record, whole, groups):
             for key, value in record.items()
             if key.startswith(groups) and key.endswith(f"/confusion/{cell}")
         ]
-        assert len(parts) >= 2 and sum(parts) == pytest.approx(record[f"{whole}/confusion/{cell}"])
+        total = record[f"{whole}/confusion/{cell}"]
+        # A comparison's groups lie beside its own totals.
+        assert len(parts) >= 2 and sum(parts) - total * (groups == f"{whole}/") == pytest.approx(total)
 
 
 def test_a_run_keeps_a_group_of_one_and_nothing_that_leaves_it_does(make_job, one_patient, tmp_path):
