@@ -182,7 +182,8 @@ def _verdict(
     """By one attribute's gap."""
     if evidence.control.collapsed or evidence.candidate.collapsed:
         return "inconclusive" if evidence.control.collapsed else "worse", "collapse"
-    if _guesses(evidence.control, evidence) and _guesses(evidence.candidate, evidence):
+    less_accurate = any(fall.grave and fall.metric in task_of(evidence).guarded for fall in falls)
+    if _guesses(evidence.control, evidence) and _guesses(evidence.candidate, evidence) and not less_accurate:
         return "inconclusive", "guessing"
     gap, own = judged.change.estimate("gap"), [*outcomes[judged.attribute].values()]
     harms, objection = [fall for fall in falls if fall.harms], _objection(judged, evidence)
