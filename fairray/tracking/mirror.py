@@ -121,7 +121,7 @@ class _MirroredRun:
         self._send_history()
         version = hashlib.sha256(json.dumps(summary.to_dict()).encode()).hexdigest()
         if version != self._state["summary"] and self._folder.job_file.exists():
-            self._send_summary(summary)
+            self._send_summary(summary, None if any(small_around.values()) else self._shown(summary))
             self._remember(summary=version)
 
     def _find_or_create(self, experiment_id: str, parent_id: str | None) -> str:
@@ -157,10 +157,9 @@ class _MirroredRun:
             self._stored_times[key] = {metric.step: metric.timestamp for metric in stored}
         return self._stored_times[key].get(step, _ms(entry.time)) != _ms(entry.time)
 
-    def _send_summary(self, summary: RunSummary) -> None:
+    def _send_summary(self, summary: RunSummary, shown: RunFolder | None) -> None:
         client, entities, job = self._client, self._entities, self._folder.job()
         parameters, tags = keys.settings(job)
-        shown = self._shown(summary)
         told = shown.summary() if shown else RunSummary(data={"rows": summary.data.get("rows")})
         described = summary.replace(description=told.description, warnings=told.warnings)
         tags |= keys.summary_tags(described) | {"fairray.folder": str(self._folder)}
