@@ -23,6 +23,8 @@ RUN pip install uv==0.13.8 \
 # These wheels bring CUDA's libraries, so the host needs only NVIDIA's driver and container toolkit.
 FROM base AS torch-cuda
 RUN pip install --constraint constraints.txt torch torchvision
+# GKE mounts the driver's libraries here, and tells the loader nothing.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 FROM torch-${DEVICE}
 COPY LICENSE pyproject.toml README.md ./

@@ -1,11 +1,13 @@
 """Work on single workers, as Ray tasks. Ray keeps their processes, so torch is imported once for many."""
 
+import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from fairray.cluster.environment import set_up_process
 from fairray.cluster.placement import Placement
 from fairray.errors import RunError, UserError, WorkerFailure
+from fairray.experiments.executor import has_gpu
 
 POLL_SECONDS = 0.5
 CANCEL_SECONDS = 30
@@ -30,6 +32,8 @@ def run_tasks(
         num_gpus=int(placement.on_gpus),
         accelerator_type=placement.cluster.accelerator,
         max_retries=retries,
+        # Only the end of a process frees all its CUDA memory, which the next worker on that GPU needs.
+        max_calls=int(placement.on_gpus),
         # Or a trial's worker would be put in its driver's placement group, which has no cores.
         scheduling_strategy="DEFAULT",
     )(_returning_errors).options(name=work.__name__)
@@ -59,8 +63,18 @@ def do_work(work: Callable[[Any, str], Any], receive: Callable[[], Any], cores: 
     import torch
 
     set_up_process()
+    require_device(device)
     torch.set_num_threads(cores)
     return work(receive(), device)
+
+
+def require_device(device: str) -> None:
+    """Ray counts a node's GPUs by their driver, so it offers those that torch cannot use."""
+    if device == "cuda" and not has_gpu():
+        raise UserError(
+            f"Ray gave a worker on {socket.gethostname()} a GPU that its torch cannot use; install torch "
+            "with CUDA there, and a driver that suits it, or set cluster.device: cpu"
+        )
 
 
 def _returning_errors(*arguments: Any) -> Any:

@@ -160,6 +160,9 @@ def _join(meeting: Path | tuple[str, int, int], backend: str) -> None:
         import torch
         from ray.train.torch import get_device
 
+        # The work refuses such a worker in plain words. An error here would only be retried.
+        if not torch.cuda.is_available():
+            return
         torch.cuda.set_device(get_device())
     form_group(meeting, backend, context.get_world_rank(), context.get_world_size())
 

@@ -1,5 +1,6 @@
 """Where the heavy part of each stage runs. This executor is `--local`; the one on Ray is in cluster/."""
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -21,19 +22,26 @@ class Executor:
 
     def check(self, job: Job) -> None:
         """Refuse a job that can never fit."""
-        if job.cluster.device == "cuda" and not _has_gpu():
+        if job.cluster.device == "cuda" and not has_gpu():
             raise UserError("cluster.device is cuda, but torch sees no GPU here; set it to cpu or auto")
+        if job.cluster.accelerator and not has_gpu():
+            raise UserError("cluster.accelerator names a GPU, but torch sees none here; remove it")
 
     def device(self, job: Job) -> str:
         """That of the job's workers."""
-        return "cuda" if job.cluster.device != "cpu" and _has_gpu() else "cpu"
+        return "cuda" if job.cluster.device != "cpu" and has_gpu() else "cpu"
 
     def worker_count(self, job: Job) -> int:
         return 1
 
     def on_workers(self, work: Work[Result], tasks: Sequence[Any], job: Job) -> list[Result]:
         """Each task on one of the job's workers, with its device."""
-        return [work(task, self.device(job)) for task in tasks]
+        device = self.device(job)
+        try:
+            return [work(task, device) for task in tasks]
+        finally:
+            if device == "cuda":
+                _free_gpu_memory()
 
     def on_cores(self, work: Work[Result], tasks: Sequence[Any], job: Job) -> list[Result]:
         """For work that needs no GPU, and gains more from a process each than from many cores."""
@@ -58,7 +66,15 @@ class Executor:
         """End the workers."""
 
 
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
     import torch
 
     return torch.cuda.is_available()
+
+
+def _free_gpu_memory() -> None:
+    """torch keeps what an encoding tower held, which training would then count as taken."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -44,6 +44,12 @@ def test_it_has_a_cpu_and_a_cuda_variant_on_one_pinned_python():
     assert stages == ["base AS torch-cpu", "base AS torch-cuda", "torch-${DEVICE}"]
 
 
+def test_the_cuda_variant_finds_the_driver_where_gke_mounts_it():
+    steps = instructions()
+    own = steps[steps.index(("FROM", "base AS torch-cuda")) : steps.index(("FROM", "torch-${DEVICE}"))]
+    assert ("ENV", "LD_LIBRARY_PATH=/usr/local/nvidia/lib64") in own
+
+
 def test_all_that_it_asks_pip_for_is_pinned():
     installs = re.findall(r"pip install [^&\n]*", "\n".join(arguments("RUN")))
     assert len(installs) == 4

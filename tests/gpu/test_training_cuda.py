@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 
 import fairray
+from fairray.experiments.executor import Executor
 from tests.support import FROZEN, predictions, train_briefly
 
 pytestmark = pytest.mark.gpu
@@ -43,6 +45,15 @@ def test_half_precision_learns_and_its_export_scores_alike_on_a_cpu(make_job, tm
     on_cpu = fairray.evaluate(run.path, make_job(), tmp_path / "cpu")
     assert run.metrics()["test"].auc > 0.85
     np.testing.assert_allclose(predictions(on_cpu).score, predictions(run).score, atol=1e-4)
+
+
+def test_encoding_gives_its_gpu_memory_back(make_job):
+    def encode(task, device):
+        torch.empty(2**30, dtype=torch.uint8, device=device)
+
+    before = torch.cuda.memory_reserved()
+    Executor().on_workers(encode, [None], make_job("cluster.device=cuda"))
+    assert torch.cuda.memory_reserved() <= before
 
 
 def test_a_gpu_run_resumes(make_job, tmp_path):
