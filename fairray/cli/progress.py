@@ -1,12 +1,13 @@
 """Progress on standard error: bars on a terminal, plain lines in a log."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Group
 from rich.live import Live
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from fairray.cli.tables import console, printable, rendered
 from fairray.evaluation.tasks import task_of
@@ -17,6 +18,8 @@ from fairray.report.tables.table import printed
 from fairray.results import Audit, HistoryEntry, TrialRow
 
 SECONDS_BETWEEN_LINES = 30
+# Workers that began together finish together, which is no rate yet.
+SECONDS_FOR_A_RATE = 5
 
 
 @contextmanager
@@ -30,11 +33,46 @@ def shown_progress() -> Iterator[Listener]:
         raise
 
 
+class Pace:
+    """A stage's rate and the time left.
+
+    It counts from the first finished unit, since the wait for workers and their models is paid only once.
+    """
+
+    def __init__(self, total: int, done: int) -> None:
+        self.total, self.done = total, done
+        self._first: tuple[float, int] | None = None
+        self._rate = 0.0
+
+    def advance(self, units: int, now: float) -> None:
+        self.done += units
+        if units:
+            since, before = self._first = self._first or (now, self.done)
+            if now - since >= SECONDS_FOR_A_RATE:
+                self._rate = (self.done - before) / (now - since)
+
+    def __str__(self) -> str:
+        if not self._rate:
+            return ""
+        rate = f"{self._rate:,.1f} a second" if self._rate >= 1 else f"one in {duration(1 / self._rate)}"
+        return f"{rate}, {duration((self.total - self.done) / self._rate)} left"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+    minutes = round(seconds / 60)
+    return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"
+
+
 class _Terminal(Listener):
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._bars = Progress(
-            TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+            TextColumn("{task.description}"),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[pace]}"),
         )
         self._trial_states: dict[int, str] = {}
         self.live = Live(
@@ -46,15 +84,16 @@ class _Terminal(Listener):
 
     @contextmanager
     def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-        task, said_at = self._bars.add_task(name, total=total, completed=done), 0.0
+        task, pace = self._bars.add_task(name, total=total, completed=done, pace=""), Pace(total, done)
+        said_at = -math.inf
 
         def advance(units: int) -> None:
-            nonlocal done, said_at
-            done += units
-            self._bars.advance(task, units)
-            if not self._console.is_terminal and time.time() - said_at > SECONDS_BETWEEN_LINES:
-                said_at = time.time()
-                self.say(f"{name}: {done:,} of {total:,}")
+            nonlocal said_at
+            pace.advance(units, now := time.monotonic())
+            self._bars.update(task, completed=pace.done, pace=str(pace))
+            if not self._console.is_terminal and now - said_at > SECONDS_BETWEEN_LINES:
+                said_at = now
+                self.say(", ".join(filter(None, [f"{name}: {pace.done:,} of {total:,}", str(pace)])))
 
         advance(0)
         try:
