@@ -70,6 +70,7 @@ def _facts(row: Row) -> Row:
     facts = {
         "Id": row["id"],
         "Started": row["started"],
+        "User": row.get("user"),
         "Folder": row.get("folder"),
         "Part of": row["parent"],
         "Runs": len(row["children"]),

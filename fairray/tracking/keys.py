@@ -2,6 +2,9 @@
 
 Metrics:
 
+- `brief/` has those to compare any runs and studies by: `collapsed`, the job's `gap` and its `gap_floor`,
+  `auc`, `worst_auc`, `sensitivity` and `specificity`; a study adds `gap_change` with its interval, and
+  `auc_change`. Without labels, `recall` stands for `auc`. The tag `fairray.brief` names the gap and the rows.
 - `train/` has, by step, `loss`, `contrastive`, `label_loss`, `penalty` (before lambda), `gradient_norm`,
   `temperature`, `learning_rate`, `unconverged` and `penalty_gradient_share`; in float16 also `loss_scale` and
   `skipped`.
@@ -25,6 +28,7 @@ refuse becomes a stem and a hash: the group `70+` is `70 plus.adc0e39f`.
 Every key of the job is a parameter, but those that may change on a resume are tags. The other tags are:
 
 - `fairray.id`, `fairray.folder`, `fairray.fingerprint`, `fairray.ray_job` and `version.PACKAGE`.
+- `mlflow.user`: the account that gave the command, or submitted it.
 - `fairray.kind`: `run`, `study`, `search` or `comparison`.
 - `fairray.role`: `control`, `candidate`, `arm`, `trial` or `winner`. `fairray.arm` is an arm's name.
 - `fairray.status`: `running`, `finished`, `failed`, `interrupted`, or `stopped` by early stopping.
@@ -48,6 +52,7 @@ from fairray.results import Audit, Comparison, HistoryEntry, Result, RunSummary
 
 SPELLED_OUT = {"<": " under ", ">": " over ", "+": " plus ", "&": " and "}
 MARKUP = r"[\\`*_\[\]<>#|~$]"
+FIGURES = "Main figures"
 SmallGroups = Mapping[str, list[str]]
 PLAIN_LENGTH = 60
 VALUE_LENGTH, NOTE_LENGTH = 6000, 8000
@@ -135,18 +140,22 @@ def settings(job: Job) -> tuple[dict[str, str], dict[str, str]]:
     return parameters, tags
 
 
-def summary_tags(summary: RunSummary) -> dict[str, str]:
+def summary_tags(summary: RunSummary, leading: Mapping[str, float], measured: str) -> dict[str, str]:
+    """A run's page lists metrics in the order of their arrival, so its note opens with the `leading` ones."""
     named = ("id", "kind", "status", "fingerprint", "role", "arm", "verdict", "winner", "ray_job")
     tags = {f"fairray.{key}": str(value) for key, value in summary if key in named and value is not None}
     tags |= flatten(summary.versions, "version.")
     arms = (summary.arms or {}).items()
     tags |= {f"fairray.verdict.{safe_name(name)}": verdict for name, verdict in arms}
-    description = [summary.description, *summary.warnings]
+    figures = ", ".join(f"{key.partition('/')[2]} {value:.3g}" for key, value in leading.items())
+    description = [figures and f"{FIGURES} ({measured}): {figures}.", summary.description, *summary.warnings]
     # MLflow renders the note as Markdown, in which a group's name is to stay text.
     note = "\n\n".join(re.sub(f"({MARKUP})", r"\\\1", line) for line in description if line)
+    tags["fairray.brief"] = measured
     return tags | {"mlflow.runName": summary.name, "mlflow.note.content": note[:NOTE_LENGTH]}
 
 
 def description_in(tags: Mapping[str, str]) -> str:
-    """The note, as the text that it was made from."""
-    return re.sub(rf"\\({MARKUP})", r"\1", tags.get("mlflow.note.content", ""))
+    """The note, as the text that it was made from, less the figures."""
+    note = re.sub(rf"^{FIGURES} .*\n*", "", tags.get("mlflow.note.content", ""))
+    return re.sub(rf"\\({MARKUP})", r"\1", note)

@@ -1,5 +1,6 @@
 """A record's hundreds of keys, as the few figures that matter or as a long table."""
 
+import json
 from ast import literal_eval
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,6 +19,13 @@ BRIEF_COLUMNS = (
     "gap_floor",
 )
 LONG_COLUMNS = ("id", "name", "key", "value", "low", "high")
+# MLflow sorts charts and columns by name, and no other metric's comes before this.
+BRIEF = "brief"
+VIEW_TAG = f"mlflow.sharedViewState.{BRIEF}"
+LEADING = (
+    *("collapsed", "gap", "gap_floor", "gap_change", "gap_change_low", "gap_change_high"),
+    *("auc", "auc_change", "worst_auc", "sensitivity", "specificity"),
+)
 
 
 def brief(row: Row) -> dict[str, Any]:
@@ -30,8 +38,7 @@ def brief(row: Row) -> dict[str, Any]:
     # A search's lambda is only its starting value, so it is left out.
     stated = row.get("fairness.lambda") if row.get("kind") != "search" else None
     found |= {"lambda": stated and float(stated), "failure": row.get("failure") or None}
-    places = ("comparison/test", "comparison/validation", "test", "validation")
-    place = next((place for place in places if f"{place}/count" in row), None)
+    place = _place(row)
     # The figures of an unfinished run are left from an earlier command on its folder.
     if not place or row["status"] not in ("finished", "stopped"):
         return found | {"verdict": None, "failure": None}
@@ -47,6 +54,42 @@ def brief(row: Row) -> dict[str, Any]:
             found[f"{figure}{end}"] = row.get(f"{own}/{key}{end}")
             found[f"{figure}_change{end}"] = row.get(f"{place}/change/{key}{end}") if compared else None
     return found | {"gap_floor": row.get(f"{own}/{keys['gap']}_floor/mean")}
+
+
+def leading(row: Row) -> tuple[dict[str, float], str]:
+    """The metrics that runs are compared by, under the same names in every kind of run; and what they are."""
+    found, place = brief(row), _place(row)
+    if not (place and found["judged_on"]):
+        return {}, ""
+    own, metric = f"{place}/candidate" if place.startswith("comparison") else place, found["metric_name"]
+    by_group = own if own != place else f"{own}/{safe_name(found['attribute'])}"
+    found |= {metric: found["metric"], f"{metric}_change": found["metric_change"]}
+    found |= {f"worst_{metric}": row.get(f"{by_group}/worst_{metric}")}
+    found |= {name: row.get(f"{own}/{name}") for name in ("sensitivity", "specificity", "collapsed")}
+    names = (name.replace("auc", metric) for name in LEADING)
+    metrics = {f"{BRIEF}/{name}": found[name] for name in names if found[name] is not None}
+    return metrics, f"{found['gap_name']} by {found['attribute']}, on {found['judged_on']}"
+
+
+def runs_view() -> str:
+    """The columns of MLflow's table of runs, which by itself shows no figure."""
+    columns = [
+        "attributes.`User`",
+        *(f"tags.`fairray.{name}`" for name in ("verdict", "failure", "brief")),
+        *(f"metrics.`{BRIEF}/{name}`" for name in LEADING),
+        "params.`fairness.lambda`",
+    ]
+    state = {
+        "selectedColumns": columns,
+        "columnOrder": columns,
+        "columnWidths": dict.fromkeys(columns[1:], 170),
+    }
+    return json.dumps({"name": "Main figures", "createdAt": 0, "state": json.dumps(state)})
+
+
+def _place(row: Row) -> str | None:
+    places = ("comparison/test", "comparison/validation", "test", "validation")
+    return next((place for place in places if f"{place}/count" in row), None)
 
 
 def _judged_on(row: Row, place: str) -> str:

@@ -3,15 +3,16 @@
 import hashlib
 import json
 import logging
+import math
 import shlex
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 from fairray.config import without_password
-from fairray.config.environment import RUN_LINE, ray_job_id
+from fairray.config.environment import RUN_LINE, ray_job_id, user_name
 from fairray.config.schema import Tracking
 from fairray.errors import UserError
 from fairray.results import HistoryEntry, RunSummary
@@ -19,8 +20,9 @@ from fairray.storage.files import read_json, warn_once, write_json
 from fairray.storage.folder import RunFolder
 from fairray.storage.migrations import small_groups_in
 from fairray.storage.watching import HistoryReader, alongside
-from fairray.tracking import keys
+from fairray.tracking import keys, layouts
 from fairray.tracking.client import artifact_root, import_mlflow, open_client, reason_for, resolve_uri
+from fairray.tracking.layouts import VIEW_TAG
 
 STATUSES = {
     "running": "RUNNING",
@@ -53,8 +55,12 @@ class Mirror:
     @cached_property
     def _experiment_id(self) -> str:
         if found := self._client.get_experiment_by_name(self._experiment):
+            if VIEW_TAG not in found.tags:
+                # A user may have the right to add runs, and not to change the experiment.
+                with suppress(import_mlflow().MlflowException):
+                    self._client.set_experiment_tag(found.experiment_id, VIEW_TAG, layouts.runs_view())
             return found.experiment_id
-        tags = {"mlflow.experimentKind": "finetuning"}
+        tags = {"mlflow.experimentKind": "finetuning", VIEW_TAG: layouts.runs_view()}
         try:
             return self._client.create_experiment(self._experiment, artifact_root(self._uri), tags)
         except import_mlflow().MlflowException:
@@ -129,7 +135,8 @@ class _MirroredRun:
         summary = self._folder.summary()
         for run in self._client.search_runs([experiment_id], f"tags.`fairray.id` = '{summary.id}'"):
             return run.info.run_id
-        tags = {"fairray.id": summary.id} | ({"mlflow.parentRunId": parent_id} if parent_id else {})
+        tags = {"fairray.id": summary.id, "mlflow.user": user_name()}
+        tags |= {"mlflow.parentRunId": parent_id} if parent_id else {}
         return self._client.create_run(experiment_id, _ms(summary.started), tags, summary.name).info.run_id
 
     def _send_history(self) -> None:
@@ -162,7 +169,9 @@ class _MirroredRun:
         parameters, tags = keys.settings(job)
         told = shown.summary() if shown else RunSummary(data={"rows": summary.data.get("rows")})
         described = summary.replace(description=told.description, warnings=told.warnings)
-        tags |= keys.summary_tags(described) | {"fairray.folder": str(self._folder)}
+        final = dict(self._final_metrics(summary, shown)) if summary.status in ("finished", "stopped") else {}
+        leading, measured = layouts.leading({"status": summary.status, **parameters, **tags, **final})
+        tags |= keys.summary_tags(described, leading, measured) | {"fairray.folder": str(self._folder)}
         if summary.status == "finished" and self._folder.comparison_file.exists():
             # Also when it is empty, to replace that of an earlier verdict.
             failure = shown and shown.comparison().failure
@@ -183,10 +192,13 @@ class _MirroredRun:
         if summary.status == "running":
             client.update_run(self.run_id, status="RUNNING")
             return
-        if summary.status in ("finished", "stopped"):
+        if final:
+            # A metric cannot be deleted, and one of an earlier split must not pass for this one's.
+            final = dict.fromkeys(self._state.get("leading", ()), math.nan) | leading | final
+            self._remember(leading=list(leading))
             # MLflow shows the latest value, and drops one that it already has with the same time and step.
             time = summary.claimed or summary.started
-            self._log((key, value, 0, time) for key, value in self._final_metrics(summary, shown))
+            self._log((key, value, 0, time) for key, value in final.items())
         paths = [path for pattern in ARTIFACTS for path in self._folder.path.glob(pattern)]
         paths += [
             path for pattern in ARTIFACTS_BY_GROUP for path in (shown.path.glob(pattern) if shown else ())

@@ -1,5 +1,6 @@
 """Reads runs back from MLflow, and sends it what it missed."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -144,9 +145,10 @@ def _row(run: Any) -> dict[str, Any]:
         "status": run.info.status.lower(),
         "started": pd.Timestamp(run.info.start_time, unit="ms", tz="UTC").isoformat(timespec="seconds"),
         "parent": tags.get("mlflow.parentRunId"),
+        "user": tags.get("mlflow.user"),
         **{key: value for key, value in tags.items() if not key.startswith("mlflow.")},
         **run.data.params,
-        **run.data.metrics,
+        **{key: value for key, value in run.data.metrics.items() if not math.isnan(value)},
     }
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from fairray.config import without_password
 from fairray.errors import UserError
 from fairray.tracking.client import SETTINGS, artifact_root, existing_store, open_client
+from fairray.tracking.layouts import BRIEF, VIEW_TAG
 
 USER = "admin"
 # MLflow's front page leads to its pages for language-model traces, which show no runs.
@@ -33,7 +34,10 @@ def serve_ui(uri: str | None = None, port: int = 5000) -> int:
             while server.poll() is None and not is_healthy(port):
                 time.sleep(0.2)
             for found in (each for each in experiments if each.name != "Default" and server.poll() is None):
-                logger.info("The runs of %s: %s", found.name, RUNS_PAGE.format(port, found.experiment_id))
+                view = f"&viewStateShareKey={BRIEF}" * (VIEW_TAG in found.tags)
+                logger.info(
+                    "The runs of %s: %s", found.name, RUNS_PAGE.format(port, found.experiment_id) + view
+                )
             return server.wait()
         finally:
             server.terminate()

@@ -1,4 +1,5 @@
 import csv
+import getpass
 import io
 import shutil
 import socket
@@ -16,6 +17,7 @@ from fairray import RunFolder, UserError
 from fairray.experiments.run import perform
 from fairray.experiments.workspace import Run, Workspace
 from fairray.report.spreadsheet import to_csv
+from fairray.storage.files import write_json
 from fairray.tracking.client import open_client
 from fairray.tracking.keys import safe_name
 from fairray.tracking.mirror import recorded_at
@@ -65,6 +67,32 @@ def test_mlflow_has_the_settings_versions_data_and_the_chosen_checkpoints_metric
     assert stored.inputs.dataset_inputs[0].dataset.digest == run.summary().fingerprint
     assert logged(run, "train/loss") == losses(run)
     assert [epoch for epoch, _ in logged(run, "epoch/auc")] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_few_metrics_come_first_and_are_those_of_the_last_split(run):
+    record, test = fairray.show_run(str(run.path)), run.metrics()["test"]
+    leading = {key.removeprefix("brief/"): record[key] for key in record if key.startswith("brief/")}
+    assert leading == {
+        **{name: getattr(test, name) for name in ("auc", "sensitivity", "specificity")},
+        "collapsed": 0,
+        "gap": test.metric("eodds", "clinic"),
+        "gap_floor": record["test/clinic/eodds_floor/mean"],
+        "worst_auc": test.metric("worst_auc", "clinic"),
+    }
+    assert min(key for key in record if "/" in key) == "brief/auc"
+    assert (record["brief"], record["user"]) == ("eodds by clinic, on test", getpass.getuser())
+    note = open_client(recorded_at(run)["uri"]).get_run(record["id"]).data.tags["mlflow.note.content"]
+    assert f"auc {test.auc:.3g}," in note.splitlines()[0] and "Main figures" not in record["description"]
+
+
+def test_a_figure_that_the_test_split_lacks_is_not_left_at_validations(run, tmp_path):
+    folder, store = RunFolder(shutil.copytree(run.path, tmp_path / "run")), f"sqlite:///{tmp_path}/mlflow.db"
+    validation, test = run.metrics().values()
+    write_json(folder.metrics_file, {"validation": validation})
+    assert fairray.show_run(fairray.sync_run(folder.path, store), store)["brief/auc"] == validation.auc
+    write_json(folder.metrics_file, {"validation": validation, "test": test.replace(auc=None)})
+    folder.update_summary(claimed=folder.summary().claimed + 1)
+    assert "brief/auc" not in fairray.show_run(fairray.sync_run(folder.path, store), store)
 
 
 @pytest.mark.parametrize("name", NAMES)
