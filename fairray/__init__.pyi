@@ -9,9 +9,9 @@ from .api.jobs import check as check
 from .api.jobs import demo as demo
 from .api.jobs import evaluate as evaluate
 from .api.jobs import study as study
-from .api.jobs import submit as submit
 from .api.jobs import train as train
 from .api.jobs import tune as tune
+from .api.submission import submit as submit
 from .cluster.ray_jobs import JobsClient as JobsClient
 from .cluster.service import start_service as start_service
 from .cluster.service import stop_service as stop_service

@@ -1,26 +1,15 @@
 """The public functions that take a job."""
 
-import re
-import secrets
-import shlex
-import tempfile
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import fairray
 from fairray.cluster.executor import ray_executor
 from fairray.config import (
-    BUILT_IN_DATA,
-    Job,
     JobSource,
     as_job,
-    dump_job,
     override_job,
-    portable_job,
-    without_password,
 )
-from fairray.config.environment import VERSION_KEY
 from fairray.config.schema import CONTROL
 from fairray.data.manifest import load_dataset
 from fairray.errors import UserError
@@ -38,7 +27,6 @@ from fairray.experiments.workspace import Run, Workspace
 from fairray.model.usage import is_stored
 from fairray.results import Comparison
 from fairray.storage.folder import RunFolder
-from fairray.storage.locations import check_uri, is_uri
 from fairray.storage.migrations import job_with_defaults_of
 from fairray.storage.working_copy import for_reading, output_folder
 
@@ -77,14 +65,7 @@ def study(
     column of sites, every row is a test row once. Each of the job's `comparison.arms` is compared with the
     same control, under `arms`, and all the verdicts then allow for their number.
     """
-    if folds is not None and folds_by:
-        raise UserError("give --folds or --folds-by, not both")
-    job = as_job(job)
-    if folds is not None or folds_by:
-        job = override_job(
-            job,
-            {"comparison.folds": "site", "data.site": folds_by} if folds_by else {"comparison.folds": folds},
-        )
+    job = override_job(job, settings) if (settings := fold_settings(folds, folds_by)) else as_job(job)
     control = as_job(control) if control else override_job(job, CONTROL)
     with output_folder(out, f"{job.name}-study") as folder, _executor(folder, local) as executor:
         job = job_with_defaults_of(folder.path, job)
@@ -95,6 +76,14 @@ def study(
         workspace = Workspace(executor, listener)
         dataset = workspace.dataset(job, rehearsed=not folder.finished)
         return Study(folder, control, job, folds_of(job, dataset), arms).run(workspace)
+
+
+def fold_settings(folds: int | None, folds_by: str | None) -> dict[str, Any]:
+    if folds is not None and folds_by:
+        raise UserError("give --folds or --folds-by, not both")
+    if folds_by:
+        return {"comparison.folds": "site", "data.site": folds_by}
+    return {} if folds is None else {"comparison.folds": folds}
 
 
 def demo(
@@ -157,54 +146,3 @@ def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | 
             ray_tune.run_trials(search, executor.concurrency(job), shared=executor.shared)
 
         return run_search(Search(job, folder), Workspace(executor, listener), run_trials)
-
-
-def submit(
-    command: Literal["train", "tune"],
-    job: JobSource,
-    out: str | Path | None = None,
-    *,
-    address: str | None = None,
-) -> str:
-    """Start `fairray train` or `fairray tune` on a cluster, and return the Ray job's id at once.
-
-    Only the resolved job file is uploaded: the cluster reads the data from where the job says it is.
-    If the job is given as a file, the cluster seeks an included data set in its own FAIRRAY_DATA.
-    """
-    if command not in ("train", "tune"):
-        raise UserError(f"only train and tune can be submitted, not {command!r}")
-    job = job if isinstance(job, Job) else portable_job(job)
-    if command == "tune":
-        resolve_search(job)
-    _refuse_secrets(job, out)
-    client = fairray.JobsClient(address)
-    client.require_our_ray()
-    _check_data(as_job(job))
-    words = ["fairray", command, "job.yaml"]
-    if out:
-        words += ["--out", str(out) if is_uri(out) else str(Path(out).expanduser().absolute())]
-    identity = f"{re.sub(r'[^A-Za-z0-9]+', '-', job.name).strip('-')[:40] or 'job'}-{secrets.token_hex(4)}"
-    with tempfile.TemporaryDirectory(prefix="fairray-job-") as folder:
-        Path(folder, "job.yaml").write_text(dump_job(job), encoding="utf-8")
-        client.send(identity, shlex.join(words), Path(folder), {VERSION_KEY: fairray.__version__})
-    return identity
-
-
-def _refuse_secrets(job: Job, out: str | Path | None) -> None:
-    """Whoever holds the cluster's token can read every job that was sent to it."""
-    if job.tracking.uri and job.tracking.uri != without_password(job.tracking.uri):
-        raise UserError(
-            "tracking.uri holds a password, which is never sent; remove it, and set "
-            "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD on the cluster"
-        )
-    weights = (job.model.pretrained, (job.model.name or "").removeprefix("local-dir:"))
-    for location in (*job.data.locations, *weights, out):
-        if location and is_uri(location):
-            check_uri(str(location))
-
-
-def _check_data(job: Job) -> None:
-    """Data that only the cluster can see is checked there, before any worker starts."""
-    locations = job.data.locations
-    if job.data.manifest not in BUILT_IN_DATA and all(not is_uri(p) and Path(p).exists() for p in locations):
-        check(job)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import fairray
-from fairray.cli import cluster, evaluation, tracking, training
+from fairray.cli import cluster, evaluation, submission, tracking, training
 from fairray.cli.encoding import use_utf8
 from fairray.cli.options import examples
 from fairray.cluster.environment import set_up_process
@@ -28,6 +28,7 @@ for command in (*training.app.registered_commands, *evaluation.app.registered_co
     command.callback = command.callback and private_log()(command.callback)
 for commands in (training.app, evaluation.app, cluster.app, tracking.app):
     app.add_typer(commands)
+app.add_typer(submission.app, name="submit")
 
 
 def _print_version(wanted: bool) -> None:

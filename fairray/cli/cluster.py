@@ -1,15 +1,16 @@
-"""Commands that run jobs on a cluster, and the service that makes one of this machine."""
+"""Commands that follow a cluster's jobs, and the service that makes one of this machine."""
 
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Argument, Option, Typer
 
 import fairray
 from fairray.cli import display
-from fairray.cli.options import AsJson, JobFile, Out, Settings, examples
+from fairray.cli.options import AsJson
 from fairray.cli.tables import print_facts, print_rows, printable
 
 if TYPE_CHECKING:
@@ -27,28 +28,6 @@ Follow = Annotated[bool, Option("--follow", "-f", help="Show the log until the j
 Folder = Annotated[Path, Option("--dir", help="Holds the service's secrets, runs and records.")]
 
 
-@app.command(
-    epilog=examples("submit train job.yaml --follow", "submit tune job.yaml --out s3://runs/search --no-wait")
-)
-def submit(
-    command: Annotated[Literal["train", "tune"], Argument(metavar="train|tune", help="What to run.")],
-    job: JobFile,
-    address: Address = None,
-    out: Out = None,
-    settings: Settings = None,
-    follow: Follow = False,
-    no_wait: Annotated[bool, Option("--no-wait", help="Print the job's id and return at once.")] = False,
-) -> None:
-    """Run a job on a cluster, and exit with its outcome. The job goes on if this command is ended."""
-    from fairray.config import portable_job
-
-    identity = fairray.submit(command, portable_job(job, settings or []), out, address=address)
-    print(identity, flush=True)
-    if not no_wait:
-        print(f"Submitted. It goes on without this command: fairray jobs status {identity}", file=sys.stderr)
-        _await_outcome(fairray.JobsClient(address), identity, follow)
-
-
 @jobs.command("list")
 def list_jobs(address: Address = None, as_json: AsJson = False) -> None:
     """List the cluster's jobs, newest first."""
@@ -56,8 +35,8 @@ def list_jobs(address: Address = None, as_json: AsJson = False) -> None:
     if as_json:
         display.json(found)
     else:
-        columns = ("id", "status", "started", "command")
-        print_rows(columns, [[job[key] for key in columns] for job in found])
+        columns = ("id", "user", "status", "started", "command")
+        print_rows(columns, [[job[key] or "" for key in columns] for job in found])
 
 
 @jobs.command()
@@ -71,7 +50,7 @@ def logs(identity: JobId, address: Address = None, follow: Follow = False) -> No
     """Print a job's log. With --follow, exit with its outcome."""
     client = fairray.JobsClient(address)
     if follow:
-        _await_outcome(client, identity, follow)
+        await_outcome(client, identity, follow=True)
     else:
         _write_log(client.logs(identity))
 
@@ -101,17 +80,19 @@ def stop_service(folder: Folder = Path("fairray-service")) -> None:
     print("The service has stopped." if fairray.stop_service(folder) else "The service was not running.")
 
 
-def _await_outcome(client: "JobsClient", identity: str, follow: bool) -> None:
+def await_outcome(client: "JobsClient", identity: str, *, follow: bool, as_json: bool = False) -> None:
     from fairray.cluster.ray_jobs import require_success
 
-    outcome = client.wait(identity, _write_log if follow else None)
+    outcome = client.wait(
+        identity, partial(_write_log, file=sys.stderr if as_json else None) if follow else None
+    )
     require_success(outcome)
-    _show(outcome)
+    (display.json if as_json else _show)(outcome)
 
 
 def _show(record: dict[str, Any]) -> None:
     print_facts({key.replace("_", " "): value for key, value in record.items()})
 
 
-def _write_log(text: str) -> None:
-    print("\n".join(map(printable, text.split("\n"))), end="", flush=True)
+def _write_log(text: str, file: TextIO | None = None) -> None:
+    print("\n".join(map(printable, text.split("\n"))), end="", file=file, flush=True)

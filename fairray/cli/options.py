@@ -22,6 +22,24 @@ Store = Annotated[
     str | None,
     Option("--uri", help="The MLflow store; by default MLFLOW_TRACKING_URI, else ./runs/mlflow.db."),
 ]
+Control = Annotated[
+    Path | None, Option(metavar="JOB", help="The control's job; by default this one at lambda 0.")
+]
+ControlSettings = Annotated[
+    list[str] | None, Option("--control-set", metavar="KEY=VALUE", help="Change a key of the control alone.")
+]
+Folds = Annotated[int | None, Option(metavar="N", help="Test every row once, in N folds.")]
+FoldsBy = Annotated[str | None, Option(metavar="COLUMN", help="Leave out one site at a time.")]
+AllRows = Annotated[bool, Option("--all-rows", help="Treat every row as a test row.")]
+
+
+def control_settings_of(control: Control, settings: Settings, own: ControlSettings) -> list[str]:
+    """What is set in the job of a study's control, which is the candidate's file if `control` is None."""
+    from fairray.config.schema import CONTROL
+
+    shared = [each for each in settings or [] if not (control and each.lstrip().startswith("fairness"))]
+    unpenalised = [] if control else [f"{key}={value}" for key, value in CONTROL.items()]
+    return [*shared, *unpenalised, *(own or [])]
 
 
 def examples(*commands: str) -> str:

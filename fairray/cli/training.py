@@ -7,7 +7,20 @@ from typer import Argument, Option, Typer
 
 import fairray
 from fairray.cli import display
-from fairray.cli.options import AsJson, JobFile, Local, Out, Settings, Sheet, examples
+from fairray.cli.options import (
+    AsJson,
+    Control,
+    ControlSettings,
+    Folds,
+    FoldsBy,
+    JobFile,
+    Local,
+    Out,
+    Settings,
+    Sheet,
+    control_settings_of,
+    examples,
+)
 
 app = Typer()
 cache = Typer(help="See and clear the prepared images and features.", no_args_is_help=True)
@@ -86,15 +99,10 @@ def tune(job: JobFile, out: Out = None, settings: Settings = None) -> None:
 )
 def study(
     job: JobFile,
-    control: Annotated[
-        Path | None, Option(metavar="JOB", help="The control's job; by default this one at lambda 0.")
-    ] = None,
-    control_settings: Annotated[
-        list[str] | None,
-        Option("--control-set", metavar="KEY=VALUE", help="Change a key of the control alone."),
-    ] = None,
-    folds: Annotated[int | None, Option(metavar="N", help="Test every row once, in N folds.")] = None,
-    folds_by: Annotated[str | None, Option(metavar="COLUMN", help="Leave out one site at a time.")] = None,
+    control: Control = None,
+    control_settings: ControlSettings = None,
+    folds: Folds = None,
+    folds_by: FoldsBy = None,
     out: Out = None,
     local: Local = False,
     settings: Settings = None,
@@ -105,12 +113,8 @@ def study(
     Baselines under comparison.arms are judged against the same control, in one table.
     --set changes all, except that it never changes the fairness section of a --control job.
     """
-    from fairray.config.schema import CONTROL
-
     candidate = fairray.load_job(job, settings or [])
-    shared = [each for each in settings or [] if not (control and each.lstrip().startswith("fairness"))]
-    unpenalised = [] if control else [f"{key}={value}" for key, value in CONTROL.items()]
-    baseline = fairray.load_job(control or job, [*shared, *unpenalised, *(control_settings or [])])
+    baseline = fairray.load_job(control or job, control_settings_of(control, settings, control_settings))
     with display.progress() as listener:
         comparison = fairray.study(
             candidate, out, control=baseline, folds=folds, folds_by=folds_by, local=local, listener=listener

@@ -15,7 +15,7 @@ import requests
 
 from fairray.cluster import ray_internals
 from fairray.cluster.environment import environment, logging_to
-from fairray.config.environment import RUN_LINE
+from fairray.config.environment import COMMAND_KEY, RUN_LINE, USER_KEY
 from fairray.errors import RunError, UserError
 
 CONNECT_SECONDS, ANSWER_SECONDS, GREETING_SECONDS = 5, 120, 8
@@ -53,11 +53,13 @@ class JobsClient:
         """Run `command` in a copy of `folder`."""
         # Ray would allow three seconds to close the records and send the last checkpoint.
         settings = {"RAY_JOB_STOP_WAIT_TIME_S": "120"}
+        # Ray refuses an empty folder.
+        files = {"working_dir": str(folder)} if any(folder.iterdir()) else {}
         with self._talking(), logging_to(Path(os.devnull)):
             self._client.submit_job(
                 entrypoint=command,
                 submission_id=identity,
-                runtime_env={"working_dir": str(folder), "env_vars": settings},
+                runtime_env={**files, "env_vars": settings},
                 metadata=dict(metadata),
             )
 
@@ -144,13 +146,16 @@ def _status(job: Any) -> JobStatus:
     def moment(milliseconds: int | None) -> str | None:
         return datetime.fromtimestamp(milliseconds // 1000, UTC).isoformat() if milliseconds else None
 
+    # A job from plain `ray job submit` has none.
+    metadata = job.metadata or {}
     return {
         "id": job.submission_id,
+        "user": metadata.get(USER_KEY),
         "status": job.status.lower(),
         "started": moment(job.start_time),
         "ended": moment(job.end_time),
         "exit_status": job.driver_exit_code,
-        "command": job.entrypoint,
+        "command": metadata.get(COMMAND_KEY, job.entrypoint),
     }
 
 

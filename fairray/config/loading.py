@@ -91,6 +91,15 @@ def override_job(job: JobSource, overrides: Overrides) -> Job:
     return _rebuilt(as_job(job), overrides if isinstance(overrides, Mapping) else list(overrides))
 
 
+def dump_stated_keys(job: Job) -> str:
+    """The job as YAML without its defaults, which must still follow a study's arms and a model."""
+    stated = job.model_dump(exclude_unset=True)
+    with suppress(ValidationError):
+        if Job.model_validate(stated) == job:
+            return yaml.safe_dump(stated, sort_keys=False, allow_unicode=True)
+    return dump_job(job)
+
+
 def _rebuilt(job: Job, overrides: Overrides) -> Job:
     stated = job.model_dump(exclude_unset=True)
     # Where a program has edited the job in place, or an override leans on a default, every key stays.

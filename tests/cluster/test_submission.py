@@ -1,4 +1,7 @@
+import getpass
 import json
+import shlex
+import shutil
 import socket
 import threading
 from contextlib import contextmanager
@@ -8,7 +11,10 @@ import pytest
 import ray
 
 import fairray
-from fairray import UserError
+from fairray import Job, UserError
+from fairray.cluster.ray_tasks import do_work
+from fairray.config import dump_stated_keys, portable_job
+from tests.support import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +36,75 @@ def server_of_version(ray_version):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture
+def sent(monkeypatch, tmp_path):
+    """What would go to the cluster. Its files are in `tmp_path / "sent"`."""
+    found = {}
+
+    class Client:
+        def __init__(self, address): ...
+
+        def require_our_ray(self): ...
+
+        def send(self, identity, line, folder, metadata):
+            found.update(metadata, words=shlex.split(line)[1:])
+            shutil.copytree(folder, tmp_path / "sent")
+
+    monkeypatch.setattr(fairray, "JobsClient", Client)
+    return found
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["study", "JOB", "--folds", "3", "--control-set", "train.seed=4", "--set", "fairness.lambda=2"],
+        ["study", "JOB", "--folds-by", "clinic", "--control", "JOB", "--set", "fairness.lambda=2"],
+        ["evaluate", "runs/typo", "JOB", "--all-rows", "--out", "s3://bucket/there"],
+    ],
+)
+def test_a_submitted_command_makes_the_call_that_it_would_make_here(
+    command, sent, job_file, tmp_path, monkeypatch, words
+):
+    def record(*arguments, listener, **options):
+        # Which keys a job states counts too: a model brings its own decoding, unless the job has one.
+        given = [*arguments, *options.values()]
+        calls.append([of.model_dump(exclude_unset=True) if isinstance(of, Job) else of for of in given])
+        raise UserError("far enough")
+
+    calls, words = [], [str(job_file) if word == "JOB" else word for word in words]
+    monkeypatch.setattr(fairray, words[0], record)
+    (tmp_path / "runs").mkdir()
+    command(*(word.replace("runs/", f"{tmp_path}/runs/") for word in words), status=2)
+    command("submit", *words, "--no-wait")
+    monkeypatch.chdir(tmp_path / "sent")
+    command(*sent["words"], status=2)
+    assert calls[0] == calls[1]
+    assert sent["fairray_command"] == shlex.join(["fairray", "submit", *words, "--no-wait"])
+    assert sent["fairray_user"] == getpass.getuser()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.yaml")), ids=lambda path: path.stem)
+def test_a_job_arrives_as_it_was(path, tmp_path):
+    (tmp_path / "job.yaml").write_text(dump_stated_keys(job := portable_job(path)))
+    assert portable_job(tmp_path / "job.yaml") == job
+
+
+def test_folds_that_cannot_be_are_refused_before_anything_is_sent(job_file, sent):
+    for options in ({"folds": 1}, {"folds": 2, "folds_by": "clinic"}):
+        with pytest.raises(UserError, match="folds"):
+            fairray.submit("study", job_file, **options)
+    assert not sent
+
+
+def test_a_gpu_that_torch_cannot_use_is_refused(make_job, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(UserError, match="a GPU that its torch cannot use"):
+        do_work(lambda *_: pytest.fail("it ran without its GPU"), list, 1, "cuda")
+    for setting in (["cluster.device=cuda"], ["cluster.device=auto", "cluster.accelerator=A100"]):
+        with pytest.raises(UserError, match="torch sees no"):
+            fairray.train(make_job(*setting), tmp_path, local=True)
 
 
 def test_another_ray_on_the_cluster_is_reported(job_file):
