@@ -19,8 +19,6 @@ from .config import Job as Job
 from .config import load_job as load_job
 from .config import override_job as override_job
 from .config.json_schema import job_schema as job_schema
-from .data.cache import clear_cache as clear_cache
-from .data.cache import list_cache as list_cache
 from .data.drafting import init_job as init_job
 from .data.images.store import load_image as load_image
 from .errors import RunError as RunError
@@ -42,6 +40,8 @@ from .results import RunSummary as RunSummary
 from .serving.classifier import Classifier as Classifier
 from .serving.classifier import load_model as load_model
 from .serving.prediction import predict as predict
+from .storage.cache import clear_cache as clear_cache
+from .storage.cache import list_cache as list_cache
 from .tracking.models import register as register
 from .tracking.queries import list_runs as list_runs
 from .tracking.queries import show_run as show_run

@@ -26,6 +26,7 @@ from fairray.experiments.study import Study, arms_of
 from fairray.experiments.workspace import Run, Workspace
 from fairray.model.usage import is_stored
 from fairray.results import Comparison
+from fairray.storage.cache_use import claims_released
 from fairray.storage.folder import RunFolder
 from fairray.storage.migrations import job_with_defaults_of
 from fairray.storage.working_copy import for_reading, output_folder
@@ -33,6 +34,7 @@ from fairray.storage.working_copy import for_reading, output_folder
 DEMO_JOB = Path(__file__).parents[1] / "data" / "demo.yaml"
 
 
+@claims_released()
 def check(job: JobSource, listener: Listener | None = None) -> dict[str, Any]:
     """Validate a job's data without loading its model. Returns the counts and any warnings."""
     job = as_job(job)
@@ -40,6 +42,7 @@ def check(job: JobSource, listener: Listener | None = None) -> dict[str, Any]:
     return describe_dataset(job, load_dataset(job, (listener or Listener()).stage))
 
 
+@claims_released()
 def train(
     job: JobSource, out: str | Path | None = None, *, local: bool = False, listener: Listener | None = None
 ) -> RunFolder:
@@ -49,6 +52,7 @@ def train(
         return perform(Run(job_with_defaults_of(folder.path, job), folder), Workspace(executor, listener))
 
 
+@claims_released()
 def study(
     job: JobSource,
     out: str | Path | None = None,
@@ -93,6 +97,7 @@ def demo(
     return study(DEMO_JOB, out, local=local, listener=listener)
 
 
+@claims_released()
 def evaluate(
     model: str | Path,
     job: JobSource,
@@ -126,6 +131,7 @@ def _executor(folder: RunFolder, local: bool) -> AbstractContextManager[Executor
     return nullcontext(Executor()) if local else ray_executor(folder)
 
 
+@claims_released()
 def tune(job: JobSource, out: str | Path | None = None, *, listener: Listener | None = None) -> SearchResult:
     """Search a job's settings on validation, then rerun the winner against the lambda 0 control.
 

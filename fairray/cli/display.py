@@ -147,7 +147,7 @@ def counts(found: Row) -> None:
 
 
 def cache(found: Row) -> None:
-    print_lines(found["folder"])
+    print_lines(f"{found['folder']}, up to {decimal(found['limit'])}")
     rows = [
         [name, kind["holds"], kind["entries"], decimal(kind["bytes"])]
         for name, kind in found["kinds"].items()

@@ -14,11 +14,12 @@ from typing import Any
 
 from filelock import FileLock
 
-from fairray.data.cache import has_room
 from fairray.data.images.store import ImageStore
 from fairray.data.row_cache import CachedRows, RowCache, is_sound
 from fairray.errors import RunError, UserError
 from fairray.experiments.search.stopping import EarlyStopping
+from fairray.storage.cache import has_room, make_room
+from fairray.storage.cache_use import claim
 from fairray.storage.checkpoints import CheckpointStore
 from fairray.storage.files import atomically, cache_folder
 from fairray.storage.folder import RunFolder
@@ -57,7 +58,10 @@ class Relay:
         for task in tasks:
             fields = {name: proxy(value) for name, value in vars(task).items() if isinstance(value, LENT)}
             shards = proxy(_Shards(cache_folder())) if hasattr(task, "inputs") else None
-            receivers.append(partial(_receive, replace(task, **fields), shards))
+            stores = {
+                name: of for name, of in vars(task).items() if isinstance(of, ImageStore) and of.buckets
+            }
+            receivers.append(partial(_receive, replace(task, **fields), shards, **stores))
         ray.get(actor.lend.remote(loan, lent))
         try:
             yield receivers
@@ -133,12 +137,17 @@ def _as_it_is(task: Any) -> Any:
     return task
 
 
-def _receive(task: Any, shards: Any) -> Any:
-    """A node without room for hidden states takes the pixels, and its workers run the first blocks."""
+def _receive(task: Any, shards: Any, **stores: ImageStore) -> Any:
+    """A node that can reach a bucket fetches its own images, and any other has the head fetch them.
+
+    A node without room for hidden states takes the pixels, and its workers run the first blocks.
+    """
+    task = replace(task, **{name: store for name, store in stores.items() if store.is_within_reach()})
     if shards is None:
         return task
     inputs = task.inputs.relocated(cache_folder())
     plain = inputs.without_hidden_states()
+    claim(inputs.files())
     absent = [path for path in set(inputs.files()) - set(plain.files()) if not path.exists()]
     if absent and not _fetched_with_room_to_spare(absent, shards):
         inputs = plain
@@ -167,7 +176,10 @@ def _fetched_with_room_to_spare(paths: list[Path], shards: Any) -> bool:
 
 def _fetch(paths: list[Path], shards: Any) -> None:
     """Shards are named for their content, so a node fetches each once for all its workers and runs."""
-    for path in (path for path in paths if not is_sound(path)):
+    claim(paths)
+    if absent := [path for path in paths if not is_sound(path)]:
+        make_room(shards.size([path.relative_to(cache_folder()) for path in absent]))
+    for path in absent:
         try:
             path.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(path.parent.with_suffix(".lock")):

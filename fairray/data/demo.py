@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fairray.data.cache import cached
+from fairray.storage.cache import cached
 from fairray.storage.checksums import matches_record, record_checksum
 
 SIZE = 32

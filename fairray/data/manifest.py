@@ -1,7 +1,8 @@
 """Reads the manifest that a job names into a dataset, or says all that is wrong with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fairray.data.checks import COPY, check_copies, check_images, check_leaks, c
 from fairray.data.dataset import Dataset, added, totals
 from fairray.data.groups import Groups, intersect
 from fairray.data.hold_outs import with_hold_outs
+from fairray.data.images.files import Place
 from fairray.data.images.store import ImageStore
 from fairray.data.images.survey import Survey, survey_images
 from fairray.data.problems import Problems, all_problems
@@ -28,6 +30,7 @@ from fairray.data.tables.labels import LabelRules, read_findings, read_label, re
 from fairray.data.tables.table import InputTable
 from fairray.data.texts import captions, may_lack_notes, read_notes, text_columns
 from fairray.errors import UserError
+from fairray.storage.fetching import object_folders
 from fairray.storage.locations import is_uri
 
 SPLIT_COLUMN = "split"
@@ -51,11 +54,6 @@ def read_dataset(
     data = job.data
     with all_problems() as problems:
         manifest = read_manifest(data, _wanted(data), problems)
-        if is_uri(data.manifest) and not (data.images or manifest.holds_images):
-            raise UserError(
-                f"{data.manifest} is fetched by itself, without the images beside it; set data.images to "
-                "their folder or archive"
-            )
         table, origins = with_a_row_per_image(manifest.table, data)
         filtered = {reason: rows[origins] for reason, rows in manifest.dropped.items()}
         passed = ~np.any([np.zeros(len(origins), bool), *filtered.values()], axis=0)
@@ -163,7 +161,12 @@ def _image_columns(data: Data) -> list[str]:
 
 
 def _store(data: Data, manifest: Manifest) -> ImageStore:
-    return ImageStore([*map(located, data.image_locations)] or manifest.images, data.decoding)
+    # A table in a bucket is fetched without the images beside it.
+    beside = [data.manifest.rpartition("/")[0]] * (is_uri(data.manifest) and not manifest.holds_images)
+    places: list[Sequence[Place]] = [
+        object_folders(each) or [located(each)] for each in data.image_locations or beside
+    ]
+    return ImageStore([*chain(*places)] or manifest.images, data.decoding)
 
 
 def _labels(table: InputTable, data: Data, images: np.ndarray) -> tuple[Groups | None, dict[str, Groups]]:

@@ -6,6 +6,7 @@ so new images cost only their own work and disk, and a kill or a damaged file co
 """
 
 import hashlib
+import itertools
 import json
 import math
 import threading
@@ -19,15 +20,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fairray.data.cache import entry_path, writing
 from fairray.errors import RunError
+from fairray.storage.cache import entry_path, make_room, writing
+from fairray.storage.cache_use import claim
 from fairray.storage.checksums import BLANK_SEAL, matches_seal, seal
 from fairray.storage.files import PARTIAL, atomically
 from fairray.storage.watching import alongside
 
 KEYS, VALUES = "keys", "values"
 SHARD_ROWS = 128
-POLL_SECONDS = 0.5
+POLL_SECONDS, LOOKS_BETWEEN_DROPS = 1, 30
 Columns = dict[str, np.ndarray]
 # Given a name and a total, it yields a function that counts finished units, as `Listener.stage` does.
 Stage = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
@@ -86,6 +88,7 @@ class RowCache:
                 # Other data's shards are not read whole.
                 if not len(useful):
                     continue
+                claim([path])
                 if is_sound(path):
                     shards[rows[useful]], places[rows[useful]] = len(paths), useful
                     paths.append(path)
@@ -149,13 +152,17 @@ def filled(filling: Filling, title: str, stage: Stage, run: Callable[[Filling], 
     absent = np.flatnonzero(found.shards < 0)
     lacking = filling.take(absent[np.unique(filling.keys[absent], return_index=True)[1]])
     pending = {filling.cache.path_of(lacking.keys[rows]): len(rows) for rows in lacking.shards()}
+    claim(pending)
+    make_room()
 
     def count(over: threading.Event) -> None:
-        last_look = False
-        while not last_look:
+        for look in itertools.count(1):
             last_look = over.wait(POLL_SECONDS)
-            for path in [path for path in pending if path.exists()]:
-                advance(pending.pop(path))
+            advance(sum(pending.pop(path) for path in pending.keys() & set(filling.cache.folder.glob("*"))))
+            if last_look or not look % LOOKS_BETWEEN_DROPS:
+                make_room()
+            if last_look:
+                return
 
     with stage(title, len(lacking.keys)) as advance, alongside(count):
         run(lacking)

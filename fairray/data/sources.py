@@ -1,6 +1,7 @@
 """From the files that a job names to one table: the manifest, what is joined to it, and which rows pass."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -25,7 +26,8 @@ from fairray.data.tables.odir import ODIR_TABLE, with_odir_columns
 from fairray.data.tables.shards import read_shards
 from fairray.data.tables.table import InputTable, read_table
 from fairray.errors import UserError
-from fairray.storage.locations import is_uri, local_path
+from fairray.storage.fetching import local_path
+from fairray.storage.locations import is_uri
 
 SHARDS = ("*.tar", "*.parquet", "data/*.parquet")
 TRAIN_BATCHES = "* batch ? (train ?)*"
@@ -115,11 +117,11 @@ def _assembled(manifest: Manifest, others: list[InputTable], data: Data) -> Mani
     return replace(manifest, table=table, dropped=dropped, joins=tuple(summaries))
 
 
-def located(location: str) -> Path:
+def located(location: str, wanted: Callable[[str], bool] = lambda name: True) -> Path:
     """`location` on this machine. Of a pattern such as `shard-{000..015}.tar`, what may fit it is fetched."""
     folder, _, name = location.rpartition("/")
     if not (folder and is_pattern(Path(location))):
-        return local_path(location)
+        return local_path(location, wanted)
     if not is_uri(location):
         return Path(location)
     loosely = re.sub(r"\{[^{}]*\}", "*", name)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fairray.config.data import DEFAULT_TEXT, Data, TextFiles
 from fairray.data.groups import MISSING_NAME, Groups
-from fairray.data.images.files import NO_SUCH_IMAGE
+from fairray.data.images.files import NO_SUCH_IMAGE, normalized
 from fairray.data.images.picture import BadImage
 from fairray.data.images.store import ImageStore
 from fairray.data.sources import located
@@ -35,7 +35,7 @@ def read_notes(table: InputTable, data: Data, beside: Path) -> np.ndarray | None
     if data.text is None:
         return None
     if isinstance(data.text, TextFiles):
-        return _from_files(table, data.text, located(data.reports) if data.reports else beside)
+        return _from_files(table, data.text, data.reports, beside)
     if data.text == DEFAULT_TEXT and DEFAULT_TEXT not in table.cells:
         table.warnings.append(
             f"There is no column {DEFAULT_TEXT}, so captions come from the prompts; set data.text to the "
@@ -67,10 +67,11 @@ def captions(
     return np.array([caption(pattern.tobytes()) for pattern in patterns], dtype=object)[of_row]
 
 
-def _from_files(table: InputTable, source: TextFiles, location: Path) -> np.ndarray:
-    store, names = ImageStore(location), fill_template(source.file, table.cells)
-    table.cells[source.file] = names
+def _from_files(table: InputTable, source: TextFiles, reports: str | None, beside: Path) -> np.ndarray:
+    names = table.cells[source.file] = fill_template(source.file, table.cells)
     of_row, distinct = names.factorize()
+    # An archive has the empty name.
+    store = ImageStore(located(reports, {"", *map(normalized, distinct)}.__contains__) if reports else beside)
     texts, faults = (np.full(len(distinct), "", dtype=object) for _ in range(2))
     for index, name in enumerate(distinct):
         try:
@@ -86,7 +87,7 @@ def _from_files(table: InputTable, source: TextFiles, location: Path) -> np.ndar
             texts[index] = " ".join(_sections(str(reading), source.sections).split())
     # A few absent reports are missing values, but if all are absent, the job looks in the wrong place.
     if (faults == NO_SUCH_IMAGE).all():
-        faults[:] = f"no such file in {location}; check data.reports and data.text"
+        faults[:] = f"no such file in {store}; check data.reports and data.text"
     for fault in set(faults) - {"", NO_SUCH_IMAGE}:
         table.refuse(source.file, (faults == fault)[of_row], fault)
     table.warn((faults == NO_SUCH_IMAGE)[of_row], "The file of data.text is absent for some rows")

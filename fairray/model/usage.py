@@ -21,9 +21,10 @@ from fairray.config.loading import WEIGHT_SUFFIXES
 from fairray.config.schema import HUB_ID, Model
 from fairray.errors import UserError
 from fairray.storage.checksums import checksum
+from fairray.storage.fetching import local_path
 from fairray.storage.files import RESTORE, REWRITE, damaged, read_json, warn_once, write_json
 from fairray.storage.folder import RunFolder
-from fairray.storage.locations import is_uri, local_path
+from fairray.storage.locations import is_uri
 from fairray.storage.migrations import current_usage, refuse_newer, seen_file
 from fairray.storage.working_copy import for_reading
 

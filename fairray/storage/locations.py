@@ -1,23 +1,18 @@
 """A location is a path on this machine, or an s3:// or gs:// URI that pyarrow reaches."""
 
-import hashlib
 import os
 import posixpath
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from filelock import FileLock
-
-from fairray.config.environment import ray_job_id
 from fairray.errors import RunError, UserError, quoted
-from fairray.storage.checksums import CHUNK_BYTES, matches_record, record_checksum
-from fairray.storage.files import atomically, cache_folder, private_folder
+from fairray.storage.checksums import CHUNK_BYTES
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo
@@ -64,10 +59,23 @@ class Remote:
         # A bucket allows names that would lead out of the folder they are copied to.
         return {name: info for name, info in named.items() if name[0] != "/" and ".." not in name.split("/")}
 
+    def is_folder(self) -> bool:
+        from pyarrow.fs import FileType
+
+        return self.filesystem.get_file_info(self.root).type == FileType.Directory
+
+    def children(self) -> dict[str, bool]:
+        """What lies directly in the folder, and whether each is a folder."""
+        from pyarrow.fs import FileSelector
+
+        found = self.filesystem.get_file_info(FileSelector(self.root, allow_not_found=True))
+        return {info.base_name: not info.is_file for info in found}
+
     def read(self, name: str) -> bytes | None:
         try:
-            with self.filesystem.open_input_stream(self._path(name), compression=None) as stream:
-                return stream.read()
+            # A stream would be asked for in many small pieces.
+            with self.filesystem.open_input_file(self._path(name)) as file:
+                return file.read()
         except FileNotFoundError:
             return None
 
@@ -79,46 +87,19 @@ class Remote:
         self.filesystem.delete_file(self._path(name))
 
     def download(self, names: list[str], target: Path) -> None:
-        def copy(name: str) -> None:
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            with (
-                self.filesystem.open_input_stream(self._path(name), compression=None) as stream,
-                (target / name).open("wb") as file,
-            ):
-                shutil.copyfileobj(stream, file, CHUNK_BYTES)
-
         with ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:
-            list(pool.map(copy, names))
+            list(pool.map(self.download_file, names, (target / name for name in names)))
+
+    def download_file(self, name: str, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            self.filesystem.open_input_stream(self._path(name), compression=None) as stream,
+            target.open("wb") as file,
+        ):
+            shutil.copyfileobj(stream, file, CHUNK_BYTES)
 
     def _path(self, name: str) -> str:
         return posixpath.join(self.root, name) if name else self.root
-
-
-def local_path(location: str | Path, wanted: Callable[[str], bool] = lambda name: True) -> Path:
-    """A path as it is. What a URI names is fetched into the cache; again only if either copy changes."""
-    if not is_uri(location):
-        if ray_job_id() and not Path(location).exists():
-            raise UserError(
-                f"{location} is not on the cluster's head node; put it on S3 or GCS, or in a folder "
-                "that the cluster mounts at the same path"
-            )
-        return Path(location)
-    with reaching(str(location)):
-        remote = Remote.at(str(location))
-        files = {name: info for name, info in remote.files().items() if wanted(name)}
-        if not files:
-            raise UserError(f"{location}: there is no such file or folder; check the bucket and the path")
-        versions = sorted((name, info.size, info.mtime_ns) for name, info in files.items())
-        key = hashlib.sha256(repr((remote.uri, versions)).encode()).hexdigest()[:32]
-        path = private_folder(cache_folder() / "fetched") / key / PurePosixPath(remote.root).name
-        path.parent.mkdir(exist_ok=True)
-        names, record = sorted(files), path.parent / ".checksum"
-        with FileLock(path.parent.with_suffix(".lock")):
-            if not matches_record((path / name for name in names), record):
-                with atomically(path) as scratch, reaching(str(location), names_files=True):
-                    remote.download(names, scratch)
-                    record_checksum((scratch / name for name in names), record)
-        return path
 
 
 @contextmanager

@@ -16,10 +16,11 @@ from filelock import FileLock, Timeout
 
 from fairray.config.environment import local_runs_folder
 from fairray.errors import RunError, UserError
+from fairray.storage.fetching import local_path
 from fairray.storage.files import cache_folder, private_folder, write_text
 from fairray.storage.folder import SUMMARY_NAME, RunFolder, run_of
 from fairray.storage.lease import LEASE_FILE, Lease
-from fairray.storage.locations import Remote, is_uri, local_path, reaching, reason
+from fairray.storage.locations import Remote, is_uri, reaching, reason
 from fairray.storage.private_log import belongs_to
 from fairray.storage.watching import alongside
 

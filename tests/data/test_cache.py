@@ -17,6 +17,8 @@ from fairray.data.row_cache import Filling, RowCache, fill, filled, no_progress
 from fairray.experiments.stages import prepare
 from fairray.experiments.workspace import Workspace
 from fairray.storage import checksums
+from fairray.storage.cache import make_room
+from fairray.storage.cache_use import claims_released
 from tests.support import FROZEN, cut, edited_manifest, in_background, wait_until, zeroed
 
 VALUES = np.arange(70 * 6, dtype=np.float32).reshape(70, 2, 3)
@@ -28,6 +30,13 @@ row_cache.seal = lambda path: time.sleep(600) if sealed else sealed.append(seal(
 values = numpy.arange(70 * 6, dtype="float32").reshape(70, 2, 3)
 for keys in numpy.arange(8, dtype="uint64").reshape(2, 4):
     row_cache.RowCache.named("features", [b"tower"]).add(keys, {"values": values[keys]})
+"""
+READS_AND_STALLS = """
+import numpy, time
+from fairray.data import row_cache
+row_cache.RowCache.named("features", [b"tower"]).find(numpy.arange(8, dtype="uint64"))
+open("has-read", "w")
+time.sleep(600)
 """
 
 
@@ -132,6 +141,48 @@ def test_clearing_removes_the_named_kinds_and_nothing_of_the_users(cache):
         pixels.read(np.array([0]))
     with pytest.raises(UserError, match="choose among"):
         clear_cache([".."])
+
+
+def shard_of(tower, days_ago):
+    (path,) = filled(filling(range(8), [], tower), "", no_progress).paths
+    os.utime(path, (0, time.time() - days_ago * 86400))
+    return path
+
+
+def test_the_limit_drops_what_was_used_longest_ago_and_no_more(cache, monkeypatch):
+    with claims_released():
+        oldest, old, recent = shard_of(b"a", 3), shard_of(b"b", 2), shard_of(b"c", 1)
+        assert computed(range(8), tower=b"a") == []
+    (mine := cache / "features/thesis.pdf").write_bytes(bytes(10**5))
+    monkeypatch.setenv("FAIRRAY_CACHE_LIMIT", f"{3 * old.stat().st_size} B")
+    computed(range(8), tower=b"d")
+    assert [path.exists() for path in (oldest, old, recent, mine)] == [True, False, True, True]
+
+
+def test_the_limit_drops_other_datas_shards_of_a_tower_in_use_but_none_of_this_runs(monkeypatch):
+    with claims_released():
+        other = shard_of(b"tower", 0)
+    monkeypatch.setenv("FAIRRAY_CACHE_LIMIT", "1B")
+    assert len(computed(range(8, 70))) == 62 and computed(range(8, 70)) == [] and not other.exists()
+
+
+def test_the_limit_spares_what_another_process_needs_until_that_is_killed(tmp_path, monkeypatch):
+    with claims_released():
+        path = shard_of(b"tower", 9)
+    monkeypatch.setenv("FAIRRAY_CACHE_LIMIT", "1B")
+    with in_background([sys.executable, "-c", READS_AND_STALLS], tmp_path / "log") as reader:
+        wait_until((tmp_path / "has-read").exists, reader)
+        make_room()
+        assert path.exists()
+    make_room()
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("limit", ["500", "much", "-1GB"])
+def test_a_limit_that_is_no_size_is_refused(monkeypatch, limit):
+    monkeypatch.setenv("FAIRRAY_CACHE_LIMIT", limit)
+    with pytest.raises(UserError, match="as in 500GB"):
+        computed()
 
 
 def test_the_demos_data_is_written_once_and_again_when_it_is_damaged(monkeypatch):

@@ -159,9 +159,3 @@ def test_a_member_whose_name_leads_out_of_its_archive_is_only_read(make_job, man
     sources = (f"data.manifest={folder}/rows.csv", f"data.images={folder}/scans.tar")
     assert len(load_dataset(make_job(*sources, "data.image=../../{image}"))) == 30
     assert set(tmp_path.rglob("*")) == before
-
-
-def test_a_remote_table_needs_its_images_named(make_job, manifest, monkeypatch):
-    monkeypatch.setattr("fairray.data.sources.local_path", lambda location: manifest)
-    with pytest.raises(UserError, match=r"s3://bucket/rows\.csv is fetched by itself.* set data\.images"):
-        load_dataset(make_job("data.manifest=s3://bucket/rows.csv", "data.images=null"))

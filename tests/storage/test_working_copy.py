@@ -3,33 +3,18 @@
 import io
 import itertools
 import json
-import uuid
 from pathlib import Path
 
 import pytest
-from fsspec.implementations.memory import MemoryFileSystem
-from pyarrow.fs import FSSpecHandler, PyFileSystem
 from safetensors.numpy import save
 
 from fairray import RunError, RunFolder, UserError
 from fairray.storage.checkpoints import CheckpointStore, epoch_file, file_metadata, step_file
+from fairray.storage.fetching import local_path
 from fairray.storage.lease import Lease
-from fairray.storage.locations import Remote, local_path
+from fairray.storage.locations import Remote
 from fairray.storage.working_copy import for_writing
 from tests.support import cut, wait_until, zeroed
-
-
-@pytest.fixture
-def uri(monkeypatch):
-    class Bucket(MemoryFileSystem):
-        def find(self, *arguments, **options):
-            return {name[1:]: info for name, info in super().find(*arguments, **options).items()}
-
-    monkeypatch.setattr("fairray.storage.locations._s3", lambda _: PyFileSystem(FSSpecHandler(Bucket())))
-    for name, seconds in {"PULSE": 0.05, "EXPIRY": 2, "SETTLING": 0}.items():
-        monkeypatch.setattr(f"fairray.storage.lease.{name}_SECONDS", seconds)
-    monkeypatch.setattr("fairray.storage.working_copy.LAST_WAIT_SECONDS", 0)
-    return f"s3://bucket/{uuid.uuid4().hex}"
 
 
 @pytest.fixture

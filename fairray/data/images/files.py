@@ -1,4 +1,4 @@
-"""The files in a folder, a tar or a zip. Archives are read in place and never unpacked."""
+"""The files in a folder, a bucket, a tar or a zip. Archives are read in place and never unpacked."""
 
 import os
 import posixpath
@@ -16,6 +16,7 @@ from fairray.data.images.decoding import IMAGE_SUFFIXES
 from fairray.data.images.embedded import ParquetCell, is_parquet, parquet_cells
 from fairray.data.images.picture import BadImage
 from fairray.errors import UserError, quoted
+from fairray.storage.fetching import ObjectFolder
 
 MAX_FILE_BYTES = 512 * 2**20
 NO_SUCH_IMAGE = "no such image"
@@ -76,7 +77,27 @@ class ZipMember(NamedTuple):
             raise BadImage("the file is damaged within its zip; copy the archive again") from None
 
 
-File = LooseFile | TarMember | ZipMember | ParquetCell
+class BucketObject(NamedTuple):
+    place: ObjectFolder
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.place}/{self.name}"
+
+    def version(self) -> str:
+        """It changes with the content, and is known without fetching that."""
+        if not (found := self.place.versions().get(self.name)):
+            raise BadImage(NO_SUCH_IMAGE)
+        return f"{self} {_limited(found[0])} {found[1]}"
+
+    def read(self) -> bytes:
+        if (content := self.place.read(self.name)) is None:
+            raise BadImage(NO_SUCH_IMAGE)
+        return content
+
+
+File = LooseFile | TarMember | ZipMember | ParquetCell | BucketObject
+Place = Path | ObjectFolder
 
 
 def normalized(name: str) -> str:
@@ -99,9 +120,12 @@ def is_zip(path: Path) -> bool:
     return path.is_file() and (path.suffix.lower() == ".zip" or _start(path).startswith(ZIP_START))
 
 
-def files_in(place: Path) -> Iterator[File]:
+def files_in(place: Place) -> Iterator[File]:
     """Of a folder, those that are not hidden."""
-    if place.is_dir():
+    if isinstance(place, ObjectFolder):
+        visible = (name for name in place.versions() if not (is_hidden(name) or MACOS_FOLDER in name))
+        yield from (BucketObject(place, name) for name in visible)
+    elif place.is_dir():
         yield from (LooseFile(place, name) for name in _walk(str(place), "", ()))
     elif is_zip(place):
         yield from _zip_members(place)

@@ -10,6 +10,7 @@ from fairray.data.images.files import (
     MACOS_FOLDER,
     File,
     LooseFile,
+    Place,
     files_in,
     is_archive,
     is_hidden,
@@ -26,12 +27,12 @@ _PART_OF_A_FOLDER = re.compile(r"(?P<whole>.+) batch \d+ \((?P<folder>\w+) \d+\)
 class Index:
     """A name is a path within any place, or such a path after the place's label, or else a bare file name."""
 
-    def __init__(self, locations: Sequence[Path]) -> None:
-        places = labelled([place for location in locations for place in _places(location)])
-        several = len(locations) > 1 or is_pattern(locations[0])
-        by_file_name = several or is_zip(locations[0])
-        self._labels = {place: f"{label}/" if several else "" for label, place in places.items()}
-        self._folders = [place for place in places.values() if place.is_dir()]
+    def __init__(self, locations: Sequence[Place]) -> None:
+        places = {Path(str(place)): place for location in locations for place in _places(location)}
+        several = len(locations) > 1 or is_pattern(Path(str(locations[0])))
+        by_file_name = several or is_zip(Path(str(locations[0])))
+        self._labels = {places[path]: f"{label}/" * several for label, path in labelled([*places]).items()}
+        self._folders = [place for place in places.values() if isinstance(place, Path) and place.is_dir()]
         self.paths, self._file_names = defaultdict[str, list[File]](list), defaultdict[str, list[File]](list)
         for place, label in self._labels.items():
             part = _PART_OF_A_FOLDER.match(place.name)
@@ -63,8 +64,10 @@ class Index:
         return f"{quoted(name)} could be {quoted(first)} or {quoted(second)}, which differ; {fix}"
 
 
-def _places(location: Path) -> list[Path]:
+def _places(location: Place) -> Sequence[Place]:
     """A wildcard also catches what lies beside the images, such as the table and the downloads."""
+    if not isinstance(location, Path):
+        return [location]
     found = matches(location)
     if not (is_pattern(location) and {"*", "?"} & set(str(location))) or all(map(is_parquet, found)):
         return found

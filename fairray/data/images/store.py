@@ -1,4 +1,4 @@
-"""Images by name, from folders, tars and zips, or from a pattern of them."""
+"""Images by name, from folders, buckets, tars and zips, or from a pattern of them."""
 
 import hashlib
 import threading
@@ -13,10 +13,19 @@ from PIL import Image
 
 from fairray.config.data import Decoding
 from fairray.data.images.decoding import decode
-from fairray.data.images.files import NO_SUCH_IMAGE, File, LooseFile, files_in, normalized
+from fairray.data.images.files import (
+    NO_SUCH_IMAGE,
+    BucketObject,
+    File,
+    LooseFile,
+    Place,
+    files_in,
+    normalized,
+)
 from fairray.data.images.index import Index
 from fairray.data.images.picture import BadImage
 from fairray.errors import UserError, quoted
+from fairray.storage.fetching import ObjectFolder
 
 SEARCHED_NAMES = 100_000
 
@@ -32,15 +41,16 @@ def load_image(path: str | Path, decoding: Decoding | Mapping[str, Any] | None =
 class ImageStore:
     """Can be pickled, which leaves its index behind."""
 
-    def __init__(self, location: Path | Sequence[Path], decoding: Decoding | None = None) -> None:
-        self._locations = (location,) if isinstance(location, Path) else tuple(dict.fromkeys(location))
+    def __init__(self, location: Place | Sequence[Place], decoding: Decoding | None = None) -> None:
+        self._locations = (location,) if isinstance(location, Place) else tuple(dict.fromkeys(location))
         if not self._locations:
             raise UserError("data.images is an empty list; name a folder or an archive")
         first, *others = self._locations
-        self.location = self._locations if others else first
+        self.location: Any = self._locations if others else first
         self.decoding = decoding or Decoding()
         # One folder needs no index.
-        self._folder = first if first.is_dir() and not others else None
+        self._folder = first if not others and (isinstance(first, ObjectFolder) or first.is_dir()) else None
+        self.buckets = [place for place in self._locations if isinstance(place, ObjectFolder)]
         self._index: Index | None = None
         self._indexing = threading.Lock()
 
@@ -56,6 +66,10 @@ class ImageStore:
         except BadImage:
             return False
 
+    def is_within_reach(self) -> bool:
+        """Whether another node than the one that made the store can read all of it."""
+        return all(isinstance(place, ObjectFolder) and place.is_within_reach() for place in self._locations)
+
     def names(self) -> Iterator[str]:
         """Every file in the store."""
         return (file.name for file in files_in(self._folder)) if self._folder else iter(self._indexed().paths)
@@ -69,10 +83,19 @@ class ImageStore:
         """64 bits that identify the file's content."""
         return digest_of(self.read(name))
 
-    def content(self, name: str, digest: int) -> bytes:
+    def key(self, name: str) -> int:
+        """64 bits that change with the file: its digest, or that of an object's version."""
+        versions = [file.version() for file in self._objects(name)]
+        return digest_of(str(versions).encode()) if versions else self.digest(name)
+
+    def content_by_key(self, name: str, key: int) -> bytes:
+        return self.content(name, None if self._objects(name) else key)
+
+    def content(self, name: str, digest: int | None) -> bytes:
         """The file must still be that of `digest`, since what is made of it is cached under that."""
         with suppress(BadImage):
-            if digest_of(content := self.read(name)) == digest:
+            content = self.read(name)
+            if digest is None or digest_of(content) == digest:
                 return content
         raise UserError(f"{self}: {quoted(name)} changed while it was being read; run the command again")
 
@@ -97,7 +120,12 @@ class ImageStore:
 
     def _files(self, name: str) -> list[File]:
         name = normalized(name)
+        if isinstance(self._folder, ObjectFolder):
+            return [BucketObject(self._folder, name)]
         return [LooseFile(self._folder, name)] if self._folder else self._indexed().find(name)
+
+    def _objects(self, name: str) -> list[BucketObject]:
+        return [file for file in self._files(name) if isinstance(file, BucketObject)] if self.buckets else []
 
     def _indexed(self) -> Index:
         with self._indexing:

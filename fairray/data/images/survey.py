@@ -60,6 +60,7 @@ _TYPES = {
     "scalings": object,
     "contrasts": np.uint8,
     "small": np.float32,
+    "digests": np.uint64,
 }
 
 
@@ -67,13 +68,16 @@ def survey_images(
     store: ImageStore, names: np.ndarray, stage: Stage, run: Callable[[Filling], None] = fill
 ) -> Survey:
     """`run` decodes the images that the cache does not know."""
-    digests, faults = _digests(store, names, stage)
+    digests, faults = _keys(store, names, stage)
     readable = np.flatnonzero(faults == "")
     found = {key: np.zeros(len(names), _TYPES[key]) for key in ("pictures", "scalings", "contrasts")}
     pairs, sketches = np.empty((0, 2), dtype=int), np.zeros((len(names), SKETCH_SIZE), np.float16)
     if len(readable):
-        distinct, first, positions = np.unique(digests[readable], return_index=True, return_inverse=True)
-        cached, rows = _surveyed(store, names[readable[first]], distinct, stage, run), np.arange(len(first))
+        cached = _surveyed(store, names[readable], digests[readable], stage, run)
+        if store.buckets:
+            digests[readable] = cached.read(np.arange(len(readable)), "digests")
+        _, first, positions = np.unique(digests[readable], return_index=True, return_inverse=True)
+        cached, rows = cached.take(first), np.arange(len(first))
         for key, values in (found | {"faults": faults}).items():
             values[readable] = cached.read(rows, key)[positions]
         parts = [_sketches(cached.read(part, "small")) for part in in_chunks(rows, PART_ROWS)]
@@ -83,10 +87,10 @@ def survey_images(
     return Survey(faults, digests, **found, lookalikes=pairs, sketches=sketches)
 
 
-def _digests(store: ImageStore, names: np.ndarray, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
+def _keys(store: ImageStore, names: np.ndarray, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
     def attempt(name: str) -> tuple[int, str]:
         try:
-            return store.digest(name), ""
+            return store.key(name), ""
         except BadImage as error:
             return 0, str(error)
 
@@ -102,25 +106,27 @@ def _digests(store: ImageStore, names: np.ndarray, stage: Stage) -> tuple[np.nda
 
 
 def _surveyed(
-    store: ImageStore, names: np.ndarray, digests: np.ndarray, stage: Stage, run: Callable[[Filling], None]
+    store: ImageStore, names: np.ndarray, keys: np.ndarray, stage: Stage, run: Callable[[Filling], None]
 ) -> CachedRows:
-    cache = RowCache.named("surveys", [decoding_key(store.decoding)])
-    filling = Filling(cache, digests, names, store, partial(_examiner, store.decoding), PART_ROWS)
+    cache = RowCache.named("surveys", [decoding_key(store.decoding), *[b"by version"] * bool(store.buckets)])
+    filling = Filling(cache, keys, names, store, partial(_examiner, store.decoding), PART_ROWS)
     # A fault may have gone without the file changing, as when a decoder has been installed.
-    if len(known := np.flatnonzero((before := cache.find(digests)).shards >= 0)):
+    if len(known := np.flatnonzero((before := cache.find(keys)).shards >= 0)):
         faulty = known[before.read(known, "faults") != ""]
         for row, fault in zip(faulty, before.read(faulty, "faults"), strict=True):
-            if _examine(store.decoding, store.content(names[row], digests[row]))[0] != fault:
+            if _examine(store.decoding, store.content_by_key(names[row], keys[row]))[0] != fault:
                 before.paths[before.shards[row]].unlink(missing_ok=True)
     return filled(filling, "Checking images", stage, run)
 
 
 def _examiner(decoding: Decoding, store: ImageStore, device: str) -> Callable[..., Columns]:
-    def examine(names: np.ndarray, digests: np.ndarray) -> Columns:
+    def examine(names: np.ndarray, keys: np.ndarray) -> Columns:
         # Decoders warn of harmless flaws in headers, once for each image.
         with warnings.catch_warnings(action="ignore"):
             rows = range(len(names))
-            parts = in_parts(lambda row: _examine(decoding, store.content(names[row], digests[row])), rows)
+            parts = in_parts(
+                lambda row: _examine(decoding, store.content_by_key(names[row], keys[row])), rows
+            )
             columns = zip(_TYPES.items(), zip(*chain.from_iterable(parts), strict=True), strict=True)
             return {key: np.array(values, dtype) for (key, dtype), values in columns}
 
@@ -132,12 +138,12 @@ def _examine(decoding: Decoding, content: bytes) -> tuple[Any, ...]:
     try:
         picture = decode(content, decoding)
     except BadImage as error:
-        return str(error), 0, "", 0, np.zeros(3 * SIDE**2)
+        return str(error), 0, "", 0, np.zeros(3 * SIDE**2), digest_of(content)
     image = picture.image
     shares = np.reshape(image.histogram(), (3, 256)).cumsum(axis=1) / (image.width * image.height)
     contrast = ((shares > 0.01) & (shares < 0.99)).sum(axis=1).max()
     identity = digest_of(f"{image.size}".encode() + image.tobytes())
-    return "", identity, picture.scaling, contrast, thumbnail(image)
+    return "", identity, picture.scaling, contrast, thumbnail(image), digest_of(content)
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:

@@ -14,7 +14,6 @@ from rich.filesize import decimal
 from torch import nn
 
 from fairray.config import Job
-from fairray.data.cache import has_room
 from fairray.data.dataset import Dataset
 from fairray.data.images.decoding import decoding_key
 from fairray.data.images.store import digest_of
@@ -25,6 +24,7 @@ from fairray.experiments.listener import Listener
 from fairray.model.backend import Preprocessing
 from fairray.model.blocks import BlockBody, readable_layers
 from fairray.model.trainable import EXAMPLE_IMAGES, TrainableModel
+from fairray.storage.cache import has_room
 from fairray.storage.files import cache_folder
 from fairray.training import encoding
 from fairray.training.inputs import CachedFeatures, HiddenStates, Inputs, Pixels, Tokens
@@ -136,7 +136,7 @@ class InputMaker:
         if cached is None:
             self.listener.say(
                 f"{blocks} will run in every step: {cache_folder()} has no room to spare for {size}. "
-                "Free some, or set FAIRRAY_CACHE."
+                "Free some, or set FAIRRAY_CACHE or FAIRRAY_CACHE_LIMIT."
             )
             return source
         self.listener.say(f"{blocks} ran once; the cache holds {size}.")

@@ -1,6 +1,7 @@
-"""What is slow to compute, kept under the hash of all that it depends on."""
+"""What is slow to compute or fetch, kept under the hash of all that it depends on, up to a limit."""
 
 import hashlib
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import ByteSize, TypeAdapter
 
 from fairray.errors import UserError
+from fairray.storage.cache_use import claim, claimed_paths
 from fairray.storage.files import atomically, cache_folder
 
 # The cache's folders, and what each holds.
@@ -22,6 +25,9 @@ KINDS = {
     "fetched": "copies of what lies on S3 or GCS",
     "demo": "the demo's simulated data",
 }
+# An entry of these is dropped whole, and one of any other kind by the shard.
+WHOLE_KINDS = ("fetched", "demo")
+LIMIT_VARIABLE, DEFAULT_LIMIT = "FAIRRAY_CACHE_LIMIT", "100GB"
 # Nothing else is ever removed: FAIRRAY_CACHE may name a folder that holds other things too.
 _ENTRY = re.compile(r"(\.partial-[0-9a-f]{8}-)?(?P<key>[0-9a-f]{32})(\.(?!lock)\w+)?")
 
@@ -30,7 +36,7 @@ def cached(
     kind: str, ingredients: Iterable[bytes], write: Callable[[Path], object], is_valid: Callable[[Path], bool]
 ) -> Path:
     """The file or folder that `write` makes. Concurrent runs make it once, and a kill leaves none."""
-    path = entry_path(kind, ingredients)
+    claim([path := entry_path(kind, ingredients)])
     if not is_valid(path):
         with writing(path):
             if not is_valid(path):
@@ -38,6 +44,7 @@ def cached(
                     _remove(abandoned)
                 with atomically(path) as scratch:
                     write(scratch)
+        make_room()
     return path
 
 
@@ -51,7 +58,40 @@ def entry_path(kind: str, ingredients: Iterable[bytes]) -> Path:
 def has_room(size: int) -> bool:
     """For bytes that only save time. They leave half of what is free to checkpoints, and to other users."""
     folder = next(place for place in (cache_folder(), *cache_folder().parents) if place.exists())
-    return size <= shutil.disk_usage(folder).free / 2
+    return size <= min(shutil.disk_usage(folder).free / 2, size_limit())
+
+
+def size_limit() -> int:
+    stated = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT
+    with suppress(ValueError):
+        # A bare number is more likely meant as gigabytes than as bytes.
+        if stated.strip()[-1:].isalpha():
+            return TypeAdapter(ByteSize).validate_python(stated)
+    raise UserError(f"{LIMIT_VARIABLE} is {stated!r}; give a size with its unit, as in 500GB")
+
+
+def make_room(coming: int = 0) -> None:
+    """Drop what was used longest ago until `coming` bytes more fit the limit, but nothing that is claimed."""
+    limit = size_limit()
+    parts = []
+    for path in _droppable():
+        with suppress(FileNotFoundError):
+            parts.append((path.stat().st_mtime, _size(path), path))
+    if (excess := sum(size for _, size, _ in parts) + coming - limit) <= 0:
+        return
+    # What another account keeps there is its own to drop.
+    with suppress(PermissionError), claimed_paths() as claimed:
+        for _, size, path in sorted(parts):
+            if excess > 0 and path not in claimed:
+                with suppress(OSError):
+                    _remove(path)
+                    excess -= size
+
+
+def _droppable() -> Iterator[Path]:
+    for kind in KINDS:
+        for entry in (entry for entry in _entries(kind) if not entry.name.startswith(".")):
+            yield from [entry] if kind in WHOLE_KINDS else entry.glob("[!.]*.arrow")
 
 
 @contextmanager
@@ -70,10 +110,10 @@ def writing(entry: Path) -> Iterator[None]:
 
 
 def list_cache() -> dict[str, Any]:
-    """The cache's folder, and the number and size of its entries of each kind."""
+    """The cache's folder and limit, and the number and size of its entries of each kind."""
     sizes = {kind: list(map(_size, _entries(kind))) for kind in KINDS}
     kinds = {kind: {"holds": KINDS[kind], "entries": len(of), "bytes": sum(of)} for kind, of in sizes.items()}
-    return {"folder": str(cache_folder()), "kinds": kinds}
+    return {"folder": str(cache_folder()), "limit": size_limit(), "kinds": kinds}
 
 
 def clear_cache(kinds: Sequence[str] = ()) -> dict[str, int]:
