@@ -8,6 +8,7 @@ from .api.evaluation import export_report as export_report
 from .api.jobs import check as check
 from .api.jobs import demo as demo
 from .api.jobs import evaluate as evaluate
+from .api.jobs import plan as plan
 from .api.jobs import study as study
 from .api.jobs import train as train
 from .api.jobs import tune as tune

@@ -1,5 +1,6 @@
 """The public functions that take a job."""
 
+import time
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,19 @@ def check(job: JobSource, listener: Listener | None = None) -> dict[str, Any]:
     job = as_job(job)
     arms_of(job)
     return describe_dataset(job, load_dataset(job, (listener or Listener()).stage))
+
+
+@claims_released()
+def plan(job: JobSource, *, local: bool = False, listener: Listener | None = None) -> dict[str, Any]:
+    """Check a job, time a few images and steps on its workers, and say what `train` and `study` would take.
+
+    Returns the `workers`, the seconds and disk of each command, what the `cache` gains, and the memory.
+    """
+    began, job = time.perf_counter(), as_job(job)
+    from fairray.experiments.planning.plan import make_plan
+
+    with _executor(None, local) as executor:
+        return make_plan(job, executor, listener or Listener(), began)
 
 
 @claims_released()
@@ -127,7 +141,7 @@ def evaluate(
         return perform(evaluation.run(folder), workspace)
 
 
-def _executor(folder: RunFolder, local: bool) -> AbstractContextManager[Executor]:
+def _executor(folder: RunFolder | None, local: bool) -> AbstractContextManager[Executor]:
     return nullcontext(Executor()) if local else ray_executor(folder)
 
 

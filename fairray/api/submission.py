@@ -40,7 +40,7 @@ class _Entrypoint:
 
 
 def submit(
-    command: Literal["train", "tune", "study", "evaluate", "predict"],
+    command: Literal["plan", "train", "tune", "study", "evaluate", "predict"],
     *arguments: Any,
     address: str | None = None,
     listed_as: str | None = None,
@@ -75,6 +75,11 @@ def submit(
             Path(folder, name).write_text(dump_stated_keys(job), encoding="utf-8")
         client.send(identity, line, Path(folder), metadata)
     return identity
+
+
+def _plan(job: JobSource) -> _Entrypoint:
+    job = _portable(job)
+    return _Entrypoint(f"{job.name}-plan", ["check", JOB_FILE, "--plan"], {JOB_FILE: job})
 
 
 def _train(job: JobSource, out: Location | None = None) -> _Entrypoint:
@@ -157,6 +162,7 @@ def _check_data(job: Job) -> None:
 
 
 _ENTRYPOINTS: dict[str, Callable[..., _Entrypoint]] = {
+    "plan": _plan,
     "train": _train,
     "tune": _tune,
     "study": _study,

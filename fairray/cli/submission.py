@@ -31,6 +31,13 @@ NoWait = Annotated[bool, Option("--no-wait", help="Print the job's id and return
 StatusAsJson = Annotated[bool, Option("--json", help="Print the job's status as JSON, and nothing else.")]
 
 
+@app.command(epilog=examples("submit plan job.yaml --set comparison.folds=5"))
+def plan(context: Context, job: JobFile, settings: Settings = None, address: Address = None) -> None:
+    """Run `check --plan` on a cluster's workers, and print what it finds."""
+    context.params["follow"] = True
+    _submit(context, _load(job, settings))
+
+
 @app.command(epilog=examples("submit train job.yaml --follow"))
 def train(
     context: Context,

@@ -37,13 +37,25 @@ def init(
     display.draft(out, fairray.init_job(table, out, sheet=sheet))
 
 
-@app.command(epilog=examples("check job.yaml --set data.bad_images=skip"))
-def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
-    """Validate a job and its data, and count the rows. Loads no model."""
+@app.command(epilog=examples("check job.yaml --set data.bad_images=skip", "check job.yaml --plan"))
+def check(
+    job: JobFile,
+    settings: Settings = None,
+    plan: Annotated[
+        bool, Option("--plan", help="Time a few images and steps, and give the job's time, disk and memory.")
+    ] = False,
+    local: Local = False,
+    as_json: AsJson = False,
+) -> None:
+    """Validate a job and its data, and count the rows. Only --plan loads the model."""
+    from fairray.cli.plan import print_plan
+
     loaded = fairray.load_job(job, settings or [])
     with display.progress() as listener:
-        found = fairray.check(loaded, listener)
-    (display.json if as_json else display.counts)(found)
+        found = (
+            fairray.plan(loaded, local=local, listener=listener) if plan else fairray.check(loaded, listener)
+        )
+    (display.json if as_json else print_plan if plan else display.counts)(found)
 
 
 @cache.command("list")

@@ -108,25 +108,25 @@ def is_shared() -> bool:
 
 
 @contextmanager
-def private_cluster(folder: RunFolder) -> Iterator[None]:
+def private_cluster(folder: RunFolder | None) -> Iterator[None]:
     with _log_for(folder) as log, local_cluster(log):
         yield
 
 
 @contextmanager
-def _log_for(folder: RunFolder) -> Iterator[Path]:
+def _log_for(folder: RunFolder | None) -> Iterator[Path]:
     """It joins the folder's own at the end: until the job has claimed that, it may be another job's."""
     with tempfile.NamedTemporaryFile() as log:
         try:
             yield Path(log.name)
         finally:
-            if folder.job_file.exists():
+            if folder and folder.job_file.exists():
                 with suppress(OSError), folder.ray_log.open("ab") as kept:
                     kept.write(log.read())
 
 
 @contextmanager
-def shared_cluster(folder: RunFolder) -> Iterator[None]:
+def shared_cluster(folder: RunFolder | None) -> Iterator[None]:
     """Leaving ends this command's workers, and nothing else. A caller's own connection is left open."""
     if (submitted_with := ray_job_metadata().get(VERSION_KEY, fairray.__version__)) != fairray.__version__:
         raise UserError(
@@ -140,7 +140,8 @@ def shared_cluster(folder: RunFolder) -> Iterator[None]:
         try:
             if ours:
                 _connect()
-            _require_visible(folder)
+            if folder:
+                _require_visible(folder)
             yield
         finally:
             if ours:

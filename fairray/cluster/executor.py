@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def ray_executor(folder: RunFolder) -> Iterator["RayExecutor"]:
+def ray_executor(folder: RunFolder | None) -> Iterator["RayExecutor"]:
     """Joins the cluster that is present, or else starts a private one, when a worker is first needed."""
     shared = is_shared()
     with closing(
@@ -90,6 +90,15 @@ class RayExecutor(Executor):
 
     def worker_count(self, job: Job) -> int:
         return job.cluster.workers
+
+    def workers(self, job: Job) -> dict[str, Any]:
+        placement = self._placement(job)
+        return {
+            "count": job.cluster.workers,
+            "device": placement.device,
+            "cores": placement.cores,
+            "nodes": placement.addresses if self.shared else [],
+        }
 
     def on_workers(self, work: Work[Result], tasks: Sequence[Any], job: Job) -> list[Result]:
         self.start()

@@ -50,6 +50,12 @@ class Placement:
         most = int(max((node.get("CPU", 0) for node in self.nodes), default=0))
         return next((cores for cores in range(most, 1, -1) if self._fitting(cores) >= max(wanted, 1)), 1)
 
+    @property
+    def addresses(self) -> list[str]:
+        """Of the nodes that have room for a worker. Ray lists a node's address among its resources."""
+        names = (name for node in self.nodes if replace(self, nodes=[node]).capacity for name in node)
+        return sorted(name[5:] for name in names if name.startswith("node:") and "__" not in name)
+
     def shortage(self, place: str) -> str | None:
         if self.capacity >= self.cluster.fewest_workers:
             return None

@@ -144,8 +144,13 @@ def fill(filling: Filling, device: str = "cpu") -> None:
             filling.cache.add(shard.keys, compute(shard.items, shard.keys))
 
 
-def filled(filling: Filling, title: str, stage: Stage, run: Callable[[Filling], None] = fill) -> CachedRows:
-    """A row for each key, once `run` has computed those that the cache lacks."""
+def filled(
+    filling: Filling, title: str, stage: Stage, run: Callable[[Filling], CachedRows | None] = fill
+) -> CachedRows:
+    """A row for each key, once `run` has computed those that the cache lacks.
+
+    A `run` that only times the work returns the few rows that it made, which stand in for all.
+    """
     found = filling.cache.find(filling.keys)
     if (found.shards >= 0).all():
         return found
@@ -165,7 +170,8 @@ def filled(filling: Filling, title: str, stage: Stage, run: Callable[[Filling], 
                 return
 
     with stage(title, len(lacking.keys)) as advance, alongside(count):
-        run(lacking)
+        if few := run(lacking):
+            return few.take(np.arange(len(filling.keys)) % len(few))
     found = filling.cache.find(filling.keys)
     if (found.shards < 0).any():
         raise RunError(f"{filling.cache.folder} was cleared while it was filled; the same command fills it")

@@ -34,6 +34,12 @@ class Executor:
     def worker_count(self, job: Job) -> int:
         return 1
 
+    def workers(self, job: Job) -> dict[str, Any]:
+        """Their `count`, `device` and `cores` each, and the `nodes` of a cluster that have room for one."""
+        import torch
+
+        return {"count": 1, "device": self.device(job), "cores": torch.get_num_threads(), "nodes": []}
+
     def on_workers(self, work: Work[Result], tasks: Sequence[Any], job: Job) -> list[Result]:
         """Each task on one of the job's workers, with its device."""
         device = self.device(job)
@@ -51,7 +57,7 @@ class Executor:
         """One task on all the job's workers at once, as torch's process group. Returns the first's result."""
         return work(task, self.device(job))
 
-    def fill(self, job: Job, filling: Filling) -> None:
+    def fill(self, job: Job, filling: Filling) -> Any:
         self.on_workers(fill, filling.shared_among(self.worker_count(job)), job)
 
     def room(self, jobs: Sequence[Job]) -> int:

@@ -21,6 +21,7 @@ from fairray.data.images.picture import BadImage
 from fairray.data.images.store import ImageStore, digest_of
 from fairray.data.row_cache import CachedRows, Columns, Filling, RowCache, Stage, fill, filled, in_chunks
 
+CHECKING = "Checking images"
 SIDE = 8
 # In standard deviations of a thumbnail, at its most different pixel: about one level of 255 in a photograph.
 TOLERANCE = 0.02
@@ -116,7 +117,7 @@ def _surveyed(
         for row, fault in zip(faulty, before.read(faulty, "faults"), strict=True):
             if _examine(store.decoding, store.content_by_key(names[row], keys[row]))[0] != fault:
                 before.paths[before.shards[row]].unlink(missing_ok=True)
-    return filled(filling, "Checking images", stage, run)
+    return filled(filling, CHECKING, stage, run)
 
 
 def _examiner(decoding: Decoding, store: ImageStore, device: str) -> Callable[..., Columns]:
