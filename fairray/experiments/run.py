@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from fairray.data.dataset import Dataset
+from fairray.data.row_cache import no_progress
 from fairray.experiments.checking import check_dataset
 from fairray.experiments.interruption import saving_when_signalled
 from fairray.experiments.lifecycle import claimed, is_done
@@ -31,8 +32,10 @@ def perform_all(runs: Sequence[Run], workspace: Workspace) -> None:
             workspace.listener.say(f"Run {runs.index(run) + 1} of {len(runs)}: the {run.title}")
         listener = AmongOthers(workspace.listener, run.title) if side_by_side else workspace.listener
         _through_the_stages(run, workspace.rows_of(run), workspace, listener)
+        advance(1)
 
-    with saving_when_signalled(workspace.training):
+    counting = workspace.listener.stage if len(unfinished) > 1 else no_progress
+    with saving_when_signalled(workspace.training), counting("Runs", len(unfinished)) as advance:
         workspace.executor.side_by_side([partial(announced, run) for run in unfinished], jobs)
 
 
