@@ -2,9 +2,11 @@
 
 import time
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fairray.cluster.connection import is_shared
 from fairray.cluster.executor import ray_executor
 from fairray.config import (
     JobSource,
@@ -126,19 +128,28 @@ def evaluate(
     threshold if the job fixes no other; without a head, only under its own prompts.
     With `all_rows`, every row is a test row, as for data from another site. Given a study's or a search's
     folder, it scores both arms, and the folder that it returns has their `comparison()`.
+    The job's `cluster.workers` encode the images.
     """
-    job, workspace = as_job(job), Workspace(listener=listener)
+    job = as_job(job)
     source = for_reading(model) if is_stored(str(model)) else None
-    if source and source.summary().kind in ("study", "search"):
-        arms = {
-            place: ExternalTest.prepared(str(run.path), job, workspace, all_rows=all_rows)
-            for place, run in study_models(source).items()
-        }
-        with output_folder(out, folder_name(list(arms.values()))) as folder:
-            return evaluate_arms(arms, workspace, folder)
-    evaluation = ExternalTest.prepared(str(model), job, workspace, all_rows=all_rows)
-    with output_folder(out, folder_name([evaluation])) as folder:
-        return perform(evaluation.run(folder), workspace)
+    with scoring_executor(job.cluster.workers) as executor:
+        executor.check(job)
+        workspace = Workspace(executor, listener)
+        prepared = partial(ExternalTest.prepared, given=job, workspace=workspace, all_rows=all_rows)
+        if source and source.summary().kind in ("study", "search"):
+            arms = {place: prepared(str(run.path)) for place, run in study_models(source).items()}
+            with output_folder(out, folder_name(list(arms.values()))) as folder:
+                executor.check_folder(folder)
+                return evaluate_arms(arms, workspace, folder)
+        evaluation = prepared(str(model))
+        with output_folder(out, folder_name([evaluation])) as folder:
+            executor.check_folder(folder)
+            return perform(evaluation.run(folder), workspace)
+
+
+def scoring_executor(workers: int) -> AbstractContextManager[Executor]:
+    """One worker does without Ray, unless this is a node of a cluster, whose head is not for heavy work."""
+    return _executor(None, local=workers == 1 and not is_shared())
 
 
 def _executor(folder: RunFolder | None, local: bool) -> AbstractContextManager[Executor]:

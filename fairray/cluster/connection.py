@@ -141,7 +141,7 @@ def shared_cluster(folder: RunFolder | None) -> Iterator[None]:
             if ours:
                 _connect()
             if folder:
-                _require_visible(folder)
+                require_visible(folder)
             yield
         finally:
             if ours:
@@ -161,7 +161,7 @@ def _connect() -> None:
         ) from None
 
 
-def _require_visible(folder: RunFolder) -> None:
+def require_visible(folder: RunFolder) -> None:
     """Results on one node's disk are lost with that node, and a user looks for them in vain elsewhere."""
     import ray
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from fairray.cluster import ray_internals
-from fairray.cluster.connection import is_shared, private_cluster, shared_cluster
+from fairray.cluster.connection import is_shared, private_cluster, require_visible, shared_cluster
 from fairray.cluster.environment import WATCH_SECONDS
 from fairray.cluster.placement import Node, Placement
 from fairray.cluster.ray_tasks import do_work, run_tasks
@@ -73,6 +73,11 @@ class RayExecutor(Executor):
             fixes = ", or set cluster.device: cpu" * placement.on_gpus
             fixes += ", or set cluster.wait_minutes if it adds nodes on demand" * self.shared
             raise UserError(f"{shortage}; lower it{fixes}")
+
+    def check_folder(self, folder: RunFolder) -> None:
+        if self.shared:
+            self.start()
+            require_visible(folder)
 
     def concurrency(self, job: Job) -> int:
         """How many of a search's trials run at once."""

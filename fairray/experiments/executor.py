@@ -27,6 +27,9 @@ class Executor:
         if job.cluster.accelerator and not has_gpu():
             raise UserError("cluster.accelerator names a GPU, but torch sees none here; remove it")
 
+    def check_folder(self, folder: RunFolder) -> None:
+        """Refuse an output folder that was not known at the start, if its results would be lost."""
+
     def device(self, job: Job) -> str:
         """That of the job's workers."""
         return "cuda" if job.cluster.device != "cpu" and has_gpu() else "cpu"
