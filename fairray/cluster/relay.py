@@ -17,6 +17,7 @@ from filelock import FileLock
 from fairray.data.images.store import ImageStore
 from fairray.data.row_cache import CachedRows, RowCache, is_sound
 from fairray.errors import RunError, UserError
+from fairray.experiments.listener import WorkCounter
 from fairray.experiments.search.stopping import EarlyStopping
 from fairray.storage.cache import has_room, make_room
 from fairray.storage.cache_use import claim
@@ -25,7 +26,7 @@ from fairray.storage.files import atomically, cache_folder
 from fairray.storage.folder import RunFolder
 
 # A task's fields of these types stay with the driver. Its `inputs` are copied to the worker's node.
-LENT = (RunFolder, CheckpointStore, EarlyStopping, ImageStore, RowCache, CachedRows)
+LENT = (RunFolder, CheckpointStore, EarlyStopping, ImageStore, RowCache, CachedRows, WorkCounter)
 # The history goes on while a checkpoint is being written, and several workers read images at once.
 THREADS = 16
 

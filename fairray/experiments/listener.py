@@ -1,8 +1,12 @@
 """How a run tells its caller what is going on."""
 
+import os
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 from fairray.results import HistoryEntry, TrialRow
 from fairray.storage.folder import RunFolder
@@ -43,6 +47,32 @@ class AmongOthers(Listener):
     def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
         with self._listener.stage(f"{name} the {self._title}", total, done) as advance:
             yield advance
+
+
+@dataclass(frozen=True)
+class WorkCounter:
+    """Lets workers in other processes count finished units: the file grows by a byte for each."""
+
+    path: Path
+
+    def __call__(self, units: int) -> None:
+        with self.path.open("ab") as file:
+            file.write(bytes(units))
+
+
+@contextmanager
+def counted_by_workers(listener: Listener, name: str, total: int) -> Iterator[WorkCounter]:
+    def follow(over: threading.Event) -> None:
+        shown, last_look = 0, False
+        while not last_look:
+            last_look = over.wait(POLL_SECONDS)
+            # A worker that takes over from a lost one counts its units again.
+            done = min(total, os.fstat(file.fileno()).st_size)
+            advance(done - shown)
+            shown = done
+
+    with tempfile.NamedTemporaryFile() as file, listener.stage(name, total) as advance, alongside(follow):
+        yield WorkCounter(Path(file.name))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The embeddings of some of a run's rows, and what the prompts alone make of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -92,13 +92,14 @@ class EmbeddedRows:
 
 @dataclass(frozen=True)
 class EmbeddingTask:
-    """`weights` are those that trained, if any did."""
+    """`weights` are those that trained, if any did. `advance` counts the images that the tower has run on."""
 
     job: Job
     encoder: DualEncoder
     weights: Mapping[str, Tensor] | None
     inputs: Inputs
     rows: np.ndarray
+    advance: Callable[[int], None] | None = None
 
 
 def embed_rows(task: EmbeddingTask, device: str) -> EmbeddedRows:
@@ -106,6 +107,8 @@ def embed_rows(task: EmbeddingTask, device: str) -> EmbeddedRows:
     if task.weights:
         encoder.load_trainable(task.weights)
     embedder = Embedder(task.job, for_encoding(encoder, device), task.inputs)
+    if (advance := task.advance) and (body := embedder.encoder.image.body):
+        body.register_forward_hook(lambda body, inputs, features: advance(len(features)))
     if task.job.train.micro_batch_size == "auto":
         embedder.micro_batch_size = CAUTIOUS_ROWS
     try:

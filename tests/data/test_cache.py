@@ -19,7 +19,7 @@ from fairray.experiments.workspace import Workspace
 from fairray.storage import checksums
 from fairray.storage.cache import make_room
 from fairray.storage.cache_use import claims_released
-from tests.support import FROZEN, cut, edited_manifest, in_background, wait_until, zeroed
+from tests.support import FROZEN, cut, edited_manifest, in_background, train_briefly, wait_until, zeroed
 
 VALUES = np.arange(70 * 6, dtype=np.float32).reshape(70, 2, 3)
 STALLS_IN_ITS_SECOND_SHARD = """
@@ -210,6 +210,11 @@ class Totals(fairray.Listener):
 def prepared(job):
     workspace = Workspace(None, totals := Totals())
     return prepare(job, workspace.dataset(job), workspace).inputs.images, totals.done
+
+
+def test_the_images_that_trained_towers_embed_are_counted(make_job, tmp_path):
+    train_briefly(make_job("train.epochs=1", "evaluation.test=false"), tmp_path / "run", totals := Totals())
+    assert totals.done["Embedding images"] == 80
 
 
 def test_a_changed_image_costs_one_image_and_scoring_alone_encodes_no_training_row(

@@ -13,6 +13,7 @@ from fairray.data.dataset import Dataset
 from fairray.data.long_texts import long_text_shares, long_text_warnings
 from fairray.errors import UserError
 from fairray.evaluation.head import Head, head_for
+from fairray.experiments.listener import Listener, counted_by_workers
 from fairray.experiments.stages.inputs import InputMaker
 from fairray.experiments.workspace import Workspace, data_key
 from fairray.model.blocks import BlockBody
@@ -95,7 +96,10 @@ def embedded_on_workers(
         # Only projections are left to compute.
         return executor.on_cores(embed_rows, [task(rows)], job)[0]
     parts = np.array_split(rows, min(executor.worker_count(job), len(rows)))
-    return EmbeddedRows.joined(executor.on_workers(embed_rows, list(map(task, parts)), job))
+    listener = workspace.listener if encoder.image.body else Listener()
+    with counted_by_workers(listener, "Embedding images", len(rows)) as advance:
+        tasks = [task(part, advance) for part in parts]
+        return EmbeddedRows.joined(executor.on_workers(embed_rows, tasks, job))
 
 
 def load_model(job: Job, folder: RunFolder | None) -> TrainableModel:
