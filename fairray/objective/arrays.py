@@ -1,4 +1,4 @@
-"""What lets one piece of code run on NumPy's arrays, which are faster when small, and on a GPU's tensors."""
+"""Standardises scores, as NumPy's arrays on the host or as a GPU's tensors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +7,6 @@ import numpy as np
 import torch
 
 Array = Any
-
-
-def library_of(array: Array) -> Any:
-    return torch if isinstance(array, torch.Tensor) else np
 
 
 def row_sums(values: Array) -> Array:
@@ -23,7 +19,8 @@ def standardized(scores: Array, masses: Array, *, scale: bool) -> tuple[Array, C
     Without `scale` they are only moved, which changes no distance.
     """
     # Measuring from one of the scores makes equal scores exactly zero, where a rounded mean would not.
-    starts = library_of(scores).arange(len(scores), device=scores.device) * scores.shape[1]
+    library: Any = torch if isinstance(scores, torch.Tensor) else np
+    starts = library.arange(len(scores), device=scores.device) * scores.shape[1]
     moved = scores - scores.take(starts + masses.argmax(1))[:, None]
     if not scale:
         return moved, lambda slopes: slopes

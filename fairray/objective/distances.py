@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from fairray.objective import kernels, pot, wasserstein
-from fairray.objective.problem import EmpiricalMeasures, Measures, Problem, Solution
+from fairray.objective.problem import Measures, Problem, Solution
+from fairray.objective.samples import EmpiricalMeasures
 from fairray.objective.solver import host
 from fairray.objective.tensors import Pair, Values, check_choice, check_positive, with_gradient
 
@@ -45,12 +46,16 @@ class Settings:
     def solve(self, problem: Problem) -> Solution:
         # Equal measures get an exact zero, not the difference of three rounded solves.
         is_biased = self.distance == "sinkhorn" and not self.debiased
-        needed = [is_biased or not problem.measures.are_equal(*pair) for pair in problem.pairs]
-        values = np.zeros(len(problem.pairs))
-        if not any(needed):
-            return Solution(values, np.zeros_like(problem.measures.points))
-        solution = self._dispatch(Problem(problem.measures, problem.pairs[needed]))
-        values[needed] = solution.values
+        needed = [is_biased or not problem.measures.are_equal(*pair) for pair in problem.pairs.tolist()]
+        if all(needed):
+            solution = self._dispatch(problem)
+            values = solution.values
+        elif any(needed):
+            solution = self._dispatch(Problem(problem.measures, problem.pairs[needed]))
+            values = np.zeros(len(needed))
+            values[needed] = solution.values
+        else:
+            return Solution(np.zeros(len(needed)), np.zeros_like(problem.measures.points))
         is_finite = bool(np.isfinite(values).all() and np.isfinite(solution.slopes).all())
         return Solution(values, solution.slopes, solution.converged and is_finite)
 
@@ -150,9 +155,9 @@ def evaluate(pair: Pair, settings: Settings) -> tuple[torch.Tensor, bool]:
     if pair.points.shape[1] == 1:
         scores, size = pair.points[:, 0], pair.x_size
         rows = np.concatenate([scores[:size].argsort(), size + scores[size:].argsort()])
-        on_line = EmpiricalMeasures.collect(scores, pair.weights, rows, (rows >= size).astype(np.intp))
+        on_line = EmpiricalMeasures.collect(scores, pair.weights, rows, np.array([0, size, len(rows)]))
         solution = settings.solve(Problem(on_line.measures, both))
-        gradient = on_line.gradient(solution.slopes, len(pair.points))
+        gradient = on_line.gradient(solution.slopes)
     elif settings.distance == "sinkhorn":
         rows, gradient = np.concatenate(pair.weighted_rows), np.zeros_like(pair.points)
         offsets = rows.searchsorted([0, pair.x_size, len(pair.points)])

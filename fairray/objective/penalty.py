@@ -10,15 +10,8 @@ from torch import nn
 
 from fairray.objective.arrays import standardized
 from fairray.objective.distances import NOT_CONVERGED, ConvergenceWarning, Settings
-from fairray.objective.problem import (
-    EmpiricalMeasures,
-    Flags,
-    Floats,
-    Integers,
-    Problem,
-    SolvedPenalties,
-    changes,
-)
+from fairray.objective.problem import Floats, Integers, Problem, SolvedPenalties
+from fairray.objective.samples import split
 from fairray.objective.tensors import Values, as_codes, as_tensor, as_weights, to_host, with_gradient
 
 
@@ -114,44 +107,17 @@ class FairnessPenalty(nn.Module):
 
     def solve_cases(self, points: Floats, cases: Cases) -> SolvedPenalties:
         """On the host and outside any graph, for a row of finite float64 scores for each case."""
-        masses, shares = cases.masses, np.full((len(points), cases.groups.max() + 1), np.nan)
-        counted = (cases.labels >= 0) & (masses > 0)
-        if not (counted & (cases.groups >= 0)).any():
+        group_count = max(int(cases.groups.max()) + 1, 0)
+        shares = np.full((len(points), group_count), np.nan)
+        scores, to_given_scores = standardized(points, cases.masses, scale=self.standardize)
+        samples, pairs, slots, label_counts = split(
+            scores, cases.masses, cases.groups, cases.labels, group_count
+        )
+        if not len(pairs):
             return SolvedPenalties(shares, np.zeros_like(points), converged=True)
 
-        scores, to_given_scores = standardized(points, masses, scale=self.standardize)
-        rows, pairs, (case_of_pair, group_of_pair), label_counts = _split(scores, cases, counted)
-        solution = self.settings.solve(Problem(rows.measures, pairs))
-        slopes = rows.gradient(solution.slopes, points.size).reshape(points.shape) / label_counts
-        shares[case_of_pair, group_of_pair] = 0.0
-        np.add.at(shares, (case_of_pair, group_of_pair), solution.values)
+        solution = self.settings.solve(Problem(samples.measures, pairs))
+        slopes = samples.gradient(solution.slopes).reshape(points.shape)
+        slopes /= label_counts
+        shares.put(slots, np.bincount(slots, solution.values)[slots])
         return SolvedPenalties(shares / label_counts, to_given_scores(slopes), solution.converged)
-
-
-def _split(
-    scores: Floats, cases: Cases, counted: Flags
-) -> tuple[EmpiricalMeasures, Integers, tuple[Integers, Integers], Integers]:
-    """A measure for each case and label, then one for each group within those, paired with it.
-
-    Also each pair's case and group, and each case's number of labels.
-    """
-    case_count, size = scores.shape
-    label_count, group_count = cases.labels.max() + 1, cases.groups.max() + 1
-    order = (scores.argsort(axis=1) + size * np.arange(case_count)[:, None]).ravel()
-    rows = order if counted.all() else order[counted.take(order)]
-    whole_count = case_count * label_count
-    wholes = cases.labels + label_count * np.arange(case_count)[:, None]
-    # Narrow keys get NumPy's radix sort.
-    narrow, grouped = np.min_scalar_type(whole_count * (group_count + 1)), rows[cases.groups.take(rows) >= 0]
-    parts = whole_count + wholes * group_count + cases.groups
-    keys = np.concatenate([wholes.astype(narrow).take(rows), parts.astype(narrow).take(grouped)])
-    by_key = keys.argsort(kind="stable")
-    keys, rows = keys.take(by_key), np.concatenate([rows, grouped]).take(by_key)
-    measures = EmpiricalMeasures.collect(scores.ravel(), cases.masses.ravel(), rows, keys)
-
-    present = keys[changes(keys)].astype(np.intp)
-    first_group = int(present.searchsorted(whole_count))
-    whole_of_pair, group_of_pair = np.divmod(present[first_group:] - whole_count, group_count)
-    pairs = np.column_stack([present.searchsorted(whole_of_pair), np.arange(first_group, len(present))])
-    label_counts = np.maximum(np.bincount(present[:first_group] // label_count, minlength=case_count), 1)
-    return measures, pairs, (whole_of_pair // label_count, group_of_pair), label_counts[:, None]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,44 +76,3 @@ class SolvedPenalties(NamedTuple):
     shares: Any
     gradients: Any
     converged: Any
-
-
-@dataclass(frozen=True)
-class EmpiricalMeasures:
-    """Measures made of the rows of a score vector, with the way back from points to rows."""
-
-    measures: Measures
-    rows: Integers
-    weights: Floats
-    point_of_row: Integers | slice
-
-    @classmethod
-    def collect(cls, scores: Floats, weights: Floats, rows: Integers, owners: Integers) -> Self:
-        """Put `rows[i]` in measure `owners[i]`; both are sorted by owner, then by score.
-
-        Tied rows merge into one point, so no result depends on their order.
-        """
-        masses, bounds = weights.take(rows), np.append(np.flatnonzero(changes(owners)), len(rows))
-        masses /= np.add.reduceat(masses, bounds[:-1]).repeat(bounds[1:] - bounds[:-1])
-        if not (kept := masses > NEGLIGIBLE_MASS).all():
-            return cls.collect(scores, weights, rows[kept], owners[kept])
-        is_new = changes(points := scores.take(rows))
-        is_new[bounds[:-1]] = True
-        if is_new.all():
-            return cls(Measures(points, masses, bounds), rows, masses, slice(None))
-        starts = np.flatnonzero(is_new)
-        measures = Measures(points[starts], np.add.reduceat(masses, starts), starts.searchsorted(bounds))
-        return cls(measures, rows, masses, is_new.cumsum() - 1)
-
-    def gradient(self, slopes: Floats, row_count: int) -> Floats:
-        return np.bincount(self.rows, self.weights * slopes[self.point_of_row], row_count).astype(
-            float, copy=False
-        )
-
-
-def changes(values: NDArray) -> Flags:
-    """Where a value differs from the one before it; the first one does."""
-    result = np.empty(len(values), dtype=bool)
-    result[:1] = True
-    np.not_equal(values[1:], values[:-1], out=result[1:])
-    return result

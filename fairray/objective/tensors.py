@@ -121,8 +121,10 @@ def as_codes(values: Values, count: int, name: str) -> tuple[Integers, list[Any]
         raise ValueError(
             f"{name} must be all integers (negative if unknown) or all strings (None if unknown)"
         )
-    names = np.unique(array[known])
-    codes = np.full(count, -1, dtype=np.intp)
+    if known.all():
+        names = np.unique(array)
+        return names.searchsorted(array), names.tolist()
+    names, codes = np.unique(array[known]), np.full(count, -1, dtype=np.intp)
     codes[known] = names.searchsorted(array[known])
     return codes, names.tolist()
 
@@ -156,8 +158,9 @@ class _KnownGradient(torch.autograd.Function):
     def forward(context: Any, scores: torch.Tensor, value: float, gradient: Floats) -> torch.Tensor:
         # Half precision would round small gradients to zero before a loss scale could lift them.
         dtype = torch.promote_types(scores.dtype, torch.float32)
-        context.gradient = send(torch.from_numpy(gradient.reshape(scores.shape)).to(dtype), scores.device)
-        return torch.full((), value, dtype=dtype, device=scores.device)
+        tensor = torch.from_numpy(gradient.reshape(scores.shape)).to(dtype=dtype)
+        context.gradient = tensor if scores.is_cpu else send(tensor, scores.device)
+        return torch.scalar_tensor(value, dtype=dtype, device=scores.device)
 
     @staticmethod
     def backward(context: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None]:

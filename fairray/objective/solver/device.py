@@ -11,8 +11,8 @@ from torch import Tensor
 
 from fairray.objective.arrays import row_sums, standardized
 from fairray.objective.problem import SolvedPenalties
-from fairray.objective.solver.gibbs import GaussianKernel
-from fairray.objective.solver.iteration import solve_cross, solve_self, start
+from fairray.objective.solver.gibbs import SquaredCost
+from fairray.objective.solver.iteration import limits, solve_cross, solve_self, start
 
 SELF_STEPS = 8
 # With a fixed number of steps the slowest pair counts, which asks for more momentum than on the host.
@@ -47,14 +47,14 @@ def solve(
 
     present = row_sums(q) > 0
     p, pair_of_row = for_each_group(wholes) * present, pair_of_row.clamp(min=0)
-    f, g, gaps = start(GaussianKernel, x, p, x, q)
+    f, g, gaps = start(cost := SquaredCost(), x, p, x, q)
     f_by_row = f.gather(1, pair_of_row.mT.expand(-1, -1, x.shape[2]))
-    kernel = GaussianKernel(x, x, f_by_row, g.gather(1, pair_of_row))
-    whole, group, errors = solve_cross(kernel, p, q, gaps, PACE)
+    kernel = cost.kernel(x, x, f_by_row, g.gather(1, pair_of_row), math.inf)
+    whole, group, errors = solve_cross(kernel, p, q, gaps, PACE, limits())
     values = p * (f + whole.potential) + q * (g + group.potential)
     slopes, error = p * whole.slope + q * group.slope, errors.amax()
     if debiased:
-        own, errors = solve_self(GaussianKernel, x, torch.cat([wholes, q], dim=1), SELF_STEPS)
+        own, errors = solve_self(cost, x, torch.cat([wholes, q], dim=1), SELF_STEPS, 0.0)
         for total, part in (values, own.potential), (slopes, own.slope):
             total -= p * for_each_group(part[:, :label_count]) + q * part[:, label_count:]
         error = error.maximum(errors.amax())

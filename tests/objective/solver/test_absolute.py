@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from fairray.objective import sinkhorn_distance
+from fairray.objective import FairnessPenalty, sinkhorn_distance
 from tests.objective import reference
-from tests.objective.scores import assert_close, differentiate
+from tests.objective.scores import assert_close, differentiate, findings
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -13,6 +13,16 @@ def test_large_samples_approach_exact_wasserstein_as_epsilon_vanishes():
     x, y = np.random.default_rng(0).normal(size=(2, 10_000))
     found = sinkhorn_distance(x, 1.2 * y, epsilon=1e-7, cost="absolute")
     assert found.item() == pytest.approx(scipy.stats.wasserstein_distance(x, 1.2 * y), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_table_on_which_full_steps_overflow_converges():
+    table = findings(1, 50_000)
+    found = FairnessPenalty(0.01, cost="absolute").solve_cases(*table)
+    assert found.converged
+    expected = FairnessPenalty(distance="wasserstein").solve_cases(*table)
+    # No plan's relative entropy exceeds the log of the number of rows.
+    np.testing.assert_allclose(found.shares, expected.shares, atol=0.01 * np.log(50_000))
 
 
 def test_mass_that_stays_at_a_tie_pulls_neither_way():

@@ -3,7 +3,7 @@ import pytest
 
 from fairray.objective import ConvergenceWarning, FairnessPenalty, sinkhorn_distance
 from fairray.objective.penalty import Cases
-from fairray.objective.solver import host, iteration
+from fairray.objective.solver import gibbs, host, iteration
 from tests.objective import reference
 from tests.objective.scores import assert_close, differentiate, draw, findings
 
@@ -25,6 +25,20 @@ def test_a_round_that_stops_short_is_made_up_for_by_more(name, value, cost, monk
     x, y = np.random.default_rng(0).normal(size=(2, 30))
     found = differentiate(sinkhorn_distance, x, y[:20], epsilon=0.1, cost=cost)
     assert_close(found, reference.distance(x, y[:20], 0.1, cost), 1e-6)
+
+
+@pytest.mark.parametrize("depth", [0.5, 3.0])
+def test_a_band_that_proves_too_narrow_gives_way_to_the_whole_kernel(depth, monkeypatch):
+    monkeypatch.setitem(gibbs.COSTS, "squared", gibbs.SquaredCost(depth=depth))
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    found = differentiate(sinkhorn_distance, x, y, epsilon=0.05, debiased=False)
+    assert_close(found, reference.distance(x, y, 0.05, debiased=False), 1e-6)
+
+
+def test_cases_of_another_shape_than_the_scores_are_refused():
+    scores, cases = findings(2, 40)
+    with pytest.raises(ValueError, match="one shape"):
+        FairnessPenalty().solve_cases(scores, Cases(cases.groups[:1], cases.labels, cases.masses))
 
 
 def test_a_kernel_too_large_for_memory_gives_way_to_its_limit_with_a_warning(monkeypatch):
