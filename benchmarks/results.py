@@ -1,6 +1,6 @@
 """The tables of docs/results.md, on five folds: what fairness did, and what a user gains over a plain probe.
 
-    python -m benchmarks.results [ham10000] [odir] [fairface] [finetune] [shards] [--out runs/results]
+    python -m benchmarks.results [ham10000] [odir] [fairface] [sites] [penalty] [shards] [--out runs/results]
 
 The same command resumes. Runs are made in this process, which gives the predictions that Ray's workers give.
 """
@@ -8,6 +8,8 @@ The same command resumes. Runs are made in this process, which gives the predict
 import argparse
 import sys
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,7 @@ from fairray.experiments.comparison import compare_runs
 from fairray.experiments.folds import folds_of
 from fairray.experiments.run import perform_all
 from fairray.experiments.study import Study
-from fairray.experiments.workspace import Workspace
-from fairray.storage.folder import ARMS
+from fairray.experiments.workspace import Run, Workspace
 
 JOBS = Path(__file__).parents[1] / "jobs"
 # What trained each data set's text projection best, on validation.
@@ -36,13 +37,15 @@ RARE_GROUP, RARE_SHARE = "Black", 0.02
 SHARD_STRENGTHS = (10, 40)
 HEADER = ("gap", "its change", "noise floor", "AUC", "its change", "lowest sensitivity", "verdict")
 LINEAR = {"fairness.head": "linear"}
+PUBLISHED, GENTLE = "FairCLIP as published", 0.3
+SITE_METRICS = ("auc", "sensitivity", "specificity", "eodds")
 Runs = list[RunFolder]
 
 
 def shipped(name: str, settings: dict[str, Any] | None = None) -> Job:
-    """On three seeds, and with the sites of HAM10000, which not every copy of its table names."""
+    """With the sites of HAM10000, which not every copy of its table names."""
     sites = {"data.site": "dataset"} if name.startswith("ham10000") else {}
-    return load_job(JOBS / f"{name}.yaml", {"comparison.seeds": 3} | sites | (settings or {}))
+    return load_job(JOBS / f"{name}.yaml", sites | (settings or {}))
 
 
 def trained(data_set: str, **fairness: Any) -> dict[str, Any]:
@@ -72,8 +75,7 @@ def folds(workspace: Workspace, jobs: dict[str, Job], out: Path) -> dict[str, Ru
 
 
 def print_table(title: str, control: Runs, arms: dict[str, Runs]) -> None:
-    """Where one side has a single seed, only the other's first is taken."""
-    found = {name: compare_runs(control[: len(runs)], runs[: len(control)]) for name, runs in arms.items()}
+    found = {name: compare_runs(control, runs) for name, runs in arms.items()}
     print(f"\n| {title} | {' | '.join(HEADER)} |\n{'|---' * (len(HEADER) + 1)}|")
     print(row("the control", next(iter(found.values())), "control"))
     print(*(row(name, comparison) for name, comparison in found.items()), sep="\n")
@@ -94,50 +96,59 @@ def row(name: str, comparison: Comparison, arm: str = "candidate") -> str:
     return f"| {' | '.join([name, *cells, verdict])} |"
 
 
-def plain_probes(workspace: Workspace, job: Job, out: Path) -> dict[str, Runs]:
+def recipe_tables(data_set: str, out: Path) -> None:
+    job, frozen, workspace = shipped(f"{data_set}-finetune"), shipped(f"{data_set}-siglip"), Workspace()
+    heads = {
+        "**the recipe**": {},
+        "lambda 0": CONTROL,
+        "a gentler lambda": {"fairness.lambda": GENTLE},
+        "thresholds by group": {"fairness.method": "group_thresholds"},
+        "balanced rows": {"fairness.method": "balanced_rows"},
+    }
+    tuned = folds(workspace, {name: override_job(job, keys) for name, keys in heads.items()}, out / "tuned")
+    as_published = trained(data_set, lambda_=1, epsilon=0.01, score="pair")
+    others = {
+        "plain probe": override_job(frozen, LINEAR | CONTROL),
+        "frozen at lambda 0": override_job(frozen, CONTROL),
+        "frozen": frozen,
+        PUBLISHED: shipped(f"{data_set}-siglip", as_published),
+    }
+    rest, control = folds(workspace, others, out), tuned.pop("lambda 0")
+    print_table(f"{data_set}: against fine-tuning at lambda 0", control, tuned | {PUBLISHED: rest[PUBLISHED]})
+    arms = {"**the recipe**": tuned["**the recipe**"], "a gentler lambda": tuned["a gentler lambda"]}
+    probe = rest.pop("plain probe")
+    print_table(f"{data_set}: against the plain probe", probe, arms | {"lambda 0": control} | rest)
+
+
+def site_table(out: Path) -> None:
+    """Each site is judged alone, by a model that never saw it."""
+    by_site, workspace = {"comparison.folds": "site"}, Workspace()
+    job, frozen = (shipped(f"ham10000-{name}", by_site) for name in ("finetune", "siglip"))
     jobs = {
-        "plain probe": override_job(job, LINEAR | CONTROL),
-        "with a fair linear head": override_job(job, LINEAR),
+        "plain probe": override_job(frozen, LINEAR | CONTROL),
+        "lambda 0": override_job(job, CONTROL),
+        "**the recipe**": job,
     }
-    return folds(workspace, jobs, out)
+    runs = folds(workspace, jobs, out)
+    print(f"\n| site left out | model | AUC | sensitivity | specificity | gap |\n{'|---' * 6}|")
+    for at_site in zip(*runs.values(), strict=True):
+        for name, run in zip(runs, at_site, strict=True):
+            figures = (run.metrics()["test"].metric(key, "age") for key in SITE_METRICS)
+            cells = ["" if value is None else points(value) for value in figures]
+            print(f"| {run.job().data.hold_out.site} | {name} | {' | '.join(cells)} |")
 
 
-def fairclip(workspace: Workspace, data_set: str, out: Path) -> dict[str, Runs]:
-    job = shipped(f"{data_set}-siglip", trained(data_set, lambda_=1, epsilon=0.01, score="pair"))
-    return folds(workspace, {"FairCLIP as published": job}, out)
-
-
-def frozen_tables(data_set: str, out: Path) -> None:
-    job, workspace = shipped(f"{data_set}-siglip"), Workspace()
-    study = Study(
-        RunFolder(out / "recipe"), override_job(job, CONTROL), job, folds_of(job, workspace.dataset(job))
-    )
-    study.run(workspace)
-    control, recipe = ([run.folder for run in study.judged_runs(arm)] for arm in ARMS)
-    baselines = {
-        "thresholds by group": override_job(job, {"fairness.method": "group_thresholds"}),
-        "balanced rows": override_job(job, {"fairness.method": "balanced_rows", "fairness.max_loss": None}),
-    }
-    others = folds(workspace, baselines, out) | (published := fairclip(workspace, data_set, out))
-    print_table(f"{data_set}: against lambda 0", control, {"**the recipe**": recipe} | others)
-    probes = plain_probes(workspace, job, out)
-    arms = {"**the recipe**": recipe, "the recipe at lambda 0": control}
-    print_table(f"{data_set}: against the plain probe", probes.pop("plain probe"), arms | probes | published)
-
-
-def fine_tuning_tables(out: Path) -> None:
-    job, workspace = shipped("ham10000-finetune"), Workspace()
-    jobs = {
-        "**fine-tuned**": job,
-        "fine-tuned, at lambda 1": override_job(job, {"fairness.lambda": 1}),
-        "fine-tuned, at lambda 0": override_job(job, CONTROL),
-    }
-    arms = folds(workspace, jobs, out)
-    published = fairclip(workspace, "ham10000", out)
-    *fair, (_, control) = arms.items()
-    print_table("ham10000: against fine-tuning at lambda 0", control, dict(fair) | published)
-    probe = plain_probes(workspace, shipped("ham10000-siglip"), out)["plain probe"]
-    print_table("ham10000: against the plain probe", probe, arms | published)
+def penalty_table(out: Path) -> None:
+    """The penalty in training, in the head, and in both, on validation rows alone."""
+    job = shipped("ham10000-finetune", {"comparison.folds": None, "evaluation.test": False})
+    workspace = Workspace()
+    print(f"\n| lambda in training | in the head | gap | AUC |\n{'|---' * 4}|")
+    for in_training, in_head in product((0, GENTLE), (0, 0.1, GENTLE, job.fairness.lambda_)):
+        settings = {"fairness.training_lambda": in_training, "fairness.lambda": in_head}
+        folder = RunFolder(out / f"{in_training}-{in_head}")
+        perform_all([Run(override_job(job, settings), folder, last_stage="score", tracked=False)], workspace)
+        figures = (points(folder.metrics()["validation"].metric(key, "age")) for key in ("eodds", "auc"))
+        print(f"| {in_training} | {in_head} | {' | '.join(figures)} |", flush=True)
 
 
 class WithRareGroup(Workspace):
@@ -169,18 +180,14 @@ def shard_table(out: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*TRAINING, "finetune", "shards"]
+    others = {"sites": site_table, "penalty": penalty_table, "shards": shard_table}
+    names = [*TRAINING, *others]
     parser.add_argument("tables", nargs="*", default=names, metavar="|".join(names))
     parser.add_argument("--out", type=Path, default=Path("runs/results"))
     arguments = parser.parse_args()
     out = arguments.out.absolute()
     for name in arguments.tables:
-        if name == "finetune":
-            fine_tuning_tables(out / "ham10000")
-        elif name == "shards":
-            shard_table(out / name)
-        else:
-            frozen_tables(name, out / name)
+        others.get(name, partial(recipe_tables, name))(out / name)
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ class BlockBody(Body):
 
 def read_layers(blocks: int) -> list[int]:
     """The blocks, from 1, after which a head reads the mean token. The embedding stands for the last."""
-    return sorted({min(blocks * quarter // 4, blocks - 1) for quarter in (1, 2, 3, 4)} - {0})
+    return sorted({blocks * sixth // 6 for sixth in range(1, 6)} - {0})
 
 
 @contextmanager

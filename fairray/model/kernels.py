@@ -1,6 +1,11 @@
-"""A frozen tower, set up to encode as fast as its device allows in float32."""
+"""Towers set up to encode and to train as fast as their device allows in float32.
+
+torch's default float32 product leaves half of an AMD processor's vector width unused. oneDNN's, which is the
+kernel that `torch.compile` calls, does not.
+"""
 
 import copy
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +14,8 @@ from torch import Tensor, nn
 Module = TypeVar("Module", bound=nn.Module)
 # About the tokens in one call, for which oneDNN lays out its weights.
 TOKENS = 784
+# With fewer weights, setting up oneDNN's kernel takes longer than it saves.
+FEWEST_WEIGHTS = 2**16
 
 
 def for_encoding(body: Module, device: str) -> Module:
@@ -23,6 +30,44 @@ def for_encoding(body: Module, device: str) -> Module:
     return placed
 
 
+def speed_up_training(towers: nn.Module) -> None:
+    """In place. The gradients stay the same, up to rounding."""
+    for module in towers.modules() if torch.backends.mkldnn.is_available() else ():
+        if type(module) is nn.Linear and module.weight.is_cpu and module.weight.numel() >= FEWEST_WEIGHTS:
+            module.forward = partial(_trainable_linear, module)  # type: ignore[method-assign]
+
+
+def _trainable_linear(linear: nn.Linear, inputs: Tensor) -> Tensor:
+    # Under autocast or the compiler, torch turns to oneDNN itself.
+    is_fast = torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
+    product = nn.functional.linear if is_fast or inputs.dtype != torch.float32 else _OneDnnProduct.apply
+    return product(inputs, linear.weight, linear.bias)
+
+
+class _OneDnnProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(inputs if weight.requires_grad else None, weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (inputs, weight), rows, needs = (
+            context.saved_tensors,
+            gradient.flatten(0, -2),
+            context.needs_input_grad,
+        )
+        return (
+            _product(gradient, weight.T) if needs[0] else None,
+            _product(rows.T, inputs.flatten(0, -2).T) if needs[1] else None,
+            rows.sum(dim=0) if needs[2] else None,
+        )
+
+
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
 def _is_siglips_mlp(module: Any) -> bool:
     # Under LoRA its first map is no plain one.
     is_plain = type(module).__name__ == "SiglipMLP" and type(module.fc1) is nn.Linear
@@ -30,10 +75,7 @@ def _is_siglips_mlp(module: Any) -> bool:
 
 
 class _OneDnnLinear:
-    """torch's default float32 product leaves half of an AMD processor's vector width unused.
-
-    This is the kernel that `torch.compile` calls, which applies the activation while the result is in cache.
-    """
+    """With its weights laid out once, and the activation applied while the result is in cache."""
 
     def __init__(self, linear: nn.Linear, activation: str = "none", algorithm: str = "") -> None:
         self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().contiguous(), TOKENS)

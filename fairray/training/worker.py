@@ -15,6 +15,7 @@ from fairray.evaluation.auditing import audit
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.tasks import task_of
 from fairray.model.encoder import DualEncoder
+from fairray.model.kernels import speed_up_training
 from fairray.objective import distributed
 from fairray.results import Audit
 from fairray.storage.checkpoints import CheckpointStore, Progress
@@ -68,6 +69,7 @@ class _Worker:
     def __init__(self, task: TrainingTask, device: torch.device) -> None:
         self.task, self.job, self.device = task, task.job, device
         self.encoder = task.encoder.copy_to(device)
+        speed_up_training(self.encoder)
         self.embedder = Embedder(task.job, self.encoder, task.inputs)
         self.checkpoints = Checkpoints(task.checkpoints)
         self.progress = Progress()

@@ -70,11 +70,12 @@ def _tasks(
     groups = [(of.probe.padded(skipped, 0), of.held_out[own_rows]) for of in probes.groups]
     for name, own in findings.items():
         classes, fitted = prompts[name], probes.findings[name]
-        by_text = selected.notes or Probe(
+        by_prompts = Probe(
             selected.logit_scale * classes, classes.new_zeros(len(classes)), torch.arange(len(classes))
         )
+        by_tower = [of for of in (selected.notes, by_prompts) if of]
         stack = [
-            (by_text.padded(0, rest), embeddings @ by_text.weights.T + by_text.bias),
+            *((of.padded(0, rest), embeddings @ of.weights.T + of.bias) for of in by_tower),
             (fitted.probe.padded(skipped, 0), fitted.held_out[own_rows]),
             *groups,
         ]

@@ -1,6 +1,7 @@
 """Stage 2: the workers fine-tune the towers under DDP. The result is the run's checkpoints and history."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass, field
 from functools import partial
@@ -60,9 +61,17 @@ def train(run: Run, prepared: Prepared, workspace: Workspace, listener: Listener
         with atomically(folder.history_file) as scratch:
             shutil.copyfile(trained.folder.history_file, scratch)
         with atomically(folder.checkpoint_folder) as scratch:
-            shutil.copytree(trained.folder.checkpoint_folder, scratch)
+            shutil.copytree(trained.folder.checkpoint_folder, scratch, copy_function=_shared)
         folder.note(f"It shares the training of {trained.folder.summary().name}.")
     return trained
+
+
+def _shared(source: str, target: str) -> None:
+    """A checkpoint is never rewritten, and takes gigabytes. Some file systems have no links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def _train_here(run: Run, prepared: Prepared, workspace: Workspace, listener: Listener) -> Trained:
