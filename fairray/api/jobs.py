@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fairray.cluster.connection import is_shared
 from fairray.cluster.executor import ray_executor
 from fairray.config import (
     JobSource,
     as_job,
     override_job,
 )
+from fairray.config.environment import ray_job_id
 from fairray.config.schema import CONTROL
 from fairray.data.manifest import load_dataset
 from fairray.errors import UserError
@@ -120,6 +120,7 @@ def evaluate(
     out: str | Path | None = None,
     *,
     all_rows: bool = False,
+    local: bool = False,
     listener: Listener | None = None,
 ) -> RunFolder:
     """Score a job's data with a model as it is: a run or model folder, an id on the hub, or `NAME:TAG`.
@@ -128,11 +129,11 @@ def evaluate(
     threshold if the job fixes no other; without a head, only under its own prompts.
     With `all_rows`, every row is a test row, as for data from another site. Given a study's or a search's
     folder, it scores both arms, and the folder that it returns has their `comparison()`.
-    The job's `cluster.workers` encode the images.
+    Several `cluster.workers` encode the images on Ray, unless it is `local`.
     """
     job = as_job(job)
     source = for_reading(model) if is_stored(str(model)) else None
-    with scoring_executor(job.cluster.workers) as executor:
+    with scoring_executor(job.cluster.workers, local=local) as executor:
         executor.check(job)
         workspace = Workspace(executor, listener)
         prepared = partial(ExternalTest.prepared, given=job, workspace=workspace, all_rows=all_rows)
@@ -147,9 +148,9 @@ def evaluate(
             return perform(evaluation.run(folder), workspace)
 
 
-def scoring_executor(workers: int) -> AbstractContextManager[Executor]:
-    """One worker does without Ray, unless this is a node of a cluster, whose head is not for heavy work."""
-    return _executor(None, local=workers == 1 and not is_shared())
+def scoring_executor(workers: int, *, local: bool = False) -> AbstractContextManager[Executor]:
+    """One worker does without Ray, but not in a submitted job: a cluster's head is not for heavy work."""
+    return _executor(None, local or (workers == 1 and not ray_job_id()))
 
 
 def _executor(folder: RunFolder | None, local: bool) -> AbstractContextManager[Executor]:

@@ -9,7 +9,7 @@ from typer import Argument, Context, Option, Typer
 
 import fairray
 from fairray.cli import display
-from fairray.cli.options import AsJson, JobFile, ModelName, Out, Settings, Sheet, Store, examples
+from fairray.cli.options import AsJson, JobFile, Local, ModelName, Out, Settings, Sheet, Store, examples
 from fairray.errors import UserError
 
 app = Typer()
@@ -171,6 +171,7 @@ def evaluate(
     out: Out = None,
     settings: Settings = None,
     as_json: AsJson = False,
+    local: Local = False,
 ) -> None:
     """Score a job's data with a model, without training. Given a study, judge its two arms there.
 
@@ -179,7 +180,7 @@ def evaluate(
     """
     loaded = fairray.load_job(job, settings or [])
     with display.progress() as listener:
-        folder = fairray.evaluate(model, loaded, out, all_rows=all_rows, listener=listener)
+        folder = fairray.evaluate(model, loaded, out, all_rows=all_rows, local=local, listener=listener)
     if folder.comparison_file.exists():
         (display.json if as_json else display.comparison)(folder.comparison())
     elif as_json:

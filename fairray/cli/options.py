@@ -15,7 +15,7 @@ Out = Annotated[
     str | None,
     Option(metavar="DIR", help="The output folder, or an s3:// or gs:// URI; by default in ./runs."),
 ]
-Local = Annotated[bool, Option("--local", help="Train in this process, without Ray.")]
+Local = Annotated[bool, Option("--local", help="Work in this process, without Ray.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, to standard output.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet, if a workbook has several.")]
 Store = Annotated[

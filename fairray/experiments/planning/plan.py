@@ -1,11 +1,9 @@
 """Adds the stages' costs up, for one run and for a study."""
 
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +24,7 @@ from fairray.experiments.stages.training import Trained
 from fairray.experiments.study import Study, arms_of
 from fairray.experiments.workspace import Run, Workspace
 from fairray.storage.cache import size_limit
-from fairray.storage.files import cache_folder
+from fairray.storage.files import cache_folder, scratch_folder
 from fairray.storage.folder import RunFolder
 from fairray.tracking.client import import_mlflow
 from fairray.training.device import peak_memory_bytes
@@ -58,7 +56,7 @@ def make_plan(job: Job, executor: Executor, listener: Listener, began: float) ->
         import_mlflow()
     listener.say("Timing a few images and steps.")
     with ExitStack() as scratch:
-        folder = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="fairray-plan-")))
+        folder = scratch.enter_context(scratch_folder())
         sampling = SamplingExecutor(executor, scratch)
         # The images have now been checked, which the job will find in the cache.
         once = {"reading": time.perf_counter() - began - stopwatch.seconds.get(CHECKING, 0)}
