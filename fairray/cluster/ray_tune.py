@@ -86,11 +86,11 @@ class _Proposer(Searcher):
     ) -> None:
         trial = self._search.trials()[self._running.pop(trial_id)]
         if error:
-            for run in (trial.folder, *trial.others):
+            for run in trial.runs:
                 release_workers(run)
         if trial.status not in ENDED:
             self._search.set_error(trial.number, (result or {}).get("failure") or "its process died")
-            for run in (trial.folder, *trial.others):
+            for run in trial.runs:
                 run.close_abandoned("failed")
 
     def save(self, checkpoint_path: str) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
-from fairray.config.data import Data, FoldCount
+from fairray.config.data import MAX_FOLDS, Data
 from fairray.config.fields import (
     INTERSECTION,
     Count,
@@ -220,6 +220,8 @@ class Train(Section):
     """AdamW's, with a linear warm-up and a cosine schedule. New projections want about 1e-3."""
     tower_learning_rate: Positive | None = None
     """For the towers below their projections; by default the same."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Each block's rate as a share of the next one's, such as 0.75 when a whole tower trains."""
     weight_decay: NonNegative = 0.1
     """It never applies to norms, biases or the temperature."""
     warmup_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
@@ -327,9 +329,9 @@ class SearchSettings(Section, title="Search"):
     early_stopping: bool = True
     """ASHA stops the worse half at one and two thirds of the epochs, by the first fold. It never stops the
     control, nor a refit, whose epochs say nothing of its gap."""
-    folds: FoldCount | None = None
-    """Judge each trial on so many folds of the training and validation rows. MLflow files their pooled
-    figures under `test`, though the real test split stays shut."""
+    folds: Annotated[int, Field(ge=1, le=MAX_FOLDS)] | None = None
+    """Judge each trial on so many folds of the training and validation rows; by default 3. MLflow files their
+    pooled figures under `test`, though the real test split stays shut. 1 is the validation rows alone."""
     metric: (
         Literal[
             GapName,

@@ -1,6 +1,8 @@
 {# The Jinja template of the job that `init` writes. A line's "TO DO:" is also returned to the user. #}
 {% set model = "google/siglip-base-patch16-224" %}
 {% set labelled = guess.label or guess.findings %}
+{# A fine-tuned model's head has only the validation rows, and with fewer it would fit their noise. #}
+{% set tuned = guess.label and not guess.findings and rows >= 3000 %}
 # Guessed from the table's columns: read each line, then run `fairray check` on this file.
 # Its {{ "{:,}".format(rows) }} rows have these columns:
 {% for column, values in columns.items() %}
@@ -114,21 +116,35 @@ data:
   missing: overall  # Rows without a group count overall only. Or: group, skip, stop.
   bad_images: stop  # Or skip, which counts them.
   long_texts: truncate  # Or window, which trains on a random stretch of each.
-comparison: {group_margin: 0.01}  # Add folds: 5, and every row judges the study.
+comparison: {group_margin: 0.01{{ ", seeds: 1" if tuned and not machine.has_gpu }}}  # Add folds: 5, and every row judges the study.
 cluster: {workers: 1}
+{% set frozen = "fairness: {method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}" %}
 {% if labelled %}
-model: {name: {{ model }}}
-# Refits the last layer for the smallest gap in error rates that costs at most max_loss of accuracy.
-# It acts on every attribute, and is judged on the first, unless you add attributes: [NAME].
-fairness: {method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
-train: {epochs: 0}  # The towers stay as they came, so no GPU is needed.
-# Fine-tuning first is more accurate. On a CPU, each fold and seed then takes about a third as long as encoding the
-# images. For that, put these in place of model and train. They suit {{ device }}.
-# model: {name: {{ model }}, train_image: 2}
-# train: {epochs: 3, batch_size: 64, {{ "label_loss: 1" if guess.findings else "contrastive: notes" }}, learning_rate: 1e-4, tower_learning_rate: 2e-4, token_dropout: 0.7, precision: {{ precision }}}
+# Fairness acts on every attribute, and is judged on the first, unless you add attributes: [NAME].
+{% endif %}
+{% if tuned %}
+# Fine-tunes the last two blocks, and then fits a fair head. The precision suits {{ machine.description }}.
+model: {name: {{ model }}, train_image: 2}
+fairness: {method: refit, lambda: 0.7, epsilon: 1}
+train: {epochs: 4, batch_size: 64, contrastive: notes, learning_rate: 3e-4, tower_learning_rate: 1.5e-4, token_dropout: 0.84, precision: {{ machine.precision }}}
+evaluation: {select: last}
+{% if machine.has_gpu %}
+# The frozen recipe is less accurate, and passes over the images once, where this does so five times for each fold and seed.
 {% else %}
+# The frozen recipe is less accurate. For each fold and seed, it saves about {{ "a third" if machine.precision == "bfloat16" else "half" }} of the time that encoding the images takes.
+{% endif %}
+# For that one, put these in place of fairness and train. `fairray check --plan` times either.
+# {{ frozen }}
+# train: {epochs: 0}
+{% elif labelled %}
+# Refits the last layer for the smallest gap in error rates that costs at most max_loss of accuracy.
+model: {name: {{ model }}}
+{{ frozen }}
+train: {epochs: 0}  # The towers stay as they came. Fine-tuning is for one label and thousands of rows.
+{% else %}
+{% set blocks = "all" if machine.has_gpu else 2 %}
 fairness: {lambda: 1, epsilon: 0.01}  # On every attribute, unless you add attributes: [NAME].
-# These two suit {{ device }}.
+# These two suit {{ machine.description }}.
 model: {name: {{ model }}, train_image: {{ blocks }}, train_text: {{ blocks }}}
-train: {epochs: 10, batch_size: 256, learning_rate: 1e-5, precision: {{ precision }}, micro_batch_size: auto}
+train: {epochs: 10, batch_size: 256, learning_rate: 1e-5, precision: {{ machine.precision }}, micro_batch_size: auto}
 {% endif %}

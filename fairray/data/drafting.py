@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from fairray.config.data import likely_positive
+from fairray.config.machine import this_machine
 from fairray.data.guessing import Guess, guess_columns
 from fairray.data.problems import Problems
 from fairray.data.sources import Manifest, open_manifest
@@ -29,7 +30,6 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
     manifest = open_manifest(location, Wanted(), sheet, Problems())
     guess = guess_columns(manifest)
     classes = guess.values[guess.label] if guess.label else []
-    evident, (device, blocks, precision) = evident_positive(classes), _suited_to_this_machine()
     text = _template(out.absolute().parent).render(
         location=location,
         sheet=sheet,
@@ -38,12 +38,10 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
         rows=len(manifest.table.cells),
         columns={column: _values_of(column, manifest, guess) for column in manifest.table.cells},
         classes=classes,
-        evident=evident,
+        evident=evident_positive(classes),
         positive=likely_positive(classes) if len(classes) == 2 else None,
         marks=SHOWN_AS,
-        device=device,
-        blocks=blocks,
-        precision=precision,
+        machine=this_machine(),
     )
     try:
         with out.open("x", encoding="utf-8") as file:
@@ -61,20 +59,6 @@ def _template(folder: Path) -> jinja2.Template:
     jinja.filters.update(yaml=_quoted, relative=relative, fold=fold, number="{:.15g}".format)
     jinja.tests.update(frontal=lambda view: canonical(view) in FRONTAL_VIEWS, naming_a_patient=is_named)
     return jinja.from_string(TEMPLATE.read_text(encoding="utf-8"))
-
-
-def _suited_to_this_machine() -> tuple[str, str, str]:
-    """The device in words, the blocks of each tower to train on it, and the precision."""
-    # Late, since it takes seconds.
-    import torch
-
-    if not (count := torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        return "a CPU, as this machine has no GPU", "2", "float32"
-    # Tensor cores came with generation 7, and took bfloat16 from generation 8.
-    generation = min(torch.cuda.get_device_capability(number)[0] for number in range(count))
-    precision = "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
-    more = f"; for all {count}, set cluster.workers: {count}" * (count > 1)
-    return f"this machine's {torch.cuda.get_device_name(0)}{more}", "all", precision
 
 
 def _values_of(column: str, manifest: Manifest, guess: Guess) -> str:

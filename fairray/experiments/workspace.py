@@ -39,6 +39,8 @@ class Run:
     stop_after: Callable[[int], bool] | None = None
     # By finding, the head's strength, where a study's folds have chosen it.
     strengths: Mapping[str, float] = field(default_factory=dict)
+    # A run on the same rows, perhaps in another process, whose training this one takes if it fits.
+    control: RunFolder | None = None
     # In place of the job's own splits.
     dataset: Dataset | None = None
 

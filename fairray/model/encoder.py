@@ -21,6 +21,8 @@ class Body(nn.Module, ABC):
         super().__init__()
         self.tower = tower
         self.compiles = self.recomputes = False
+        # By a weight's name, the number of blocks that follow it. Only `train.layer_decay` needs it.
+        self.blocks_after: dict[str, int] = {}
 
     def configure(self, *, compiles: bool, recomputes: bool) -> None:
         """Both apply to training alone. `recomputes` is activation checkpointing, block by block."""

@@ -40,7 +40,8 @@ def speed_up_training(towers: nn.Module) -> None:
 def _trainable_linear(linear: nn.Linear, inputs: Tensor) -> Tensor:
     # Under autocast or the compiler, torch turns to oneDNN itself.
     is_fast = torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
-    product = nn.functional.linear if is_fast or inputs.dtype != torch.float32 else _OneDnnProduct.apply
+    fits = inputs.dtype == torch.float32 and inputs.numel()
+    product = _OneDnnProduct.apply if fits and not is_fast else nn.functional.linear
     return product(inputs, linear.weight, linear.bias)
 
 

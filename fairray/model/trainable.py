@@ -65,6 +65,15 @@ class TrainableModel:
         tokens = self.backend.tokenizer(texts)
         return tokens, self.backend.text_lengths(tokens)
 
+    def count_blocks(self) -> None:
+        """Fill in `blocks_after` for each body that trains."""
+        sides: dict[Side, Body | None] = {"image": self.encoder.image.body, "text": self.encoder.text.body}
+        for side, body in sides.items():
+            if body:
+                blocks = enumerate(reversed(self.backend.blocks(side)))
+                after = {weight: count for count, block in blocks for weight in block}
+                body.blocks_after = {name: after.get(weight, 0) for name, weight in body.named_parameters()}
+
     def save(self, folder: Path) -> None:
         """In the format that it came in, with what LoRA has learnt merged in. It cannot train on."""
         for tower in self._adapted:

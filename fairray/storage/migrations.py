@@ -73,12 +73,21 @@ def stored_job(file: Path) -> Job:
     job = load_job(file)
     stated, resolved = flatten(job.model_dump(exclude_unset=True)), flatten(job.model_dump())
     later = {key: FORMAT_1_DEFAULTS[key] for key in LATER_KEYS if key not in stated and resolved[key]}
+    if job.search and not job.search.folds and _is_of_search(file.parent):
+        later["search.folds"] = 1
     return override_job(job, later) if later else job
 
 
+def _is_of_search(folder: Path) -> bool:
+    return (summary := folder / "run.json").is_file() and read_json(summary).get("kind") == "search"
+
+
 def job_with_defaults_of(folder: Path, job: Job) -> Job:
-    """In a folder begun in format 1, what the job leaves unsaid still means what it did then."""
+    """In a folder that an earlier release began, what the job leaves unsaid still means what it did then."""
     with suppress(OSError, UserError, KeyError, TypeError):
+        if _is_of_search(folder) and not (job.search and job.search.folds):
+            begun = stored_job(folder / "job.yaml").search
+            job = override_job(job, {"search.folds": begun and begun.folds})
         if current_summary(read_json(folder / "run.json"))["begun_in_format"] == 1:
             stored = flatten(stored_job(folder / "job.yaml").model_dump())
             stated = flatten(job.model_dump(exclude_unset=True))

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fairray.config.schema import Train
-from fairray.model.encoder import DualEncoder
+from fairray.model.encoder import Body, DualEncoder
 from fairray.objective import distributed
 from fairray.training.batches import Batch, Batches
 from fairray.training.device import HostCopy, Speedometer
@@ -167,8 +167,11 @@ def _tf32() -> Iterator[None]:
 def create_optimizer(model: Objective | DualEncoder, settings: Train) -> torch.optim.AdamW:
     """With CLIP's betas and epsilon, and no decay on norms, biases or the temperature."""
     groups: dict[tuple[float, float], list[tuple[str, torch.Tensor]]] = {}
+    bodies = (module for module in model.modules() if isinstance(module, Body))
+    depths = {weight: of.blocks_after.get(name, 0) for of in bodies for name, weight in of.named_parameters()}
     for name, parameter in model.trainable().items():
         rate = (".body." in name and settings.tower_learning_rate) or settings.learning_rate
+        rate *= settings.layer_decay ** depths.get(parameter, 0)
         decay = settings.weight_decay if parameter.squeeze().ndim >= 2 else 0.0
         groups.setdefault((rate, decay), []).append((name, parameter))
     return torch.optim.AdamW(

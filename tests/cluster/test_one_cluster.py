@@ -185,7 +185,12 @@ def test_siglips_last_blocks_train_on_two_workers_and_plain_transformers_gives_t
 
 def test_a_search_with_findings_on_two_workers(job_file, manifest, tmp_path, command):
     settings = (*with_findings(manifest, tmp_path), *FROZEN, "train.label_loss=3", "comparison.seeds=1")
-    search = ("cluster.workers=2", "search.algorithm=grid", "search.space={fairness.lambda: [1]}")
+    search = (
+        "cluster.workers=2",
+        "search.folds=1",
+        "search.algorithm=grid",
+        "search.space={fairness.lambda: [1]}",
+    )
     command("tune", job_file, "--out", "search", *sets(*settings, *search))
     on_ray = RunFolder(tmp_path / "search/trials/001")
     alone = train_briefly(load_job(job_file, [*settings, "evaluation.test=false"]), tmp_path / "alone")

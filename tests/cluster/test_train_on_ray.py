@@ -34,7 +34,14 @@ def test_a_search_and_its_runs_contact_nothing_outside_and_listen_on_loopback_on
 ):
     """`tune` takes in all that `train` does: Ray's head, Train, two workers under DDP, and MLflow."""
     forget_the_tests_settings(monkeypatch, tmp_path / "home")
-    settings = sets(*FROZEN, "cluster.workers=2", "train.epochs=1", "search.trials=2", "comparison.seeds=1")
+    settings = sets(
+        *FROZEN,
+        "cluster.workers=2",
+        "train.epochs=1",
+        "search.trials=2",
+        "search.folds=1",
+        "comparison.seeds=1",
+    )
     calls = traced_addresses([*FAIRRAY, "tune", job_file, *settings], tmp_path)
     assert {call for call, _, _ in calls} >= {"connect", "bind"}
     assert outside(calls) == set()

@@ -23,7 +23,14 @@ pytestmark = pytest.mark.slow
 RATES = "search.space={train.learning_rate: [2e-2, 3e-2, 1e38, 1e-7, 2e-7]}"
 SEARCH = (
     *(*FROZEN, "train.label_loss=3", "fairness.lambda=0.01", "train.learning_rate=1e-6", "train.epochs=9"),
-    *(RATES, "search.algorithm=grid", "search.metric=auc", "search.concurrency=1", "comparison.seeds=2"),
+    *(
+        "search.folds=1",
+        RATES,
+        "search.algorithm=grid",
+        "search.metric=auc",
+        "search.concurrency=1",
+        "comparison.seeds=2",
+    ),
     *("comparison.margin=0.2", "tracking.uri=sqlite:///records/mlflow.db"),
 )
 
@@ -112,7 +119,12 @@ def test_a_killed_trial_frees_its_workers_and_without_a_winner_best_yaml_is_the_
     """Each trial takes both cores, so the last can run only if the killed one's were freed."""
     settings = sets(
         *(*FROZEN, "cluster.workers=2", "train.label_loss=3", "train.learning_rate=2e-2", "train.epochs=20"),
-        *("search.space={train.learning_rate: [1e-8, 2e-8]}", "search.algorithm=grid", "search.metric=auc"),
+        *(
+            "search.folds=1",
+            "search.space={train.learning_rate: [1e-8, 2e-8]}",
+            "search.algorithm=grid",
+            "search.metric=auc",
+        ),
     )
     search = RunFolder(tmp_path / "search")
     with in_background(

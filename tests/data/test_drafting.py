@@ -8,30 +8,55 @@ import pytest
 from fairray import init_job, load_job
 from tests.support import ROOT
 
-DEVICES = [([], 2, "float32"), ([6], "all", "float32"), ([9, 7], "all", "float16"), ([8], "all", "bfloat16")]
+# The GPUs' generations, and whether the CPU has bfloat16.
+DEVICES = [
+    ([], False, 2, "float32"),
+    ([], True, 2, "bfloat16"),
+    ([6], True, "all", "float32"),
+    ([9, 7], True, "all", "float16"),
+    ([8], False, "all", "bfloat16"),
+]
+
+
+def drafted(table, folder):
+    table.to_csv(folder / "t.csv", index=False)
+    init_job(folder / "t.csv", file := folder / "job.yaml")
+    return file
+
+
+@pytest.fixture(scope="module")
+def large(manifest):
+    rows = pd.concat([pd.read_csv(manifest)] * 8, ignore_index=True)
+    return rows.assign(image=[f"{number}.png" for number in rows.index])
 
 
 @pytest.mark.parametrize("labelled", [False, True])
-@pytest.mark.parametrize(("generations", "blocks", "precision"), DEVICES)
+@pytest.mark.parametrize(("generations", "has_bfloat16", "blocks", "precision"), DEVICES)
 def test_the_settings_suit_the_device(
-    manifest, tmp_path, monkeypatch, labelled, generations, blocks, precision
+    large, tmp_path, monkeypatch, labelled, generations, has_bfloat16, blocks, precision
 ):
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: has_bfloat16)
     monkeypatch.setattr("torch.cuda.is_available", lambda: bool(generations))
     monkeypatch.setattr("torch.cuda.device_count", lambda: len(generations))
     monkeypatch.setattr("torch.cuda.get_device_capability", lambda number: (generations[number], 0))
     monkeypatch.setattr("torch.cuda.get_device_name", lambda number: "card")
-    pd.read_csv(manifest)[:40].drop(columns=[] if labelled else "disease").to_csv(tmp_path / "t.csv")
-    init_job(tmp_path / "t.csv", file := tmp_path / "job.yaml")
+    file = drafted(large.drop(columns=[] if labelled else "disease"), tmp_path)
     assert ("cluster.workers: 2" in file.read_text()) == (len(generations) == 2)
+    job = load_job(file, {"data.images": str(tmp_path)})
+    model, train = job.model, job.train
     if labelled:
-        assert load_job(file).train.epochs == 0
-        # As its comment says.
-        without = re.sub(r"(?m)^(model|train):.*\n", "", file.read_text())
-        file.write_text(re.sub(r"(?m)^# (model|train):", r"\1:", without))
-    model, train = load_job(file).model, load_job(file).train
-    if labelled:
-        recipe = load_job(ROOT / "jobs/ham10000-finetune.yaml")
-        assert (model, train) == (recipe.model, recipe.train.model_copy(update={"precision": precision}))
+        recipe = load_job(ROOT / "jobs/ham10000-finetune.yaml", {"train.precision": precision})
+        assert (model, train, job.evaluation) == (recipe.model, recipe.train, recipe.evaluation)
+        assert job.fairness == recipe.fairness.model_copy(update={"attributes": job.fairness.attributes})
     else:
         assert (model.train_image, model.train_text, train.precision) == (blocks, blocks, precision)
         assert (train.epochs, train.micro_batch_size) == (10, "auto")
+
+
+def test_a_small_table_gets_the_frozen_recipe_that_a_large_ones_comment_offers(large, tmp_path_factory):
+    small, offered = (drafted(rows, tmp_path_factory.mktemp("draft")) for rows in (large[:400], large))
+    without = re.sub(r"(?m)^(fairness|train):.*\n", "", offered.read_text())
+    offered.write_text(re.sub(r"(?m)^# (fairness|train):", r"\1:", without))
+    small, offered = (load_job(file, {"data.images": str(file.parent)}) for file in (small, offered))
+    assert small.train.epochs == 0 and small.fairness.max_loss
+    assert (small.towers, small.fairness, small.train) == (offered.towers, offered.fairness, offered.train)

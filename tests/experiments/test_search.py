@@ -3,11 +3,14 @@ import pytest
 
 from fairray import RunFolder, UserError
 from fairray.config import override_job
+from fairray.config.schema import CONTROL
+from fairray.experiments.run import perform_all
 from fairray.experiments.search.conduct import select
 from fairray.experiments.search.proposals import propose
 from fairray.experiments.search.ranking import Ranking, trial_rows
 from fairray.experiments.search.space import resolve_search
 from fairray.experiments.search.trials import Search
+from fairray.experiments.workspace import Workspace
 from fairray.storage.files import write_json
 from tests.support import FROZEN, edited_manifest, train_briefly
 
@@ -27,7 +30,7 @@ def finish(trial, metrics, status="finished", unconverged_steps=0):
 @pytest.fixture
 def new_search(make_job, tmp_path_factory):
     return lambda *settings: Search(
-        resolve_search(make_job(*settings)), RunFolder(tmp_path_factory.mktemp("search"))
+        resolve_search(make_job("search.folds=1", *settings)), RunFolder(tmp_path_factory.mktemp("search"))
     )
 
 
@@ -161,3 +164,46 @@ def test_a_search_whose_trials_all_failed_does_not_read_as_a_finding(new_search)
     select(search)
     selection = search.folder.summary().selection
     assert selection.startswith("1 of 1 trials failed") and "No trial had" not in selection
+
+
+def with_rates(metrics, specificity):
+    groups = {"north": {"count": 50, "subjects": 50, "specificity": specificity}}
+    clinic = metrics["attributes"]["clinic"] | {"groups": groups}
+    return metrics | {"attributes": {"clinic": clinic}}
+
+
+@pytest.mark.parametrize(
+    ("requirements", "winner"), [("{}", 1), ("{gap: 0.12}", 2), ("{gap: 0.12, specificity: 0.8}", 3)]
+)
+def test_the_winner_is_the_most_accurate_that_meets_the_requirements(new_search, requirements, winner):
+    search = new_search(f"requirements={requirements}", "data.attributes=[clinic]")
+    tried = [(0.3, 0.8, 0.9), (0.05, 0.785, 0.7), (0.11, 0.795, 0.7), (0.1, 0.79, 0.81), (0.13, 0.8, 0.9)]
+    for gap, auc, specificity in tried:
+        finish(search.add({"fairness.lambda": 1}), with_rates(audit(gap, auc=auc), specificity))
+    select(search)
+    assert search.folder.summary().winner == winner and "misses" not in search.folder.summary().selection
+
+
+def test_a_winner_that_misses_the_requirements_is_said_to(new_search):
+    search = new_search("requirements.gap=0.1", "data.attributes=[clinic]")
+    for gap in (0.3, 0.15):
+        finish(search.add({"fairness.lambda": 1}), audit(gap))
+    select(search)
+    assert search.folder.summary().selection.endswith("It misses the requirements by 5.0 points.")
+
+
+def test_trials_are_judged_by_folds_and_take_the_controls_training_if_only_their_heads_differ(
+    make_job, tmp_path
+):
+    job = resolve_search(make_job(*FROZEN, "train.epochs=1", "fairness.method=refit", "fairness.head=linear"))
+    search = Search(job, RunFolder(tmp_path))
+    for settings in (CONTROL, {"fairness.lambda": 2, "fairness.epsilon": 0.3}, {"train.learning_rate": 1e-3}):
+        trial = search.add(settings)
+        # As in a process of its own.
+        perform_all(search.runs_of(trial), Workspace())
+        search.pool(trial)
+    control, head, other = search.trials()
+    assert control.validation().count == 320 and len(control.runs) == 3
+    assert [run.history() for run in head.runs] == [run.history() for run in control.runs]
+    assert head.validation().auc != control.validation().auc
+    assert other.folder.history()[-1].validation != control.folder.history()[-1].validation

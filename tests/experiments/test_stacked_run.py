@@ -8,6 +8,9 @@ from PIL import Image
 
 import fairray
 from fairray import UserError
+from fairray.experiments.stages import prepare
+from fairray.experiments.workspace import Workspace
+from fairray.training.loop import create_optimizer
 from tests.model.zoo import VISION, write_siglip
 from tests.support import FROZEN, predictions, train_briefly
 
@@ -114,3 +117,21 @@ def test_a_users_own_loss_is_recorded_and_minimised(make_job, tmp_path):
 def test_what_cannot_work_is_refused(make_job, tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
         train_briefly(make_job(*settings), tmp_path)
+
+
+def test_each_block_learns_at_a_share_of_the_next_ones_rate(make_job, siglip):
+    job = make_job(f"model={{name: {siglip}, train_text: none}}", "train.layer_decay=0.5")
+    workspace = Workspace()
+    optimizer = create_optimizer(prepare(job, workspace.dataset(job), workspace).encoder, job.train)
+    shares = {
+        name.removeprefix("image.body.tower."): group["peak_lr"] / job.train.learning_rate
+        for group in optimizer.param_groups
+        for name in group["param_names"]
+    }
+    assert [shares[f"encoder.layers.{block}.mlp.fc1.weight"] for block in range(4)] == [
+        1 / 8,
+        1 / 4,
+        1 / 2,
+        1,
+    ]
+    assert (shares["embeddings.patch_embedding.weight"], shares["head.probe"]) == (1 / 16, 1)

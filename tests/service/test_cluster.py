@@ -186,7 +186,7 @@ def test_a_run_survives_every_fault_and_ends_as_one_run_with_the_uninterrupted_w
 
 def test_a_search_runs_through_plain_ray_job_submit(user, tmp_path):
     (tmp_path / "job.yaml").write_text(user.job_file.read_text())
-    search = ("search.trials=3", "comparison.seeds=1", "name=tuned")
+    search = ("search.trials=3", "search.folds=1", "comparison.seeds=1", "name=tuned")
     entrypoint = ["fairray", "tune", "job.yaml", *sets(*user.data, *FROZEN, *search)]
     user.site.check(LAPTOP, ["ray", "job", "submit", "--working-dir", tmp_path, "--", *entrypoint])
     assert len(user.result("tuned-search", "trials.csv").read_text().splitlines()) == 4

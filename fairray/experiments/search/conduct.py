@@ -132,24 +132,28 @@ def _conclude(search: Search, study: Study, workspace: Workspace) -> None:
 
 def _selection(search: Search, winner: Trial | None) -> str:
     ranking, margin = Ranking(search.job), points(search.job.comparison.margin)
-    tried = search.trials()[1:]
+    tried, stated = search.trials()[1:], search.job.requirements.gap or search.job.requirements.minimums
     failed = sum(trial.status == "failed" for trial in tried)
     failures = f"{failed} of {len(tried)} trials failed; trials.csv says why. " if failed else ""
     if winner is None and failed == len(tried):
         return f"{failures}No trial could be judged, so best.yaml is the control."
     if winner is None:
         shut = ", and the test split stays shut" * (not search.job.comparison.folds)
+        aim = "met the requirements better" if stated else f"had a better {name_of(ranking.metric)}"
         return failures + (
-            f"No trial had a better {name_of(ranking.metric)} than the control while staying within "
+            f"No trial {aim} than the control while staying within "
             f"{margin} points of its accuracy. best.yaml is the control{shut}."
         )
     settings = ", ".join(f"{key} {value}" for key, value in winner.settings.items())
-    after, before = (
-        ranking.value(audit, ranking.metric)
-        for trial in (winner, search.trials()[0])
-        if (audit := trial.validation())
+    own, control = winner.validation(), search.trials()[0].validation()
+    assert own and control
+    after, before = (ranking.value(audit, ranking.metric) for audit in (own, control))
+    rows = "on its folds" if winner.others else "on validation"
+    missed = (
+        f" It misses the requirements by {points(short)} points." if (short := ranking.unmet(own)) else ""
     )
     return failures + (
-        f"Trial {winner.number} wins, with {settings}: on validation its {name_of(ranking.metric)} is "
+        f"Trial {winner.number} wins, with {settings}: {rows} its {name_of(ranking.metric)} is "
         f"{points(after or 0)}, and the control's {'not estimable' if before is None else points(before)}."
+        f"{missed}"
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from fairray.config import Job
 from fairray.evaluation.metrics import GAP_PARTS
+from fairray.evaluation.requirements import checked_in_audit
 from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import name_of, points
 from fairray.experiments.search.space import value_at
@@ -13,7 +14,7 @@ from fairray.experiments.search.stopping import EarlyStopping
 from fairray.experiments.search.trials import Search, Trial
 from fairray.results import Audit, HistoryEntry, TrialRow
 
-# When trials are ranked, a point lost beyond the margin outweighs this many points of the metric.
+# A point beyond the margin or short of a requirement outweighs this many points of the metric.
 SHORTFALL_WEIGHT = 5
 WORST_FITNESS = -SHORTFALL_WEIGHT - 1.0
 
@@ -36,8 +37,20 @@ class Ranking:
         if value is None or audit.collapsed:
             return WORST_FITNESS
         shortfall = max(self._losses(audit, control).values(), default=0) - self.job.comparison.margin
-        merit = -value if self.metric in GAP_PARTS else value
-        return max(WORST_FITNESS, merit - SHORTFALL_WEIGHT * max(shortfall, 0))
+        merit, enough = -value if self.metric in GAP_PARTS else value, self.job.requirements.gap
+        if enough and self.metric == self.job.comparison.gap and value <= enough:
+            # A smaller gap than was asked for is not worth any accuracy.
+            merit = -enough * (1 - (self.value(audit, task_of(self.job).ranked_by[0]) or 0))
+        return max(WORST_FITNESS, merit - SHORTFALL_WEIGHT * (max(shortfall, 0) + self.unmet(audit)))
+
+    def unmet(self, audit: Audit) -> float:
+        """By how much the job's requirements are missed, as measured, in all."""
+        stated = self.job.requirements
+        return sum(
+            max(0, of.value - of.bound if of.metric == "gap" else of.bound - of.value)
+            for of in (checked_in_audit(self.job, audit) if stated.gap or stated.minimums else ())
+            if of.value is not None
+        )
 
     def objection(self, trial: Trial, control: Audit) -> str | None:
         """Why a trial cannot win, if it cannot."""
@@ -57,6 +70,10 @@ class Ranking:
                     "cannot be estimated" if math.isinf(loss) else f"fell by {points(loss)}"
                 )
         if self.fitness(audit, control) <= self.fitness(control, control):
+            if self.unmet(audit) > self.unmet(control):
+                return "it is further from the requirements than the control"
+            if self.job.requirements.gap and not self.unmet(control):
+                return "the control meets the requirements, and is as accurate"
             return f"its {name_of(self.metric)} is no better than the control's"
         return None
 

@@ -8,7 +8,7 @@ from fairray.config.schema import Fairness, Range, SearchSettings
 from fairray.errors import UserError
 from fairray.experiments.folds import hold_out_key
 
-DEFAULT_TRIALS = 12
+DEFAULT_TRIALS, DEFAULT_FOLDS = 12, 3
 # Trials are comparable only while they are judged on the same rows by the same rule.
 FIXED_KEYS = (
     *("data.manifest", "data.images", "data.image", "data.label", "data.subject"),
@@ -36,7 +36,8 @@ def resolve_search(job: Job) -> Job:
         whole_grid = 1 + math.prod(len(values.choice or []) for values in space.values())
         trials = min(search.trials or whole_grid, whole_grid)
     inner = job.data.inner_hold_out or (job.comparison.folds and hold_out_key(job) == "data.inner_hold_out")
-    if search.folds and inner:
+    folds = search.folds or (1 if inner else DEFAULT_FOLDS)
+    if folds > 1 and inner:
         raise UserError(
             "search.folds cannot go inside folds that keep a test split shut; remove it, or comparison.folds"
         )
@@ -45,7 +46,7 @@ def resolve_search(job: Job) -> Job:
         raise UserError(f"search.metric: {metric} needs data.label; choose one of {list(UNLABELLED_METRICS)}")
     for key, values in space.items():
         _check_range(job, key, values)
-    resolved = search.model_copy(update={"space": space, "trials": trials, "metric": metric})
+    resolved = search.model_copy(update={"space": space, "trials": trials, "metric": metric, "folds": folds})
     return override_job(job, {"search": resolved.model_dump()})
 
 

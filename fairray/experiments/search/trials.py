@@ -29,6 +29,10 @@ class Trial:
     others: Sequence[RunFolder] = ()
 
     @property
+    def runs(self) -> list[RunFolder]:
+        return [self.folder, *self.others]
+
+    @property
     def status(self) -> str:
         if self.error:
             return "failed"
@@ -49,7 +53,7 @@ class Trial:
         return self.folder.path / "pooled.json"
 
     def converged(self) -> bool:
-        return not any(run.summary().unconverged_steps for run in (self.folder, *self.others))
+        return not any(run.summary().unconverged_steps for run in self.runs)
 
     def epochs(self) -> list[HistoryEntry]:
         return [entry for entry in self.folder.history() if entry.kind == "epoch"]
@@ -100,18 +104,20 @@ class Search:
     def runs_of(self, trial: Trial) -> list[Run]:
         """One, or one for each of `search.folds`. None of them gets the test rows."""
         job = override_job(self.job_of(trial), self.fold.settings if self.fold else {})
-        runs, count = [], self.settings.folds
-        for number, folder in enumerate([trial.folder, *trial.others], start=1):
+        runs, count, control = [], self.settings.folds if trial.others else None, self.trials()[0]
+        for number, (folder, plain) in enumerate(zip(trial.runs, control.runs, strict=True), start=1):
             rows = {"data.inner_hold_out": {"fold": number, "of": count}} if count else {}
             name = self.name_of(trial) + f", fold {number}" * (number > 1)
             details = {"name": name, "role": "trial" if trial.number else "control"}
             in_fold = override_job(job, {**rows, "evaluation.test": bool(count)})
-            runs.append(Run(in_fold, folder, last_stage="score", tracked=False, details=details))
+            runs.append(
+                Run(in_fold, folder, last_stage="score", tracked=False, details=details, control=plain)
+            )
         return runs
 
     def pool(self, trial: Trial) -> None:
         """Once all its folds are trained."""
-        write_json(trial.pooled_file, audit(read_pooled([trial.folder, *trial.others], "test"), resamples=0))
+        write_json(trial.pooled_file, audit(read_pooled(trial.runs, "test"), resamples=0))
 
     @property
     def _prefix(self) -> str:

@@ -69,7 +69,8 @@ def prepare(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder 
     if not (job.learns or job.evaluation.probe):
         dataset = dataset.take(dataset.rows_of("validation", "test"))
     seed, train = job.train.seed if job.model.has_random_weights else None, job.train
-    training = (train.contrastive, train.epochs, bool(train.augment), job.stacks) if train.epochs else None
+    recipe = train.contrastive, train.epochs, bool(train.augment), train.layer_decay < 1, job.stacks
+    training = recipe if train.epochs else None
     key = data_key(job), job.towers.model_dump_json(), seed, training, dataset.positions.tobytes()
     whole = workspace.once(
         "prepared", key, partial(_prepare_all_rows, job, dataset, workspace, folder), keep=2
@@ -114,6 +115,8 @@ def _prepare_all_rows(job: Job, dataset: Dataset, workspace: Workspace, folder: 
     executor = workspace.executor
     with workspace.one_at_a_time:
         model = load_model(job, folder)
+        if job.train.layer_decay < 1:
+            model.count_blocks()
         maker = InputMaker(job, dataset, model, partial(executor.fill, job), workspace.listener)
         inputs = maker.inputs()
         # A GPU computes a tower's first blocks about as fast as a disk gives the result.

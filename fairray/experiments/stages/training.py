@@ -54,19 +54,29 @@ def train(run: Run, prepared: Prepared, workspace: Workspace, listener: Listener
     here = partial(_train_here, run, prepared, workspace, listener)
     if run.stop_after or any(folder.checkpoint_folder.glob("step-*")):
         return here()
-    key = _training_settings(job), prepared.dataset.fingerprint()
-    trained = workspace.once("trained", key, here, keep=REMEMBERED)
+    settings, control = _training_settings(job), run.control
+
+    def first() -> Trained:
+        if control and control.finished and _training_settings(control.job()) == settings:
+            _share_training(control, folder)
+        return here()
+
+    trained = workspace.once("trained", (settings, prepared.dataset.fingerprint()), first, keep=REMEMBERED)
     if trained.folder and trained.folder != folder:
-        # The history first: a checkpoint vouches for the steps before it.
-        with atomically(folder.history_file) as scratch:
-            shutil.copyfile(trained.folder.history_file, scratch)
-        with atomically(folder.checkpoint_folder) as scratch:
-            shutil.copytree(trained.folder.checkpoint_folder, scratch, copy_function=_shared)
-        folder.note(f"It shares the training of {trained.folder.summary().name}.")
+        _share_training(trained.folder, folder)
     return trained
 
 
-def _shared(source: str, target: str) -> None:
+def _share_training(source: RunFolder, folder: RunFolder) -> None:
+    # The history first: a checkpoint vouches for the steps before it.
+    with atomically(folder.history_file) as scratch:
+        shutil.copyfile(source.history_file, scratch)
+    with atomically(folder.checkpoint_folder) as scratch:
+        shutil.copytree(source.checkpoint_folder, scratch, copy_function=_linked)
+    folder.note(f"It shares the training of {source.summary().name}.")
+
+
+def _linked(source: str, target: str) -> None:
     """A checkpoint is never rewritten, and takes gigabytes. Some file systems have no links."""
     try:
         os.link(source, target)
@@ -108,5 +118,7 @@ def _first_notes(prepared: Prepared, workspace: Workspace) -> NoteScorer:
 
 
 def _training_settings(job: Job) -> str:
-    settings = {key: value for key, value in settings_that_matter(job).items() if key not in HEAD_KEYS}
+    # With no penalty in training, epsilon changes only the distances that its history shows.
+    idle = (*HEAD_KEYS, *["fairness.epsilon"] * (job.refits and not job.fairness.training_lambda))
+    settings = {key: value for key, value in settings_that_matter(job).items() if key not in idle}
     return json.dumps(settings | {"fairness.training_lambda": job.fairness.strength_in_training}, default=str)
