@@ -115,6 +115,10 @@ class Embedder(nn.Module):
         shard = keys[distributed.own_shard(len(keys))]
         wanted = shard if len(shard) else keys[:1]
         size = PIXEL_ROWS[self._device.type] if isinstance(source, Pixels | HiddenStates) else OTHER_ROWS
+        drops = rough and tower is self.encoder.image
+        if drops and self._device.type == "cpu":
+            # As many tokens at once as without dropout, or casting the weights takes most of the time.
+            size = round(size / (1 - self._token_dropout))
         size = min(size, self.micro_batch_size or size) if tower.body else size
         chunks = np.split(wanted, range(size, len(wanted), size))
         with ExitStack() as readers:
@@ -122,7 +126,6 @@ class Embedder(nn.Module):
                 inputs = read_ahead(readers.enter_context(parallel_reader(source.read, self._device)), chunks)
             else:
                 inputs = map(source, chunks)
-            drops = rough and tower is self.encoder.image
             embedded = torch.cat(
                 [
                     tower.project(
