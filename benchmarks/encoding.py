@@ -43,12 +43,14 @@ def main() -> None:
     }
     seconds: dict[str, list[float]] = {name: [] for name in towers}
     scores: dict[str, list[torch.Tensor]] = {name: [] for name in seconds}
+    found: dict[str, list[torch.Tensor]] = {name: [] for name in seconds}
     for batch in pixels.split(ROWS_AT_ONCE["cpu"]):
         for name in seconds:
             began = time.process_time()
             with torch.autocast("cpu", torch.bfloat16, enabled=name == "bfloat16"):
                 features = towers[name](batch)
             seconds[name].append((time.process_time() - began) / len(batch))
+            found[name].append(features.float())
             logits = model.encoder.log_scale.exp() * model.encoder.image.project(features.float()) @ classes.T
             scores[name].append(logits.softmax(dim=1))
     others = ("fairray", "bfloat16")
@@ -56,6 +58,9 @@ def main() -> None:
         "cpu_has_bfloat16": torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported(),
         "cpu_seconds_an_image": {name: float(np.median(times)) for name, times in seconds.items()},
         "speedup": {name: float(np.median(np.divide(seconds["float32"], seconds[name]))) for name in others},
+        "largest_feature_difference": {
+            name: (torch.cat(found["float32"]) - torch.cat(found[name])).abs().max().item() for name in others
+        },
         "largest_score_difference": {
             name: (torch.cat(scores["float32"]) - torch.cat(scores[name])).abs().max().item()
             for name in others

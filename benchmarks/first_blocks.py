@@ -1,8 +1,8 @@
-"""Training SigLIP's last blocks on a CPU, with the output of the frozen ones cached and not, taking turns.
+"""A step on SigLIP's last blocks on a CPU, with each shortcut added to those before it, taking turns.
 
 python -m benchmarks.first_blocks --blocks 2 --batch-size 8 --rounds 3
 
-An epoch is its steps and the validation after them, with a 60/20/20 split. Seconds are the process's own.
+Seconds are the process's own.
 """
 
 import argparse
@@ -10,18 +10,20 @@ import json
 import os
 import tempfile
 import time
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 
-from fairray import Listener
+from fairray import Listener, override_job
 from fairray.config import Job
 from fairray.data.demo import write_simulated_data
 from fairray.data.manifest import load_dataset
 from fairray.data.row_cache import fill
 from fairray.experiments.stages.inputs import InputMaker
+from fairray.model.kernels import speed_up_training
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
 from fairray.training.batches import Batches
@@ -30,46 +32,42 @@ from fairray.training.loop import create_optimizer, training_steps
 from fairray.training.objective import Objective
 
 CPU = torch.device("cpu")
-# For each training row: validation's 20%, and as many training rows.
-SCORED_ROWS = (20 + 20) / 60
 
 
 def measure(job: Job, rounds: int) -> dict[str, object]:
     dataset, model = load_dataset(job), TrainableModel(load_backend(job.model, 0), job.model)
     maker = InputMaker(job, dataset, model, fill, Listener())
-    plain, began = maker.inputs(), time.process_time()
-    cached = maker.with_hidden_states(plain)
-    encoding = time.process_time() - began
-    rows = dataset.rows_of("train")[: job.train.batch_size]
-    contenders, losses = {}, {}
-    for name, inputs in (("plain", plain), ("cached", cached)):
-        batches, embedder = Batches(job, dataset, inputs), Embedder(job, model.encoder.copy_to(CPU), inputs)
-        objective = Objective(job, embedder, batches.stratum_count)
-        steps = training_steps(objective, create_optimizer(objective, job.train), batches, job.train, 0)
+    cached = maker.with_hidden_states(plain := maker.inputs())
+    half = override_job(job, {"train.precision": "bfloat16"})
+    contenders = {
+        "plain": (job, plain),
+        "first blocks cached": (job, cached),
+        "oneDNN": (job, cached),
+        "bfloat16": (half, cached),
+        "tokens dropped": (override_job(half, {"train.token_dropout": 0.84}), cached),
+    }
+    steps, losses = {}, {}
+    for name, (own, inputs) in contenders.items():
+        batches, encoder = Batches(own, dataset, inputs), model.encoder.copy_to(CPU)
+        if name == "oneDNN":
+            speed_up_training(encoder)
+        objective = Objective(own, Embedder(own, encoder, inputs), batches.stratum_count)
+        steps[name] = training_steps(objective, create_optimizer(objective, own.train), batches, own.train, 0)
         # The first step also makes AdamW's state.
-        losses[name] = [next(steps).metrics["loss"]]
-        contenders[name] = steps, embedder
+        losses[name] = [next(steps[name]).metrics["loss"]]
 
-    times: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
-    text_ids = np.unique(plain.text_ids[rows])
-    for _ in range(rounds):
-        for name, (steps, embedder) in contenders.items():
-            began = time.process_time()
-            losses[name].append(next(steps).metrics["loss"])
-            stepped = time.process_time()
-            embedder.embed_rows(rows, text_ids)
-            times[name].append((stepped - began, time.process_time() - stepped))
-    slow, fast = (
-        np.array([(*each, each[0] + SCORED_ROWS * each[1]) for each in of]) for of in times.values()
-    )
-    parts = ("step", "validation", "epoch")
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    for _, name in product(range(rounds), steps):
+        began = time.process_time()
+        losses[name].append(next(steps[name]).metrics["loss"])
+        times[name].append(time.process_time() - began)
     return {
-        "speedup": dict(zip(parts, np.median(slow / fast, axis=0).tolist(), strict=True)),
-        "speedup_of_each_step": (slow / fast)[:, 0].tolist(),
-        "cpu_seconds_a_step": {"plain": np.median(slow[:, 0]), "cached": np.median(fast[:, 0])},
-        "cpu_seconds_to_encode_a_row": encoding / len(dataset),
-        "cached_bytes_a_row": sum(path.stat().st_size for path in cached.files()) // len(dataset),
-        "largest_relative_difference_in_loss": np.abs(np.divide(*losses.values()) - 1).max(),
+        name: {
+            "cpu_seconds_a_step": np.median(own),
+            "speedup_over_the_one_before": np.median(np.divide(before, own)),
+            "largest_relative_difference_in_loss": np.abs(np.divide(losses[name], losses["plain"]) - 1).max(),
+        }
+        for (_, before), (name, own) in pairwise(times.items())
     }
 
 
