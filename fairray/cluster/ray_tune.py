@@ -162,6 +162,7 @@ def _train(search: Search, trial: Trial, executor: RayExecutor) -> None:
     stoppable = search.settings.early_stopping and trial.number > 0 and not search.job_of(trial).refits
     workspace = _workspace()
     workspace.executor = executor
+    workspace.finished = search.trials()[0].runs if trial.number else []
     workspace.listener = _Reporter(search, trial) if stoppable else Listener()
     first, *others = search.runs_of(trial)
     stop_after = EarlyStopping(trial.folder, first.job.train.epochs) if stoppable else None

@@ -24,6 +24,7 @@ def perform(run: Run, workspace: Workspace) -> RunFolder:
 def perform_all(runs: Sequence[Run], workspace: Workspace) -> None:
     """Side by side, as far as the executor has room. What two runs share is computed once."""
     unfinished = [run for run in runs if _is_unfinished(run, workspace)]
+    workspace.finished += [run.folder for run in runs if run not in unfinished]
     jobs = [run.job for run in unfinished]
     side_by_side = workspace.executor.room(jobs) > 1
 

@@ -39,8 +39,6 @@ class Run:
     stop_after: Callable[[int], bool] | None = None
     # By finding, the head's strength, where a study's folds have chosen it.
     strengths: Mapping[str, float] = field(default_factory=dict)
-    # A run on the same rows, perhaps in another process, whose training this one takes if it fits.
-    control: RunFolder | None = None
     # In place of the job's own splits.
     dataset: Dataset | None = None
 
@@ -52,6 +50,8 @@ class Workspace:
         self.one_at_a_time = threading.RLock()
         # Of the runs whose workers are training.
         self.training: set[CheckpointStore] = set()
+        # Runs that another process finished, whose training a run takes if its own would be the same.
+        self.finished: list[RunFolder] = []
         self._results: dict[str, dict[Hashable, Future[Any]]] = defaultdict(dict)
         self._looking = threading.Lock()
         self._warned: set[str] = set()

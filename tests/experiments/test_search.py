@@ -4,13 +4,12 @@ import pytest
 from fairray import RunFolder, UserError
 from fairray.config import override_job
 from fairray.config.schema import CONTROL
-from fairray.experiments.run import perform_all
+from fairray.experiments.executor import Executor
 from fairray.experiments.search.conduct import select
 from fairray.experiments.search.proposals import propose
 from fairray.experiments.search.ranking import Ranking, trial_rows
 from fairray.experiments.search.space import resolve_search
 from fairray.experiments.search.trials import Search
-from fairray.experiments.workspace import Workspace
 from fairray.storage.files import write_json
 from tests.support import FROZEN, edited_manifest, train_briefly
 
@@ -195,13 +194,15 @@ def test_a_winner_that_misses_the_requirements_is_said_to(new_search):
 def test_trials_are_judged_by_folds_and_take_the_controls_training_if_only_their_heads_differ(
     make_job, tmp_path
 ):
+    from fairray.cluster.ray_tune import _train, _workspace
+
     job = resolve_search(make_job(*FROZEN, "train.epochs=1", "fairness.method=refit", "fairness.head=linear"))
     search = Search(job, RunFolder(tmp_path))
     for settings in (CONTROL, {"fairness.lambda": 2, "fairness.epsilon": 0.3}, {"train.learning_rate": 1e-3}):
         trial = search.add(settings)
         # As in a process of its own.
-        perform_all(search.runs_of(trial), Workspace())
-        search.pool(trial)
+        _workspace.cache_clear()
+        _train(search, trial, Executor())
     control, head, other = search.trials()
     assert control.validation().count == 320 and len(control.runs) == 3
     assert [run.history() for run in head.runs] == [run.history() for run in control.runs]

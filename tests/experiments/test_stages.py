@@ -75,6 +75,19 @@ def test_arms_that_differ_only_in_their_heads_share_the_training(make_job, tmp_p
     assert_each_is_as_if_alone(runs[2:], tmp_path)
 
 
+@pytest.mark.parametrize("status", ["running", "finished"])
+def test_arms_still_share_a_training_that_an_earlier_command_did(make_job, tmp_path, status):
+    job = make_job(*FROZEN, *REFIT)
+    train_briefly(job, tmp_path / "fair").update_summary(status=status)
+    arms = {"fair": job, "plain": override_job(job, CONTROL)}
+    runs = [
+        Run(of, RunFolder(tmp_path / name), last_stage="score", tracked=False) for name, of in arms.items()
+    ]
+    perform_all(runs, Workspace(executor := Counting()))
+    assert "train_towers" not in executor.tasks
+    assert_each_is_as_if_alone(runs[1:], tmp_path)
+
+
 def test_the_penalty_in_training_and_the_head_are_independent(make_job, tmp_path):
     def trained(name, *settings):
         run = train_briefly(make_job(*FROZEN, *REFIT, *settings), tmp_path / name)

@@ -104,15 +104,13 @@ class Search:
     def runs_of(self, trial: Trial) -> list[Run]:
         """One, or one for each of `search.folds`. None of them gets the test rows."""
         job = override_job(self.job_of(trial), self.fold.settings if self.fold else {})
-        runs, count, control = [], self.settings.folds if trial.others else None, self.trials()[0]
-        for number, (folder, plain) in enumerate(zip(trial.runs, control.runs, strict=True), start=1):
+        runs, count = [], self.settings.folds if trial.others else None
+        for number, folder in enumerate(trial.runs, start=1):
             rows = {"data.inner_hold_out": {"fold": number, "of": count}} if count else {}
             name = self.name_of(trial) + f", fold {number}" * (number > 1)
             details = {"name": name, "role": "trial" if trial.number else "control"}
             in_fold = override_job(job, {**rows, "evaluation.test": bool(count)})
-            runs.append(
-                Run(in_fold, folder, last_stage="score", tracked=False, details=details, control=plain)
-            )
+            runs.append(Run(in_fold, folder, last_stage="score", tracked=False, details=details))
         return runs
 
     def pool(self, trial: Trial) -> None:

@@ -52,19 +52,31 @@ def train(run: Run, prepared: Prepared, workspace: Workspace, listener: Listener
     if not job.train.epochs:
         return Trained()
     here = partial(_train_here, run, prepared, workspace, listener)
-    if run.stop_after or any(folder.checkpoint_folder.glob("step-*")):
+    if run.stop_after:
         return here()
-    settings, control = _training_settings(job), run.control
+    settings = _training_settings(job)
 
     def first() -> Trained:
-        if control and control.finished and _training_settings(control.job()) == settings:
-            _share_training(control, folder)
+        if not _has_begun(folder) and (twin := _finished_twin(folder, settings, workspace)):
+            _share_training(twin, folder)
         return here()
 
     trained = workspace.once("trained", (settings, prepared.dataset.fingerprint()), first, keep=REMEMBERED)
     if trained.folder and trained.folder != folder:
+        if _has_begun(folder):
+            return here()
         _share_training(trained.folder, folder)
     return trained
+
+
+def _has_begun(folder: RunFolder) -> bool:
+    return any(folder.checkpoint_folder.glob("step-*"))
+
+
+def _finished_twin(folder: RunFolder, settings: str, workspace: Workspace) -> RunFolder | None:
+    rows = folder.summary().fingerprint
+    alike = (of for of in workspace.finished.copy() if of.summary().fingerprint == rows and _has_begun(of))
+    return next((of for of in alike if _training_settings(of.job()) == settings), None)
 
 
 def _share_training(source: RunFolder, folder: RunFolder) -> None:
