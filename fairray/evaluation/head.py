@@ -21,6 +21,11 @@ class Probe:
     weights: Tensor
     bias: Tensor
     classes: Tensor | None = None
+    # A plain number, since a traced graph's shapes may not hang on a tensor's values.
+    class_count: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "class_count", 0 if self.classes is None else int(self.classes.max()) + 1)
 
     def __call__(self, read: Tensor) -> Tensor:
         return self.scores(read @ self.weights.T + self.bias)
@@ -29,7 +34,7 @@ class Probe:
         """The classes' log-probabilities less their mean, or else the groups' probabilities."""
         if self.classes is None:
             return logits.softmax(dim=1)
-        by_class = class_logits(logits, self.classes)
+        by_class = class_logits(logits, self.classes, self.class_count)
         return by_class - by_class.mean(dim=1, keepdim=True)
 
     def padded(self, before: int, after: int) -> "Probe":
@@ -37,7 +42,7 @@ class Probe:
         return replace(self, weights=torch.nn.functional.pad(self.weights, (before, after)))
 
     def stored(self) -> dict[str, Any]:
-        return {name: part.tolist() for name, part in vars(self).items() if part is not None}
+        return {name: part.tolist() for name, part in vars(self).items() if torch.is_tensor(part)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 FLAT = 1e-6
 
 
-def class_logits(logits: Tensor, classes: Tensor) -> Tensor:
+def class_logits(logits: Tensor, classes: Tensor, count: int = -1) -> Tensor:
     """The log of each class's probability, which is the sum of its kinds'. `classes` has each kind's."""
-    members = nn.functional.one_hot(classes).T.bool()
+    members = nn.functional.one_hot(classes, count).T.bool()
     return logits.log_softmax(dim=1)[:, None, :].masked_fill(~members, -torch.inf).logsumexp(dim=2)
 
 
