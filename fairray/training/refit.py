@@ -164,21 +164,24 @@ class _Fitter:
         return self.as_head(fit), fit
 
     def calibrated(self, head: Head, fit: Fit) -> tuple[Head, Predictions]:
-        """The threshold is the mean score, since the best cut would jump from strength to strength."""
         head, logits = _calibrated(head, fit.held_out, self.labels)
-        rows, task, labels = self._task.rows, task_for(self._label.names), self._label.codes
-        probabilities = task.probabilities(logits)
-        threshold = threshold_of(self._task.job.evaluation.threshold, self._task.finding)
-        if threshold is None:
-            threshold = probabilities[labels >= 0, -1].mean()
-        scores = task.from_probabilities(probabilities)
-        scored = Predictions(
-            task=task, labels=labels, scores=scores, attributes=rows.attributes, subjects=rows.subjects
-        )
-        rule = holding_requirements(
-            self._task.job, task.fit_rule(scored, threshold), scored, self._task.finding
-        )
-        return head, replace(scored, rule=rule, folds=self.regression.folds, fold_rules=[rule] * FOLDS)
+        scored = decided_at_prevalence(self._task.job, self._task.rows, logits, self._task.finding)
+        return head, replace(scored, folds=self.regression.folds, fold_rules=[scored.rule] * FOLDS)
+
+
+def decided_at_prevalence(job: Job, rows: Dataset, logits: Tensor, finding: str) -> Predictions:
+    """The threshold is the mean score, since the best cut would jump from strength to strength."""
+    assert rows.labels
+    task, labels = task_for(rows.labels.names), rows.labels.codes
+    probabilities = task.probabilities(logits)
+    threshold = threshold_of(job.evaluation.threshold, finding)
+    if threshold is None:
+        threshold = probabilities[labels >= 0, -1].mean()
+    scores = task.from_probabilities(probabilities)
+    scored = Predictions(
+        task=task, labels=labels, scores=scores, attributes=rows.attributes, subjects=rows.subjects
+    )
+    return scored.decided_by(holding_requirements(job, task.fit_rule(scored, threshold), scored, finding))
 
 
 def _basis(images: Tensor, classes: Tensor) -> Tensor:
