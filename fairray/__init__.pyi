@@ -5,6 +5,10 @@ from .api.evaluation import audit as audit
 from .api.evaluation import compare as compare
 from .api.evaluation import compare_tables as compare_tables
 from .api.evaluation import export_report as export_report
+from .api.handover import adapt as adapt
+from .api.handover import export as export
+from .api.handover import monitor as monitor
+from .api.handover import show_mistakes as show_mistakes
 from .api.jobs import check as check
 from .api.jobs import demo as demo
 from .api.jobs import evaluate as evaluate
@@ -37,6 +41,7 @@ from .objective import sinkhorn as sinkhorn
 from .objective import sinkhorn_distance as sinkhorn_distance
 from .objective import wasserstein_distance as wasserstein_distance
 from .results import Estimate as Estimate
+from .results import Monitoring as Monitoring
 from .results import RunSummary as RunSummary
 from .serving.classifier import Classifier as Classifier
 from .serving.classifier import load_model as load_model

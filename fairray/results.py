@@ -34,6 +34,10 @@ A comparison has:
 - Further comparisons under `other_attributes`, `sites`, `findings` and `arms`. Each arm has the `settings`
   that it changes, and `comparisons` is their number.
 - Where the `report` and the `model` are, and the `model_rows` that made it.
+
+A monitoring has `alarm`, with its `reasons`; `notes` on what it could not check; `count` and `skipped`; and
+`shifts`, each with the `study`'s figure, the new `value` and the range that `chance` gives. With labels it
+has an `audit`, which holds the `requirements`.
 """
 
 import re
@@ -54,7 +58,7 @@ METRICS = (
     *("average_precision", "calibration_error", "brier", "score_distance", "similarity_distance"),
     *("recall", "recall_at_1", "recall_at_5", "recall_at_10", "worst_auc", "worst_recall"),
     *("es_auc", "es_accuracy", "gap", "eodds", "dpd", "auc_gap", "recall_gap"),
-    *("net_benefit", "gain", "explained", "remaining"),
+    *("net_benefit", "gain", "explained", "remaining", "unfamiliar"),
 )
 ESTIMATE_KEY = re.compile(f"({'|'.join(METRICS)})(?:_(interval|interval_reason|reason|floor|left_out))?")
 
@@ -464,6 +468,63 @@ class Origin(Result):
     fixed_threshold: float | str | dict[str, float | str] | None = None
     split: str
     metrics: Metrics
+    # As keys of a job: its `requirements`, if it had any, and the gap that they are about.
+    terms: dict[str, Any] = {}
+
+
+class Moments(Result):
+    """A group of the rows that a model was fitted on, or with no `attribute` all of them.
+
+    `centre` and `variances` are of the embeddings' principal coordinates. The other lists go by target.
+    """
+
+    attribute: str
+    group: str
+    count: int
+    effective_count: float
+    centre: list[float]
+    variances: list[float]
+    unfamiliar: float
+    scores: list[float]
+    score_variances: list[float]
+    selection_rates: list[float]
+
+
+class Reference(Result):
+    """What new images are set against. Unless the scores were `held_out`, they are only shown."""
+
+    groups: list[Moments]
+    held_out: bool
+
+
+class Shift(Result):
+    """One figure of a group of new rows, or with no `attribute` of all. `target` is a class or a finding."""
+
+    attribute: str
+    group: str
+    count: int
+    measure: str
+    target: str
+    study: float | None
+    value: float
+    chance: list[float] | None
+    alarm: bool
+
+
+class Monitoring(Result):
+    """New images against a model's own. `skipped` counts, by reason, the rows that are not among `count`."""
+
+    name: str
+    alarm: bool
+    reasons: list[str]
+    notes: list[str]
+    count: int
+    skipped: dict[str, int]
+    shifts: list[Shift]
+    audit: Audit | None = None
+    # What the model reached on its own data.
+    study: Metrics | None = None
+    report: str | None = None
 
 
 class RunSummary(Result):
@@ -471,7 +532,7 @@ class RunSummary(Result):
 
     format_version: int | None = None
     id: str | None = None
-    kind: Literal["run", "study", "search", "comparison"] | None = None
+    kind: Literal["run", "study", "search", "comparison", "monitoring"] | None = None
     status: Status | None = None
     name: str = ""
     role: str | None = None
@@ -508,6 +569,8 @@ class RunSummary(Result):
     study: ArmMetrics | None = None
     # An evaluation of a model that fairray trained.
     origin: Origin | None = None
+    # The labelled rows of a new site that its head was fitted again on.
+    adapted_on: int | None = None
     # A study, with the verdict on each of `comparison.arms`.
     verdict: Verdict | None = None
     description: str | None = None

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import fairray
-from fairray.cli import cluster, evaluation, submission, tracking, training
+from fairray.cli import cluster, evaluation, handover, submission, tracking, training
 from fairray.cli.encoding import use_utf8
 from fairray.cli.options import examples
 from fairray.cluster.environment import set_up_process
@@ -24,9 +24,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (*training.app.registered_commands, *evaluation.app.registered_commands):
+for command in (each for of in (training, evaluation, handover) for each in of.app.registered_commands):
     command.callback = command.callback and private_log()(command.callback)
-for commands in (training.app, evaluation.app, cluster.app, tracking.app):
+for commands in (training.app, evaluation.app, handover.app, cluster.app, tracking.app):
     app.add_typer(commands)
 app.add_typer(submission.app, name="submit")
 

@@ -10,10 +10,10 @@ from rich.filesize import decimal
 from fairray.cli.tables import print_facts, print_lines, print_rows, print_tables
 from fairray.config.environment import ray_job_id
 from fairray.errors import UserError
-from fairray.evaluation.wording import listing, points
+from fairray.evaluation.wording import describe_rows, listing, points
 from fairray.report.spreadsheet import to_csv
-from fairray.results import Audit, Comparison
-from fairray.storage.files import atomically, to_json
+from fairray.results import Audit, Comparison, Monitoring
+from fairray.storage.files import atomically, require_new, to_json
 
 if TYPE_CHECKING:
     from fairray.experiments.listener import Listener
@@ -68,6 +68,16 @@ def comparison(result: Comparison) -> None:
     print_lines("", *places, *filter(None, [result.model_rows]))
 
 
+def monitoring(found: Monitoring) -> None:
+    from fairray.report.tables.monitoring import monitoring_tables
+
+    # The groups' figures stay in the folder if others read this log.
+    if not ray_job_id():
+        print_tables(*monitoring_tables(found).values())
+        print_lines("", describe_rows(found), *found.notes, *found.reasons)
+    print_lines("", "Alarm." if found.alarm else "No alarm.", f"Report: {found.report}")
+
+
 def run(folder: "RunFolder") -> None:
     from fairray.evaluation.failure import run_failure
     from fairray.experiments.public import PublicFolder
@@ -117,17 +127,12 @@ def export(rows: list[Row], file: Path | None, *, as_json: bool) -> None:
         print(text, end="")
         return
     try:
-        check_new(file)
+        require_new(file)
         with atomically(file) as scratch:
             # The byte order mark makes Excel read UTF-8.
             scratch.write_text(text, encoding="utf-8" if as_json else "utf-8-sig")
     except OSError as error:
         raise UserError(f"cannot write {file}: {error.strerror}; make room, or choose another name") from None
-
-
-def check_new(file: Path) -> None:
-    if file.exists() or not file.parent.is_dir():
-        raise UserError(f"cannot write {file}: it exists, or its folder does not; choose another name")
 
 
 def draft(path: Path, to_do: list[str]) -> None:

@@ -11,6 +11,7 @@ import fairray
 from fairray.cli import display
 from fairray.cli.options import AsJson, JobFile, Local, ModelName, Out, Settings, Sheet, Store, examples
 from fairray.errors import UserError
+from fairray.storage.files import require_new
 
 app = Typer()
 RUNS_HELP = "A run's folder, several joined by commas, a folder that holds a run for each seed, or a table."
@@ -280,9 +281,9 @@ def predict(
 ) -> None:
     """Score images, as CSV. It needs no labels, and no demographics but for thresholds by group.
 
-    The threshold goes to standard error. A file that cannot be read keeps its row, with the reason under
-    problem, and the exit status is then 2. With --prompt, a refitted head is not used and the threshold
-    is 0.5.
+    The threshold goes to standard error. An image unlike the model's own is predicted as (unfamiliar). A file
+    that cannot be read keeps its row, with the reason under problem, and the exit status is then 2. With
+    --prompt, a refitted head is not used, nothing is flagged, and the threshold is 0.5.
     """
     prompts: dict[str, list[str]] = {}
     for given in prompt or []:
@@ -291,7 +292,7 @@ def predict(
             raise UserError(f"--prompt {given!r} should be CLASS=TEXT")
         prompts.setdefault(name, []).append(text)
     if out:
-        display.check_new(out)
+        require_new(out)
     table = fairray.predict(model, images, prompts=prompts, group=group)
     display.export(table.astype(object).where(table.notna(), None).to_dict("records"), out, as_json=as_json)
     if len(unread := table.dropna(subset="problem")):
@@ -303,9 +304,9 @@ def predict(
 
 @app.command(epilog=examples("register runs/odir fundus"))
 def register(
-    run: Annotated[str, Argument(metavar="RUN", help="A finished run's folder.")],
+    run: Annotated[str, Argument(metavar="RUN", help="A finished run's or study's folder.")],
     name: Annotated[str, Argument(metavar="NAME", help="The model's name in MLflow's registry.")],
     uri: Store = None,
 ) -> None:
-    """Copy a run's model to MLflow's registry, as a new version."""
+    """Copy a run's or a study's model to MLflow's registry, as a new version."""
     print(fairray.register(run, name, uri))

@@ -6,7 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 JobFile = Annotated[Path, Argument(metavar="JOB", help="The job file.")]
-ModelName = Annotated[str, Argument(metavar="MODEL", help="A run or model folder, ORG/NAME, or NAME:TAG.")]
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="A study, run or model folder, ORG/NAME, or NAME:TAG.")
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key, as in --set fairness.lambda=0."),

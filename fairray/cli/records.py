@@ -53,7 +53,7 @@ def print_record(row: Row) -> None:
         print_rows([f"{run['judged_on']}, in points", *header], figures)
         print("Intervals are 95%.", end="\n\n")
     # A run's description holds its warnings; an unfinished study's may state an earlier verdict.
-    if row["description"] and (run["judged_on"] or run["kind"] == "run"):
+    if row["description"] and (run["judged_on"] or run["kind"] in ("run", "monitoring")):
         print_lines(*row["description"].split("\n\n"), "")
     print_facts(_facts(row))
     print_lines("", f"--all shows all {len(row):,} keys.")

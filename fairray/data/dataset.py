@@ -88,10 +88,14 @@ class Dataset:
         return digest.hexdigest()[:32]
 
     def images_fingerprint(self, split: str) -> str:
-        return hashlib.sha256(self.digests[self.rows_of(split)].tobytes()).hexdigest()[:32]
+        return fingerprint_of(self.digests[self.rows_of(split)])
 
     def totals(self) -> dict[str, Any]:
         return totals(self.subjects, self.labels, self.findings, self.attributes)
+
+
+def fingerprint_of(digests: np.ndarray) -> str:
+    return hashlib.sha256(digests.tobytes()).hexdigest()[:32]
 
 
 def totals(

@@ -29,7 +29,7 @@ FEWEST_RESAMPLES = 100
 FEWEST_TO_JUDGE = 20
 JUDGED_RATES = ("sensitivity", "specificity", "recall")
 # These metrics are reported, but no verdict rests on them.
-ONLY_SHOWN = ("ppv", "npv", "average_precision", "calibration_error")
+ONLY_SHOWN = ("ppv", "npv", "average_precision", "calibration_error", "unfamiliar")
 OVERALL_METRICS = ("auc", "balanced_accuracy", "sensitivity", "specificity", "recall", *ONLY_SHOWN)
 GROUP_METRICS = (
     "auc",
@@ -153,7 +153,7 @@ class ResampledArm:
         }
         for place, estimate in estimates.items():
             # At 0 or 1 all resamples agree, which would pass for certainty.
-            if place[1] in JUDGED_RATES and place in subjects and estimate.value in (0, 1):
+            if place[1] in (*JUDGED_RATES, "unfamiliar") and place in subjects and estimate.value in (0, 1):
                 ends = metric_interval(place[1], estimate.value or 0, np.empty(0), subjects[place])
                 estimates[place] = with_interval(estimate.value or 0, ends)
         gap, causes = estimates[GAP], list(filter(None, self.collapses))

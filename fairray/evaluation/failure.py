@@ -6,8 +6,12 @@ from fairray.evaluation.auditing import audit
 from fairray.evaluation.predictions import read_predictions
 from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import in_points, name_of, points
-from fairray.results import Metrics
+from fairray.results import Estimate, Metrics
 from fairray.storage.folder import RunFolder
+
+
+def has_fallen(here: Estimate, before: Estimate, margin: float) -> bool:
+    return before.value is not None and here.is_below((before.interval or [before.value])[0] - margin)
 
 
 def run_failure(run: RunFolder) -> str | None:
@@ -31,7 +35,7 @@ def run_failure(run: RunFolder) -> str | None:
         here = found.estimate(name)
         text = f"{name_of(name)} is {in_points(here)}"
         if (before := at_home.estimate(name)).value is not None:
-            fell |= here.is_below((before.interval or [before.value])[0] - job.comparison.margin)
+            fell |= has_fallen(here, before, job.comparison.margin)
             text += f", against {points(before.value)} on its own {home_split} split"
         compared.append(text)
     guessing = any(

@@ -133,6 +133,9 @@ class Tally:
             self._add("ranked", codes, 1.0)
             for limit in RECALL_RANKS:
                 self._add(f"recall_at_{limit}", codes, predictions.rank <= limit)
+        if predictions.unfamiliar is not None:
+            self._add("screened", usable_codes(groups), 1.0)
+            self._add("unfamiliar", usable_codes(groups), predictions.unfamiliar)
         if predictions.labels is not None:
             self._add_classification(usable_codes(groups, predictions.labels != MISSING))
         self._matrix = self._assemble() if self._entries else None
@@ -192,6 +195,8 @@ class Tally:
         totals, groups, draws = self._matrix @ weights, self.group_count, weights.shape[1]
         sums = {name: totals[block].reshape(groups, of, draws) for name, (block, of) in self._blocks.items()}
         metrics = self._classification(sums, weights) if "labels" in sums else {}
+        if "screened" in sums:
+            metrics["unfamiliar"] = ratio(sums["unfamiliar"], sums["screened"])[:, 0]
         if "ranked" in sums:
             names = [f"recall_at_{limit}" for limit in RECALL_RANKS]
             metrics |= {name: ratio(sums[name], sums["ranked"])[:, 0] for name in names}
@@ -246,7 +251,9 @@ def subject_counts(predictions: Predictions, groups: Groups) -> MetricArrays:
         distinct = keys[np.diff(keys, prepend=-1) > 0]
         return np.bincount(distinct // predictions.subject_count, minlength=len(groups.names))
 
-    counts = dict.fromkeys(("recall", "recall_at_1", "recall_at_5", "recall_at_10"), count(True))
+    counts = dict.fromkeys(
+        ("recall", "recall_at_1", "recall_at_5", "recall_at_10", "unfamiliar"), count(True)
+    )
     if (labels := predictions.labels) is None:
         return counts
     labelled, targets = labels != MISSING, predictions.task.targets

@@ -28,7 +28,7 @@ FLAT_RANGE = 1e-6
 FEWEST_TO_COLLAPSE = 10
 # Beyond so many rows, resampling and shuffling them one by one would take minutes.
 LARGE_ROWS, BUNDLES = 20_000, 4096
-ROW_FIELDS = ("subjects", "labels", "scores", "similarity", "rank", "folds")
+ROW_FIELDS = ("subjects", "labels", "scores", "similarity", "rank", "folds", "unfamiliar")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,6 +41,7 @@ class Predictions:
     similarity: the cosine of the row's own image and text.
     rank: where the row's own text comes among the split's distinct texts, from 1.
     folds: where several models scored the rows, which one did; each decides by its own of `fold_rules`.
+    unfamiliar: whether the model flags the row's image as unlike its own.
     """
 
     subjects: np.ndarray
@@ -54,6 +55,7 @@ class Predictions:
     folds: np.ndarray | None = None
     fold_rules: Sequence[DecisionRule] = ()
     case_mix: Groups | None = None
+    unfamiliar: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         # Codes without holes index the bootstrap's weights.
@@ -230,7 +232,7 @@ class Predictions:
         columns = [_column(frame, name).to_numpy(dtype=float) for name in task.score_columns(prefix)]
         subjects = frame["subject"].factorize(sort=True)[0] if "subject" in frame else np.full(len(frame), -1)
         # These describe the trained model, so they do not go with another model's scores.
-        retrieval = [name for name in ("similarity", "rank") if prefix == "score" and name in frame]
+        own = [name for name in ("similarity", "rank", "unfamiliar") if prefix == "score" and name in frame]
         labels = [
             _encode(frame, name, of.names) for name, of in task.label_columns(None, 0).items() if of.names
         ]
@@ -243,7 +245,8 @@ class Predictions:
             attributes={name: Groups(_encode(frame, name, of), list(of)) for name, of in attributes.items()},
             # A row without a subject is a subject of its own.
             subjects=np.where(subjects < 0, len(frame) + np.arange(len(frame)), subjects),
-            **{name: frame[name].to_numpy(dtype=float) for name in retrieval},
+            # A fold with too few subjects flags nothing, and has no such column.
+            **{name: frame[name].to_numpy(dtype=float) for name in own if frame[name].notna().all()},
         )
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from fairray.config import INTERSECTION, Job
 from fairray.data.dataset import Dataset
-from fairray.data.groups import MISSING_NAME
+from fairray.data.groups import MISSING_NAME, Groups
 
 # Beside the attributes, keys of `small_groups`: the rows that were skipped, and the groups within each site.
 SKIPPED, WITHIN_SITES = "(skipped)", "(within sites)"
@@ -48,6 +48,24 @@ def small_groups(job: Job, dataset: Dataset, splits: Sequence[str]) -> dict[str,
 def is_small(rows: pd.DataFrame, columns: list[str], smallest: int) -> pd.Series:
     """Whether each row's cell has too few subjects in its split. To have no group counts as a group."""
     return rows.groupby(["split", *columns], dropna=False)["subject"].transform("nunique") < smallest
+
+
+def without_intersections(attributes: Mapping[str, Groups]) -> dict[str, Groups]:
+    return {name: groups for name, groups in attributes.items() if INTERSECTION not in name}
+
+
+def shown_groups(
+    dataset: Dataset, hidden: Mapping[str, Iterable[str]], smallest: int
+) -> tuple[np.ndarray, dict[str, Groups]]:
+    """The rows whose figures may be shown, and their groups, in each attribute that is no intersection."""
+    plain = without_intersections(dataset.attributes)
+    columns = {name: pd.array(groups.values(), dtype="str") for name, groups in plain.items()}
+    rows = pd.DataFrame({"row": np.arange(len(dataset)), "subject": dataset.subjects, "split": "", **columns})
+    if plain:
+        rows = Suppression.of(rows, {name: hidden.get(name, ()) for name in plain}, smallest).applied_to(rows)
+    names = {name: [group for group in of.names if (rows[name] == group).any()] for name, of in plain.items()}
+    groups = {name: Groups(pd.Index(of).get_indexer(rows[name]), of) for name, of in names.items()}
+    return rows["row"].to_numpy(), groups
 
 
 @dataclass(frozen=True, eq=False)

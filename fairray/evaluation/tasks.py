@@ -104,6 +104,10 @@ class Task:
         return list(range(len(self.classes)))
 
     @property
+    def target_names(self) -> list[str]:
+        return list(self.findings) or [self.classes[target] for target in self.targets]
+
+    @property
     def chance(self) -> dict[str, float]:
         """What guessing would reach."""
         return {}
@@ -119,6 +123,10 @@ class Task:
     def decision_names(self, decisions: np.ndarray) -> list[str]:
         return [self.classes[code] for code in decisions]
 
+    def selected(self, decisions: np.ndarray) -> np.ndarray:
+        """For each row and target, whether it was chosen."""
+        return decisions == 1 if self.findings else decisions[:, None] == np.array(self.targets)
+
     def to_columns(self, scores: np.ndarray | None, prefix: str = "score") -> dict[str, np.ndarray]:
         columns = () if scores is None else scores.reshape(len(scores), len(self.targets)).T
         return dict(zip(self.score_columns(prefix), columns, strict=True))
@@ -131,7 +139,10 @@ class Task:
 
     def probabilities(self, logits: Tensor) -> np.ndarray:
         """`logits` are the scaled similarities of images to the classes' prompts."""
-        return logits.softmax(dim=1).numpy()
+        return self.softmax(logits).numpy()
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1)
 
     def label_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Each row's cross-entropy, scaled so that their mean is the mean over the rows that have a label."""
@@ -245,8 +256,8 @@ class Findings(Classification):
     def decision_names(self, decisions: np.ndarray) -> list[str]:
         return [FINDING_SEPARATOR.join(compress(self.findings, row)) for row in decisions]
 
-    def probabilities(self, logits: Tensor) -> np.ndarray:
-        return logits.unflatten(1, (-1, 2)).softmax(dim=2).flatten(1).numpy()
+    def softmax(self, logits: Tensor) -> Tensor:
+        return logits.unflatten(1, (-1, 2)).softmax(dim=2).flatten(1)
 
     def label_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The mean over the findings, each over the rows in which it has a label."""

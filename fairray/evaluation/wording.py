@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from fairray.results import Estimate, Requirement
+from fairray.results import Estimate, Monitoring, Requirement
 
 NAMES = {
     "eodds": "error-rate gap",
@@ -16,6 +16,7 @@ NAMES = {
     "es_accuracy": "equity-scaled accuracy",
     "worst_auc": "worst group's AUC",
     "worst_recall": "worst group's recall",
+    "unfamiliar": "share flagged",
 }
 MOST_LISTED = 8
 COLLAPSED = "the model has collapsed: {}"
@@ -101,6 +102,11 @@ def describe_requirement(required: Requirement) -> str:
         found += f"; it is {required.status} for {listing([*groups, *more])}"
     control = f" For the control it is {required.control}." if required.control else ""
     return f"Requirement {required.status}: {demand}. {found}.{control}"
+
+
+def describe_rows(found: Monitoring) -> str:
+    skipped = listing([f"{count:,} for a {reason}" for reason, count in found.skipped.items()] or ["none"])
+    return f"{found.count:,} images were scored. Skipped: {skipped}."
 
 
 def telling_site(auc: float, label: str = "the label") -> str:

@@ -17,7 +17,7 @@ from fairray.evaluation.explanation import ArmSource, Circumstances
 from fairray.evaluation.failure import run_failure
 from fairray.evaluation.predictions import read_pooled, read_rows
 from fairray.evaluation.rules import Thresholds
-from fairray.evaluation.wording import listing
+from fairray.evaluation.wording import listing, name_of, points
 from fairray.experiments.public import PublicFolder
 from fairray.report.overview import in_words
 from fairray.results import Comparison, RunSummary
@@ -91,7 +91,7 @@ def compare_runs(
         could_use_folds=candidates[0].job.learns,
         given_models=not candidates[0].job.learns,
     )
-    return compare(
+    comparison = compare(
         predictions[: len(_seeds(controls))],
         predictions[len(_seeds(controls)) :],
         attribute=terms.attribute,
@@ -105,6 +105,21 @@ def compare_runs(
         resamples=max(run.job.evaluation.resamples for run in runs),
         comparisons=comparisons,
         circumstances=circumstances,
+    )
+    return _as_adaptation(comparison) if candidates[0].summary.adapted_on else comparison
+
+
+def _as_adaptation(comparison: Comparison) -> Comparison:
+    """It leads with the accuracy, which is what a model is adapted for."""
+    changes = (
+        f"{name_of(name)} from {points(comparison.control.estimate(name).value)} to "
+        f"{points(comparison.candidate.estimate(name).value)}"
+        for name in ("auc", "balanced_accuracy", "sensitivity", "specificity")
+    )
+    return comparison.replace(
+        headline=f"Adapting took the {listing(changes)}.",
+        advice="The verdict is about fairness, and counts a fall in either rate against a model. Adapting "
+        "moves the threshold, so one often falls as the other rises. Choose by the errors in each group.",
     )
 
 

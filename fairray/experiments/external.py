@@ -33,6 +33,8 @@ class ExternalTest:
     job: Job
     dataset: Dataset
     origin: Origin | None
+    # Whether its head is first fitted again, on the validation rows.
+    adapts: bool = False
 
     @classmethod
     def prepared(cls, model: str, given: Job, workspace: Workspace, *, all_rows: bool) -> "ExternalTest":
@@ -72,7 +74,9 @@ class ExternalTest:
         return f"{dump_job(self.job)} {self.dataset.fingerprint()} {weights_fingerprint(self.job.model)}"
 
     def run(self, folder: RunFolder, **details: object) -> Run:
-        return Run(self.job, folder, details={"origin": self.origin, **details}, dataset=self.dataset)
+        details |= {"origin": self.origin}
+        details |= {"adapted_on": len(self.dataset.rows_of("validation"))} if self.adapts else {}
+        return Run(self.job, folder, details=details, dataset=self.dataset, adapts=self.adapts)
 
 
 def _own_threshold(usage: dict[str, Any], job: Job) -> Any:
@@ -85,9 +89,9 @@ def _own_threshold(usage: dict[str, Any], job: Job) -> Any:
     )
 
 
-def folder_name(evaluations: list[ExternalTest]) -> str:
+def folder_name(evaluations: list[ExternalTest], kind: str = "evaluation") -> str:
     identity = hashlib.sha256(" ".join(each.identity() for each in evaluations).encode())
-    return f"{evaluations[0].job.name}-evaluation-{identity.hexdigest()[:8]}"
+    return f"{evaluations[0].job.name}-{kind}-{identity.hexdigest()[:8]}"
 
 
 def study_models(study: RunFolder) -> dict[str, RunFolder]:
@@ -102,7 +106,12 @@ def study_models(study: RunFolder) -> dict[str, RunFolder]:
     return {f"{arm}/seed-{run.seed()}": run for arm, run in runs}
 
 
-def evaluate_arms(evaluations: dict[str, ExternalTest], workspace: Workspace, folder: RunFolder) -> RunFolder:
+def evaluate_arms(
+    evaluations: dict[str, ExternalTest],
+    workspace: Workspace,
+    folder: RunFolder,
+    model_rows: str | None = None,
+) -> RunFolder:
     *_, last = evaluations.values()
     is_done(folder, last.job, last.dataset, "comparison")
     for each in evaluations.values():
@@ -113,11 +122,13 @@ def evaluate_arms(evaluations: dict[str, ExternalTest], workspace: Workspace, fo
             arm, title = place.partition("/")[0], place.replace("/seed-", ", seed ")
             workspace.listener.say(f"The {title}")
             run = each.run(folder.child(place), role=arm, name=f"{each.job.name} {title}")
-            arms[arm].append(perform(replace(run, last_stage="score", tracked=False), workspace))
+            run = replace(run, last_stage="export" if each.adapts else "score", tracked=False)
+            arms[arm].append(perform(run, workspace))
         comparison = compare_runs(
             arms["control"], arms["candidate"], "test" if last.job.evaluation.test else "validation"
         )
         comparison = comparison.replace(report=folder.location_of(folder.report_file))
+        comparison = comparison.replace(model_rows=model_rows) if model_rows else comparison
         write_comparisons({"candidate": comparison}, arms, folder, folder.report_file)
         conclude(folder, comparison)
     return folder

@@ -51,8 +51,13 @@ def _through_the_stages(run: Run, dataset: Dataset, workspace: Workspace, listen
     with claimed(folder, job, dataset, "run", tracked=run.tracked, **details):
         trained = stages.train(run, prepared, workspace, listener)
         embedded = stages.embed(prepared, trained, workspace)
-        refit = stages.fit_head(prepared, embedded, workspace, run.strengths)
-        scores = stages.score(run, prepared, trained, embedded, refit)
+        refit = (
+            stages.adapt_head(prepared, embedded)
+            if run.adapts
+            else stages.fit_head(prepared, embedded, workspace, run.strengths)
+        )
+        familiar = stages.fit_familiar(run, prepared, embedded, workspace)
+        scores = stages.score(run, prepared, trained, embedded, refit, familiar)
         folder.update_summary(seconds=(folder.summary().seconds or 0) + time.time() - began)
         if run.last_stage == "export":
             stages.export(folder, prepared, trained, scores, workspace)

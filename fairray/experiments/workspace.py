@@ -41,6 +41,8 @@ class Run:
     strengths: Mapping[str, float] = field(default_factory=dict)
     # In place of the job's own splits.
     dataset: Dataset | None = None
+    # Whether the head that came with the model is fitted again, on the validation rows.
+    adapts: bool = False
 
 
 class Workspace:

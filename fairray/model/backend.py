@@ -31,7 +31,9 @@ class Preprocessing:
     settings: dict[str, Any]
 
     def pixels(self, images: Sequence[Image]) -> Tensor:
-        levels = torch.from_numpy(np.stack([self.levels(image) for image in images]))
+        return self.scaled(torch.from_numpy(np.stack([self.levels(image) for image in images])))
+
+    def scaled(self, levels: Tensor) -> Tensor:
         mean, std = torch.tensor([self.mean, self.std])[..., None, None]
         return (levels / 255 - mean) / std
 
@@ -69,6 +71,10 @@ class Backend(ABC):
     def _encode_images(self, images: Sequence[Image], device: torch.device) -> Tensor: ...
 
     @abstractmethod
+    def encode_pixels(self, pixels: Tensor) -> Tensor:
+        """The library's forward pass, on images that are preprocessed."""
+
+    @abstractmethod
     def _encode_texts(self, tokens: Tensor) -> Tensor: ...
 
     @abstractmethod
@@ -96,10 +102,6 @@ class Backend(ABC):
     @abstractmethod
     def save(self, state: dict[str, Tensor], folder: Path) -> None:
         """Write `module`'s whole `state` in the format that it came in."""
-
-    @abstractmethod
-    def loading_example(self) -> str:
-        """For the model card, in Markdown: how the library alone loads `FOLDER`."""
 
 
 def check_vocabulary(tokenizer: Any, embedded_tokens: int) -> None:

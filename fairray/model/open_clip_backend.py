@@ -33,23 +33,6 @@ PROJECTIONS = {
     ),
     "text": ("text_projection", "proj", "proj.2"),
 }
-EXAMPLE = """\
-Plain open_clip loads it offline like this.{remark}
-
-```python
-import open_clip
-
-name = f"local-dir:{{FOLDER}}"
-{lines}model, preprocess = open_clip.create_model_from_pretrained(name{argument})
-tokenizer = open_clip.get_tokenizer(name)
-model.eval()
-```"""
-WITH_HUB_TOWER = {
-    "remark": " Without `text_cfg`, it would ask the Hugging Face hub for the text tower's architecture.",
-    "lines": 'text_cfg = open_clip.get_model_config(name)["text_cfg"]\n'
-    'text_cfg |= {"hf_model_name": FOLDER, "hf_model_pretrained": False}\n',
-    "argument": ", text_cfg=text_cfg",
-}
 
 
 class OpenClipBackend(Backend):
@@ -70,7 +53,10 @@ class OpenClipBackend(Backend):
         )
 
     def _encode_images(self, images: Sequence[Image], device: torch.device) -> Tensor:
-        return self.module.encode_image(torch.stack([self._transform(image) for image in images]).to(device))
+        return self.encode_pixels(torch.stack([self._transform(image) for image in images]).to(device))
+
+    def encode_pixels(self, pixels: Tensor) -> Tensor:
+        return self.module.encode_image(pixels)
 
     def _encode_texts(self, tokens: Tensor) -> Tensor:
         return self.module.encode_text(tokens)
@@ -141,10 +127,6 @@ class OpenClipBackend(Backend):
             self.tokenizer.save_pretrained(folder)
         if isinstance(self.module.text, HFTextEncoder):
             self.module.text.config.to_json_file(folder / TRANSFORMERS_CONFIG)
-
-    def loading_example(self) -> str:
-        has_hub_tower = isinstance(self.module.text, HFTextEncoder)
-        return EXAMPLE.format(**{place: text * has_hub_tower for place, text in WITH_HUB_TOWER.items()})
 
 
 def _timm_head(trunk: Any) -> set[nn.Parameter]:

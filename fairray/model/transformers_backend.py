@@ -15,19 +15,6 @@ from fairray.model.backend import Backend, Preprocessing, Side, Unusable, check_
 from fairray.model.blocks import BlockBody, at_ends
 from fairray.model.encoder import Body, PoolingMlp
 
-EXAMPLE = """\
-Plain transformers loads it offline like this.{remark}
-
-```python
-from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, pipeline
-
-model = AutoModel.from_pretrained(FOLDER)
-preprocess = AutoImageProcessor.from_pretrained(FOLDER)
-tokenizer = AutoTokenizer.from_pretrained(FOLDER)  # Call it with padding="max_length", truncation=True.
-classify = pipeline("zero-shot-image-classification", model=FOLDER)  # Pass hypothesis_template="{{}}".
-```"""
-SIGMOID_REMARK = " Its pipeline gives a sigmoid for each prompt, which is not the score above."
-
 
 class TransformersBackend(Backend):
     def __init__(self, source: str, image_size: int | None) -> None:
@@ -47,8 +34,10 @@ class TransformersBackend(Backend):
         self.preprocessing = _preprocessing(self._processor)
 
     def _encode_images(self, images: Sequence[Image], device: torch.device) -> Tensor:
-        pixels = self._processor(list(images), return_tensors="pt").pixel_values
-        return self.module.get_image_features(pixels.to(device)).pooler_output
+        return self.encode_pixels(self._processor(list(images), return_tensors="pt").pixel_values.to(device))
+
+    def encode_pixels(self, pixels: Tensor) -> Tensor:
+        return self.module.get_image_features(pixels).pooler_output
 
     def _encode_texts(self, tokens: Tensor) -> Tensor:
         return self.module.get_text_features(tokens).pooler_output
@@ -85,9 +74,6 @@ class TransformersBackend(Backend):
         self.module.save_pretrained(folder, state_dict=dict(state))
         self._processor.save_pretrained(folder)
         self.tokenizer.inner.save_pretrained(folder)
-
-    def loading_example(self) -> str:
-        return EXAMPLE.format(remark=SIGMOID_REMARK * self._is_siglip)
 
     @torch.no_grad()
     def _resize(self, size: int) -> None:

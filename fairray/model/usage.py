@@ -4,6 +4,7 @@
   tokenizer's; or in open_clip's format `open_clip_model.safetensors` and `open_clip_config.json`.
 - `fairray.json` has the prompts, the threshold, the rule for decoding images, the model's `origin` and the
   files' `checksums`. After a refit it has the `head`, and the card says how that gives the scores.
+  `familiarity` and `reference` hold means and variances of its own images, for flagging and for `monitor`.
 - `README.md` is the model card. `MLmodel` makes the folder an MLflow pyfunc model, if it has a label.
 """
 
@@ -42,16 +43,16 @@ def is_stored(model: str) -> bool:
 
 
 def model_settings(model: str) -> dict[str, str]:
-    """The job's `model` section for a run or model folder, an id on the hub, or `NAME:TAG`."""
+    """The job's `model` section for a study, run or model folder, an id on the hub, or `NAME:TAG`."""
     if is_uri(model) and is_stored(model):
         model = str(for_reading(model).path)
     if (folder := Path(model).absolute()).is_dir():
-        for candidate in (RunFolder(folder).model_folder, folder):
+        for candidate in (RunFolder(folder).handed_over().model_folder, folder):
             if any((candidate / name).is_file() for name in MODEL_CONFIGS):
                 return {"name": f"local-dir:{candidate}"}
         seeds = [run for run in RunFolder(folder).children() if run.model_folder.is_dir()]
         example = f", such as {seeds[0]}" if seeds else ""
-        raise UserError(f"{model} holds no model; give the folder of one finished run{example}")
+        raise UserError(f"{model} holds no model; give the folder of a finished run or study{example}")
     # A mistyped runs/NAME is not for the hub to hear of.
     is_on_hub = HUB_ID.fullmatch(model) and not Path(model).parent.is_dir()
     if is_on_hub or model.startswith(("hf-hub:", "local-dir:")):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fairray.config.arms import OWN_ARM
 from fairray.evaluation.tasks import LABEL
-from fairray.evaluation.wording import describe_requirement, sentence
+from fairray.evaluation.wording import describe_requirement, points, sentence
 from fairray.report.tables.patients import patients_table
 from fairray.report.tables.results import arms_table, audit_tables, comparison_tables, verdict_of
 from fairray.report.tables.table import Table
@@ -45,6 +45,8 @@ def conclusions(result: Audit | Comparison, candidate: str = OWN_ARM) -> Iterato
                 yield f"{f'{name}: {reason}' if name else sentence(reason)}. A small gap then means nothing."
         if isinstance(result.threshold, float):
             yield f"Threshold: {result.threshold:.4g}."
+        if flagged := result.estimate("unfamiliar").value:
+            yield f"In use, {points(flagged)}% of these images would be flagged as unfamiliar."
         yield from map(describe_requirement, result.requirements)
     elif result.arms:
         for name, arm in result.every_arm(candidate).items():

@@ -1,17 +1,18 @@
-"""What each page shows: the reports on a run, a comparison, arms and a search, and a model's card."""
+"""What each page shows: the reports on a run, a comparison, arms, a search and a monitoring."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairray.config import Job, job_differences, without_password
+from fairray.config import Job, job_differences
 from fairray.config.arms import OWN_ARM
 from fairray.evaluation.failure import run_failure
 from fairray.report import figures
 from fairray.report.page import write_page
+from fairray.report.tables.monitoring import monitoring_tables
 from fairray.report.tables.results import arms_table, audit_tables, comparison_tables, trials_table
 from fairray.report.thresholds import how_chosen
-from fairray.results import Audit, Comparison, TrialRow
+from fairray.results import Audit, Comparison, Monitoring, TrialRow
 from fairray.storage.folder import RunFolder, by_seed
 
 
@@ -22,13 +23,13 @@ def judged_audit(run: RunFolder) -> Audit:
     return audit.replace(split=split, attributes={attribute: audit.attributes[attribute], **audit.attributes})
 
 
-def _about(run: RunFolder) -> dict[str, Any]:
+def about_run(run: RunFolder) -> dict[str, Any]:
     job, summary, audit = run.job(), run.summary(), judged_audit(run)
     return {"job": job, "summary": summary, "audit": audit, "threshold_chosen": how_chosen(job, summary)}
 
 
 def write_run_report(folder: RunFolder, path: Path | None = None) -> Path:
-    about = _about(folder)
+    about = about_run(folder)
     return write_page(
         "run.html",
         path or folder.report_file,
@@ -85,18 +86,5 @@ def write_search_report(folder: RunFolder, trials: list[TrialRow], comparison: C
     )
 
 
-def write_model_card(
-    run: RunFolder, model_folder: Path, difference: float, loading_example: str, head: object
-) -> Path:
-    """`difference` is the largest between the reloaded model's scores and the run's. `head` may be None."""
-    model = run.job().model
-    origin = (model.name, model.pretrained, model.image_tower, model.text_tower)
-    return write_page(
-        "card.md",
-        model_folder / "README.md",
-        **_about(run),
-        origin=[without_password(part) for part in origin if part],
-        difference=difference,
-        loading_example=loading_example,
-        head=head,
-    )
+def write_monitoring_report(found: Monitoring, job: Job, path: Path) -> Path:
+    return write_page("monitoring.html", path, found=found, job=job, tables=monitoring_tables(found))

@@ -12,7 +12,8 @@ from fairray.config.data import Decoding
 from fairray.config.schema import Model
 from fairray.data.images.decoding import decode
 from fairray.errors import UserError
-from fairray.evaluation.head import read_head
+from fairray.evaluation.familiarity import are_blank, read_familiarity
+from fairray.evaluation.head import Head, read_head
 from fairray.evaluation.rules import EVEN_THRESHOLD
 from fairray.evaluation.tasks import task_of
 from fairray.model.blocks import recording_means
@@ -23,13 +24,17 @@ from fairray.results import Threshold
 
 Prompts = Mapping[str, str | Sequence[str]]
 BATCH_SIZE = 32
+# How far the scores of a model that is handed over may lie from those that were judged.
+TOLERANCE = 1e-3
+# The prediction for an image that is unlike the model's own. A blank would read as "no finding".
+UNFAMILIAR = "(unfamiliar)"
 
 
 def load_model(model: str | Path, prompts: Prompts | None = None, *, device: str = "cpu") -> "Classifier":
-    """`model` is a run or model folder, an id on the hub, or `NAME:TAG`.
+    """`model` is a study, run or model folder, an id on the hub, or `NAME:TAG`.
 
     A model that fairray trained brings its prompts, head and threshold. With other `prompts`, the last of two
-    classes is the positive one, and the threshold is 0.5.
+    classes is the positive one, the threshold is 0.5, and no image is flagged as unfamiliar.
     """
     classifier = Classifier(Model.model_validate(model_settings(str(model))), prompts, device)
     if len(classifier.classes) < 2:
@@ -53,13 +58,18 @@ class Classifier:
         self.prompts = {c: [given[c]] if isinstance(given[c], str) else list(given[c]) for c in self.classes}
         self.task = task_of(usage | {"classes": self.classes if len(self.classes) > 1 else []})
         self.rule = self.task.read_rule({"threshold": EVEN_THRESHOLD} | usage)
-        self._head = read_head(usage)
-        self._backend = load_backend(settings, seed=0)
-        self._backend.module.to(device)
+        self.familiarity = read_familiarity(usage)
+        self.backend = load_backend(settings, seed=0)
+        self.backend.module.to(device)
+        self.head = read_head(usage) or self._head_of_prompts()
+
+    def _head_of_prompts(self) -> Head:
         texts = [text for texts in self.prompts.values() for text in texts]
         codes = [code for code, texts in enumerate(self.prompts.values()) for _ in texts]
+        classes = torch.empty(0, self.backend.embedding_size).double()
         if texts:
-            self._embedded = class_embeddings(self.embed_texts(texts), torch.tensor(codes), len(self.classes))
+            classes = class_embeddings(self.embed_texts(texts), torch.tensor(codes), len(self.classes))
+        return Head(self.backend.module.logit_scale.exp().item() * classes, classes.new_zeros(len(classes)))
 
     @property
     def threshold(self) -> Threshold:
@@ -73,12 +83,17 @@ class Classifier:
     @property
     def attribute(self) -> str | None:
         """The attribute whose groups it needs, if it has thresholds by group."""
-        return self._head.attribute if self._head else None
+        return self.head.attribute
 
     @property
     def score_columns(self) -> list[str]:
         """As in predictions.parquet."""
         return self.task.score_columns()
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that `predict` gives."""
+        return [*self.score_columns, "prediction", *["unfamiliar"] * bool(self.familiarity)]
 
     def decode(self, content: bytes) -> Image:
         """A file's bytes as the picture that training would have seen."""
@@ -87,44 +102,53 @@ class Classifier:
     def predict(self, images: Sequence[Image], groups: Sequence[str | None] | None = None) -> pd.DataFrame:
         """A row for each image, with its scores and its `prediction`: a class, or findings as in `A|B`.
 
+        An image that is `unfamiliar` keeps its scores, and its prediction is `(unfamiliar)`.
         `groups` are those of `attribute`.
         """
-        probabilities = self.probabilities(self.read_images(images), groups)
+        scores, chosen = self.decide(read := self.read_images(images), groups)
+        table = pd.DataFrame(self.task.to_columns(scores)).assign(prediction=self.task.decision_names(chosen))
+        if not self.familiarity:
+            return table
+        blank = [are_blank(torch.from_numpy(np.array(of.convert("RGB")))[None]).item() for of in images]
+        flags = self.familiarity.flags(read).numpy() | np.array(blank, dtype=bool)
+        return table.assign(prediction=np.where(flags, UNFAMILIAR, table["prediction"]), unfamiliar=flags)
+
+    def decide(
+        self, read: torch.Tensor, groups: Sequence[str | None] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The scores and the decisions that were judged, from what `read_images` gives."""
+        probabilities = self.probabilities(read, groups)
         scores = self.task.from_probabilities(probabilities)
         assert scores is not None
         if (chosen := self.rule.decide(scores)) is None:
             chosen = scores > EVEN_THRESHOLD if self.task.findings else probabilities.argmax(axis=1)
-        return pd.DataFrame(self.task.to_columns(scores)).assign(prediction=self.task.decision_names(chosen))
+        return scores, chosen
 
     def probabilities(self, read: torch.Tensor, groups: Sequence[str | None] | None = None) -> np.ndarray:
         """Each class's, from what `read_images` gives."""
         if groups is not None and not self.attribute:
             raise UserError("this model has no thresholds by group; give no group")
-        if self._head:
-            return self.task.probabilities(self._head.logits(read, groups))
-        scale = self._backend.module.logit_scale.exp().item()
-        return self.task.probabilities(scale * read @ self._embedded.T)
+        return self.task.probabilities(self.head.logits(read, groups))
 
     def read_images(self, images: Sequence[Image]) -> torch.Tensor:
         """Each one's embedding, followed by the mean token after each layer that the head reads."""
-        if not (layers := self._head.layers if self._head else ()):
+        if not (layers := self.head.layers):
             return self.embed_images(images)
-        with recording_means(self._backend.body("image"), layers) as means:
+        with recording_means(self.backend.body("image"), layers) as means:
             embeddings = self.embed_images(images)
         batches = [
             torch.cat(means[start : start + len(layers)], dim=1)
             for start in range(0, len(means), len(layers))
         ]
-        assert self._head
-        none = torch.empty(0, self._head.probes[0].weights.shape[1] - embeddings.shape[1])
+        none = torch.empty(0, self.head.probes[0].weights.shape[1] - embeddings.shape[1])
         return torch.cat([embeddings, torch.cat([none, *batches])], dim=1)
 
     def embed_images(self, images: Sequence[Image]) -> torch.Tensor:
         """Unit vectors."""
         batches = (images[start : start + BATCH_SIZE] for start in range(0, len(images), BATCH_SIZE))
-        none = torch.empty(0, self._backend.embedding_size)
-        return torch.cat([none, *map(self._backend.embed_images, batches)]).double()
+        none = torch.empty(0, self.backend.embedding_size)
+        return torch.cat([none, *map(self.backend.embed_images, batches)]).double()
 
     def embed_texts(self, texts: Sequence[str]) -> torch.Tensor:
         """Unit vectors."""
-        return self._backend.embed_texts(texts).double()
+        return self.backend.embed_texts(texts).double()

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from fairray.serving.classifier import Classifier, Prompts
 
 FILES_AT_ONCE = 32
+FLAGS_NOTHING = (
+    "This model has no record of the images that it was fitted on, so it answers for any image, however "
+    "unlike those. Train it with this release, on 20 subjects or more, to have such images flagged."
+)
 logger = logging.getLogger(__name__)
 
 
@@ -30,13 +34,14 @@ def predict(
 ) -> pd.DataFrame:
     """A row for each file, and for each image under a folder: `image`, its scores, and `prediction`.
 
+    An image that is unlike those the model was fitted on is `unfamiliar`, and so is its prediction.
     A tar or a zip counts as a folder, and a pattern stands for all that it matches.
     A file that cannot be read keeps its row, with no score and with the reason under `problem`.
     A model with thresholds by group needs the `group` that all these images are of.
     The threshold is logged, and is the table's `attrs["threshold"]`.
     """
     given = [images] if isinstance(images, str | Path) else images
-    files = [file for path in given for file in _files(Path(path))]
+    files = [file for path in given for file in image_files(Path(path))]
     from fairray.serving.classifier import load_model
 
     classifier = load_model(model, prompts, device=device)
@@ -45,9 +50,16 @@ def predict(
         for start in range(0, len(files), FILES_AT_ONCE)
         for row in _rows(classifier, files[start : start + FILES_AT_ONCE], group)
     ]
-    table = pd.DataFrame(rows, columns=["image", *classifier.score_columns, "prediction", "problem"])
+    table = pd.DataFrame(rows, columns=["image", *classifier.columns, "problem"])
     table.attrs["threshold"] = classifier.threshold
     logger.info("%s", _describe_rule(classifier))
+    if not classifier.familiarity:
+        logger.warning(FLAGS_NOTHING)
+    elif flagged := int(table["unfamiliar"].eq(True).sum()):
+        logger.warning(
+            f"{flagged:,} of {len(table):,} images are unlike those that the model was fitted on. They have "
+            "no decision, and their scores are not to be trusted."
+        )
     return table
 
 
@@ -62,7 +74,8 @@ def _describe_rule(classifier: "Classifier") -> str:
     return f"{classifier.classes[1]!r} is predicted where the score exceeds {threshold}.{shifted}"
 
 
-def _files(path: Path) -> list[File]:
+def image_files(path: Path) -> list[File]:
+    """A file, or the images in a folder, an archive or all that a pattern matches."""
     if not (path.exists() or is_pattern(path)):
         raise UserError(f"{path}: no such file or folder")
     if path.exists() and not (path.is_dir() or is_archive(path)):

@@ -53,6 +53,11 @@ def atomically(path: Path, *, private: bool = False) -> Iterator[Path]:
         remove(scratch)
 
 
+def require_new(file: Path) -> None:
+    if file.exists() or not file.parent.is_dir():
+        raise UserError(f"cannot write {file}: it exists, or its folder does not; choose another name")
+
+
 def private_folder(path: Path) -> Path:
     """Make it if need be, and close it to other accounts."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -5,16 +5,17 @@
   and warnings. Under `refit`, or by finding under `refits`, is each strength that was tried.
 - `metrics.json` has an audit of each split.
 - `predictions.parquet` has a row for each validation and test image: `row`, `image`, `subject`, `split`,
-  `label`, `score`, the untouched model's `initial_score`, `probe_score`, `similarity`, `rank`, `case_mix`
-  and each attribute. With three classes or more each score has a column for each class, and with findings
-  there are `label_NAME` and `score_NAME`. After a refit, validation's scores come from heads that never saw
-  those subjects, so they differ from the exported model's.
+  `label`, `score`, the `decision` at this run's threshold, `unfamiliar`, the untouched model's
+  `initial_score`, `probe_score`, `similarity`, `rank`, `case_mix` and each attribute. With three classes or
+  more each score has a column for each class, and with findings there are `label_NAME` and `score_NAME`.
+  After a refit, validation's scores come from heads that never saw those subjects, so they differ from the
+  exported model's.
 - `history.jsonl` has a line for each step and validation, and `events.log` for each start, resume and lost
   worker.
 - `report.html` is the page for a reader, `model/` the model, and `checkpoints/` what a run resumes from.
 - `seen_images.npy` and `seen_sketches.npy` recognise the images that shaped the model, so that `evaluate`
   can refuse them. They would tell anyone whether an image was used, so they stay out of `model/`.
-- `ray.log` is Ray's output, and `private/` holds what was withheld from the log of each Ray job.
+- `ray.log` is Ray's output, and `private/` holds `mistakes.html` and what was withheld from Ray jobs' logs.
 - `public/` has the figures and pages without groups that are too small to show, if there are any. MLflow
   gets these.
 - `tracking.json` says which MLflow run this is, and how much of it has been sent.
@@ -22,6 +23,7 @@
 A study holds `comparison.json`, `control/seed-N/` and `candidate/seed-N/`. With folds these are
 `seed-N-fold-K/`, which have no report or model, and `final/` has the models. Further arms add `arm-NAME/` and
 `comparison-NAME.html`. A search adds `trials/NNN/`, `trials.csv`, `best.yaml` and `comparison.html`.
+`adapt` writes a study of one seed, and `monitor` writes `monitoring.json` and its `report.html`.
 """
 
 import json
@@ -38,7 +40,7 @@ from filelock import BaseFileLock, FileLock
 from fairray.config import Job, dump_job
 from fairray.config.arms import plain_name
 from fairray.errors import UserError
-from fairray.results import Audit, Comparison, HistoryEntry, Result, RunSummary, Status
+from fairray.results import Audit, Comparison, HistoryEntry, Monitoring, Result, RunSummary, Status
 from fairray.storage.files import (
     PARTIAL,
     REWRITE,
@@ -100,6 +102,9 @@ class RunFolder:
     comparison_file = _Entry("comparison.json")
     # The candidate's report, where the folder's own is about trials or several arms.
     comparison_report_file = _Entry("comparison.html")
+    monitoring_file = _Entry("monitoring.json")
+    # It shows patients' images, so it lies where nothing is sent or exported from.
+    mistakes_file = _Entry(f"{PRIVATE_FOLDER}/mistakes.html")
     best_job_file = _Entry("best.yaml")
     trials_file = _Entry("trials.csv")
     ray_log = _Entry("ray.log")
@@ -144,6 +149,9 @@ class RunFolder:
     def comparison(self) -> Comparison:
         """The comparison of a study, of a search with a winner, or of an evaluation of one of those."""
         return Comparison(**current_comparison(read_json(self.comparison_file, REWRITE)))
+
+    def monitoring(self) -> Monitoring:
+        return Monitoring(**read_json(self.monitoring_file, REWRITE))
 
     def seed(self) -> int:
         """The seed that the model was trained with, even if this folder only evaluates it."""
@@ -233,6 +241,26 @@ class RunFolder:
             file for name in RUN_SUBFOLDERS for file in sorted(self.path.glob(f"{name}/*/{SUMMARY_NAME}"))
         )
         return [self.child(file.parent.relative_to(self.path)) for file in summaries]
+
+    def handed_over(self) -> "RunFolder":
+        """The run whose model a study, a search or an adaptation hands over; any other folder itself."""
+        if (kind := self.summary().kind) not in ("study", "search", "comparison"):
+            return self
+        if not (self.finished and self.comparison_file.exists()):
+            raise UserError(
+                f"{self} has no verdict, and so no model to hand over; finish it, or give one run"
+            )
+        comparison = self.comparison()
+        # The first seed: to pick the best one would be to choose on the test rows.
+        places = "final/candidate", f"candidate/seed-{min(comparison.candidate.seeds)}"
+        if not (run := next((of for of in map(self.child, places) if of.model_folder.is_dir()), None)):
+            raise UserError(f"{self} holds a {kind} with no model of its own; give the model's run or study")
+        if comparison.failure:
+            warn_once(comparison.failure)
+        # An adaptation is not made to narrow a gap, which is what a verdict asks.
+        if comparison.verdict in ("levelled down", "worse") and not run.summary().adapted_on:
+            warn_once(f"The study's verdict on this model was: {comparison.verdict}.")
+        return run
 
     def own_files(self) -> Iterator[Path]:
         """This folder's files, without those of the runs inside, locks and unfinished writes."""

@@ -18,6 +18,8 @@ Metrics:
   `test/ATTRIBUTE/eodds_floor/p95`, `test/ATTRIBUTE/GROUP/sensitivity` and `test/findings/NAME/auc`.
 - `comparison/SPLIT/` has, on a study or a search, every number of its comparison, as in
   `comparison/test/change/gap`. A further arm's are under `arms/NAME/`.
+- `monitoring/` has `alarm`, `count` and each shift, as in `monitoring/ATTRIBUTE/GROUP/embedding/value`. With
+  labels, `monitoring/audit/` has the audit.
 
 If a group is [too small to show](../records.md#privacy), the figures are those without it. Epochs and inner
 runs then have only the main ones, rounded.
@@ -29,13 +31,13 @@ Every key of the job is a parameter, but those that may change on a resume are t
 
 - `fairray.id`, `fairray.folder`, `fairray.fingerprint`, `fairray.ray_job` and `version.PACKAGE`.
 - `mlflow.user`: the account that gave the command, or submitted it.
-- `fairray.kind`: `run`, `study`, `search` or `comparison`.
+- `fairray.kind`: `run`, `study`, `search`, `comparison` or `monitoring`.
 - `fairray.role`: `control`, `candidate`, `arm`, `trial` or `winner`. `fairray.arm` is an arm's name.
 - `fairray.status`: `running`, `finished`, `failed`, `interrupted`, or `stopped` by early stopping.
 - `fairray.verdict`, `fairray.verdict.ARM`, `fairray.failure` and `fairray.winner`, on a study or a search.
 
 The artifacts are the job, `run.json`, `metrics.json`, `events.log`, the reports, and any `comparison.json`,
-`trials.csv`, `best.yaml` and plots of a search.
+`monitoring.json`, `trials.csv`, `best.yaml` and plots of a search.
 """
 
 import hashlib
@@ -48,7 +50,7 @@ from fairray.config import Job, flatten, without_password
 from fairray.config.schema import FREE_KEYS
 from fairray.data.groups import MISSING_NAME
 from fairray.evaluation.small_groups import WITHIN_SITES
-from fairray.results import Audit, Comparison, HistoryEntry, Result, RunSummary
+from fairray.results import Audit, Comparison, HistoryEntry, Monitoring, Result, RunSummary
 
 SPELLED_OUT = {"<": " under ", ">": " over ", "+": " plus ", "&": " and "}
 MARKUP = r"[\\`*_\[\]<>#|~$]"
@@ -94,6 +96,14 @@ def comparison_metrics(comparison: Comparison) -> Iterator[tuple[str, float]]:
         yield from numbers_in(
             {"candidate": arm.candidate, "change": arm.change}, f"{prefix}/arms/{safe_name(name)}"
         )
+
+
+def monitoring_metrics(found: Monitoring) -> Iterator[tuple[str, float]]:
+    yield from numbers_in({"alarm": found.alarm, "count": found.count, "audit": found.audit}, "monitoring")
+    for shift in found.shifts:
+        place = filter(None, ["monitoring", shift.attribute, shift.group, shift.measure, shift.target])
+        figures = {"value": shift.value, "study": shift.study, "chance_interval": shift.chance}
+        yield from numbers_in(figures, "/".join(map(safe_name, place)))
 
 
 def audit_metrics(audit: Audit, prefix: str, small: SmallGroups) -> Iterator[tuple[str, float]]:

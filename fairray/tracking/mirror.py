@@ -33,7 +33,7 @@ STATUSES = {
 }
 # Never predictions.parquet, which names images and subjects, nor the model.
 ARTIFACTS = ("job.yaml", "best.yaml", "trials.csv", "events.log", "*.png")
-ARTIFACTS_BY_GROUP = ("run.json", "metrics.json", "comparison.json", "*.html")
+ARTIFACTS_BY_GROUP = ("run.json", "metrics.json", "comparison.json", "monitoring.json", "*.html")
 SUMMARY_METRICS = ("selected_epoch", "steps", "unconverged_steps", "seconds")
 ENTRIES_A_REQUEST = 200
 INTERVAL_SECONDS = 3
@@ -222,6 +222,8 @@ class _MirroredRun:
                 yield from keys.audit_metrics(audit, split, {} if is_shown else self._small)
         if shown and shown.comparison_file.exists():
             yield from keys.comparison_metrics(shown.comparison())
+        if shown and shown.monitoring_file.exists():
+            yield from keys.monitoring_metrics(shown.monitoring())
 
     def _log(self, values: Iterable[tuple[str, float, int, float]]) -> None:
         metrics = [self._entities.Metric(key, value, _ms(time), step) for key, value, step, time in values]

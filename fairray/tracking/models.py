@@ -20,14 +20,15 @@ if TYPE_CHECKING:
 DESCRIPTION_FILE = "MLmodel"
 
 
-def describe_for_mlflow(folder: Path, score_columns: list[str], *, by_group: bool = False) -> None:
+def describe_for_mlflow(folder: Path, columns: list[str], *, by_group: bool = False) -> None:
     """Does nothing where MLflow is not installed."""
     try:
         mlflow = import_mlflow()
     except ImportError:
         return
     column, schema = mlflow.types.ColSpec, mlflow.types.Schema
-    outputs = [*(column("double", name) for name in score_columns), column("string", "prediction")]
+    types = {"prediction": "string", "unfamiliar": "boolean"}
+    outputs = [column(types.get(name, "double"), name) for name in columns]
     inputs = [column("binary", "image"), *[column("string", "group")] * by_group]
     signature = mlflow.models.ModelSignature(schema(inputs), schema(outputs))
     model = mlflow.models.Model(signature=signature)
@@ -37,13 +38,17 @@ def describe_for_mlflow(folder: Path, score_columns: list[str], *, by_group: boo
 
 
 def register(run: str | Path, name: str, uri: str | None = None) -> str:
-    """Copy a finished run's model into its MLflow record, and register it. Returns `models:/NAME/VERSION`."""
-    folder = for_reading(run)
+    """Copy a run's or a study's model into its MLflow record, and register it as `models:/NAME/VERSION`."""
+    folder = for_reading(run).handed_over()
     if not (folder.finished and (folder.model_folder / DESCRIPTION_FILE).is_file()):
-        raise UserError(f"{run} has no model to register; give the folder of one finished run with a label")
+        raise UserError(f"{run} has no model to register; give a finished run or study that has a label")
     recorded, mlflow = recorded_at(folder), import_mlflow()
     store = existing_store(uri, recorded.get("uri"))
-    run_id = recorded["run_id"] if recorded.get("uri") == without_password(store) else sync_run(run, store)
+    if recorded.get("uri") == without_password(store):
+        run_id = recorded["run_id"]
+    else:
+        sync_run(run, store)
+        run_id = recorded_at(for_reading(run).handed_over())["run_id"]
     try:
         client = open_client(store)
         source = f"{client.get_run(run_id).info.artifact_uri}/model"

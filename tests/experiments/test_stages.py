@@ -60,6 +60,7 @@ def test_frozen_arms_share_the_embeddings_of_all_folds_and_the_plain_head_of_eac
         "fit_probes": 2,
         "fit_plain_head": 2,
         "fit_fair_head": 4,
+        "fit_familiarity": 2,
     }
     assert_each_is_as_if_alone(runs[3:], tmp_path)
 
@@ -129,4 +130,4 @@ def test_a_finished_training_starts_no_worker_again(make_job, tmp_path):
     train_briefly(make_job(*FROZEN, "evaluation.test=false"), tmp_path)
     run = Run(make_job(*FROZEN), RunFolder(tmp_path), last_stage="score", tracked=False)
     assert "test" in perform(run, Workspace(executor := Counting())).metrics()
-    assert set(executor.tasks) == {"embed_rows"}
+    assert set(executor.tasks) == {"embed_rows", "fit_familiarity"}

@@ -15,7 +15,7 @@ from fairray.tracking.client import import_mlflow
 from tests.support import in_background, predictions, wait_until
 
 
-def test_weights_reach_mlflow_only_on_request_and_load_as_a_pyfunc(run, manifest, command):
+def test_weights_reach_mlflow_only_on_request_and_load_as_a_pyfunc(run, manifest, strangers, command):
     assert "model" not in fairray.show_run(str(run.path))["artifacts"]
     assert command("register", run.path, "scans") == "models:/scans/1\n"
     assert fairray.register(run.path, "scans") == "models:/scans/2"
@@ -23,9 +23,11 @@ def test_weights_reach_mlflow_only_on_request_and_load_as_a_pyfunc(run, manifest
     assert "no model to register" in command("register", run.path.parent, "scans", status=2)
 
     model, judged = import_mlflow().pyfunc.load_model("models:/scans/1"), predictions(run)[:3]
-    assert model.metadata.signature.outputs.input_names() == ["score", "prediction"]
+    assert model.metadata.signature.outputs.input_names() == ["score", "prediction", "unfamiliar"]
     images = pd.DataFrame({"image": [(manifest.parent / name).read_bytes() for name in judged.image]})
     np.testing.assert_allclose(model.predict(images).score, judged.score, atol=1e-5)
+    answer = model.predict(pd.DataFrame({"image": [file.read_bytes() for file in strangers]}))
+    assert answer.unfamiliar.all() and set(answer.prediction) == {"(unfamiliar)"}
 
 
 @pytest.mark.slow

@@ -19,8 +19,38 @@ def test_predict_gives_the_scores_and_decisions_that_were_judged(run, manifest):
     judged = predictions(run)
     found = fairray.predict(run.path, [manifest.parent / name for name in judged.image])
     np.testing.assert_allclose(found.score, judged.score, atol=1e-5)
-    assert list(found.prediction == "yes") == list(judged.score > run.summary().threshold)
+    assert list(judged.decision == "yes") == list(judged.score > run.summary().threshold)
+    assert list(found.prediction) == list(judged.decision.mask(found.unfamiliar, "(unfamiliar)"))
+    assert list(found.unfamiliar[judged.split == "test"]) == list(judged.unfamiliar[judged.split == "test"])
     assert found.problem.isna().all() and 0 < (found.prediction == "yes").mean() < 1
+
+
+def test_an_image_of_another_kind_gets_no_decision_and_keeps_its_row(run, manifest, strangers, command):
+    found = fairray.predict(run.path, [manifest.parent / "scans/0-left.png", *strangers])
+    assert list(found.unfamiliar) == [False, True, True, True]
+    assert set(found.prediction[1:]) == {"(unfamiliar)"} and found.score.notna().all()
+    assert "3 of 4 images are unlike" in command("predict", run.path, *strangers, manifest, status=2)
+
+
+def test_the_report_gives_the_share_flagged_in_each_group(run):
+    rows, audit = predictions(run).query("split == 'test'"), run.metrics()["test"]
+    shares = {name: group.unfamiliar for name, group in audit.attributes["clinic"].groups.items()}
+    assert shares == pytest.approx(rows.groupby("clinic").unfamiliar.mean().to_dict())
+    assert audit.count == len(rows) and audit.unfamiliar < 0.1
+    assert "Images flagged as unfamiliar by group" in run.report_file.read_text()
+
+
+def test_a_model_without_statistics_predicts_and_says_what_it_lacks(run, manifest, tmp_path, command):
+    folder, image = (
+        shutil.copytree(run.model_folder, tmp_path / "model"),
+        manifest.parent / "scans/0-left.png",
+    )
+    usage = json.loads((folder / "fairray.json").read_text())
+    del usage["familiarity"], usage["reference"]
+    (folder / "fairray.json").write_text(json.dumps(usage))
+    assert list(fairray.predict(folder, image)) == ["image", "score", "prediction", "problem"]
+    assert "answers for any image" in command("predict", folder, image, manifest, status=2)
+    assert "train it again with this release" in command("monitor", folder, image.parent, status=2)
 
 
 def test_the_threshold_is_shown_beside_the_table_and_not_in_it(run, manifest, command):
@@ -30,6 +60,7 @@ def test_the_threshold_is_shown_beside_the_table_and_not_in_it(run, manifest, co
         "image",
         "score",
         "prediction",
+        "unfamiliar",
         "problem",
     ]
     said = command("predict", run.path, image, manifest, status=2)
@@ -89,6 +120,7 @@ def test_three_classes_have_a_score_each(make_job, manifest, tmp_path):
     columns = ["score_a", "score_b", "score_c"]
     np.testing.assert_allclose(found[columns], judged[columns], atol=1e-5)
     assert list(found.prediction) == [name[-1] for name in judged[columns].idxmax(axis=1)]
+    assert list(found.prediction) == list(judged.decision)
 
 
 def test_a_model_that_does_not_give_the_runs_scores_is_withheld(make_job, tmp_path, monkeypatch):

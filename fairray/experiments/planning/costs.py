@@ -101,9 +101,10 @@ class Sampler:
             embedded = stages.embed(part, trained, workspace)
         with timed("heads"):
             refit = stages.fit_head(part, embedded, workspace, {})
-        # The warnings on a run's training would read a history that this folder lacks.
-        scored = part, Trained(trained.folder), embedded, refit
         with timed("score"), claimed(run.folder, job, part.dataset, "run", tracked=False):
+            familiar = stages.fit_familiar(run, part, embedded, workspace)
+            # The warnings on a run's training would read a history that this folder lacks.
+            scored = part, Trained(trained.folder), embedded, refit, familiar
             stages.score(replace(run, last_stage="score"), *scored)
         with timed("intervals"):
             stages.score(run, *scored)

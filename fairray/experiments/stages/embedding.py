@@ -27,8 +27,10 @@ class Embedded:
 def embed(prepared: Prepared, trained: Trained, workspace: Workspace) -> Embedded:
     job, dataset = prepared.job, prepared.dataset
     held_out = dataset.rows_of("validation", "test")
-    # Towers that trained have memorised their training rows, which then serve only the linear probe.
-    rows = held_out if trained.folder and not job.evaluation.probe else np.arange(len(dataset))
+    # Towers that trained have memorised their training rows, which then serve only the linear probe, and to
+    # make the sites that validation lacks familiar.
+    needs_all = job.evaluation.probe or (job.data.validation == "sites" and job.data.labelled)
+    rows = held_out if trained.folder and not needs_all else np.arange(len(dataset))
 
     def key(rows: np.ndarray, towers: Trained) -> Hashable:
         return prepared.key, rows.tobytes(), towers.folder

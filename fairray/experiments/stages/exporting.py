@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fairray.config import Job
 from fairray.config.schema import Model
 from fairray.data.dataset import Dataset
 from fairray.data.images.store import ImageStore
@@ -18,15 +19,15 @@ from fairray.experiments.stages.scoring import Scores
 from fairray.experiments.stages.training import Trained
 from fairray.experiments.workspace import Workspace
 from fairray.model.trainable import export_model
-from fairray.model.usage import seen_by
-from fairray.report.pages import write_model_card, write_run_report
-from fairray.serving.classifier import Classifier
+from fairray.model.usage import read_usage, scores_alike, seen_by
+from fairray.report.card import write_model_card
+from fairray.report.pages import write_run_report
+from fairray.serving.classifier import TOLERANCE, Classifier
 from fairray.storage.files import atomically, write_json
 from fairray.storage.folder import SEEN_IMAGES_FILE, SEEN_SKETCHES_FILE, RunFolder
 from fairray.tracking.models import describe_for_mlflow
 
 CHECKED_ROWS = 16
-TOLERANCE = 1e-3
 
 
 def export(
@@ -46,7 +47,8 @@ def export(
 def _write_seen_images(run: RunFolder, prepared: Prepared) -> None:
     """With those that shaped the model which this one began from."""
     job, dataset = prepared.job, prepared.dataset
-    rows = dataset.rows_of("train", "validation") if job.learns else np.empty(0, int)
+    has_learnt = job.learns or run.summary().adapted_on
+    rows = dataset.rows_of("train", "validation") if has_learnt else np.empty(0, int)
     seen = {
         SEEN_IMAGES_FILE: np.concatenate([dataset.digests[rows], dataset.pictures[rows]]),
         SEEN_SKETCHES_FILE: dataset.sketches[rows],
@@ -69,6 +71,9 @@ def _write_model(run: PublicFolder, prepared: Prepared, trained: Trained, scores
     usage |= judged.task.stored() | judged.rule.stored()
     usage |= {"decoding": job.data.decoding.model_dump(mode="json"), "origin": describe_origin(run)}
     usage |= head.stored() if head else {}
+    usage |= scores.familiarity.stored() if scores.familiarity else {}
+    if reference := scores.reference or _unchanged_reference(job, usage):
+        usage["reference"] = reference
     with atomically(run.model_folder) as folder:
         export_model(model, folder, usage)
         reloaded = Classifier(Model(name=f"local-dir:{folder}"))
@@ -78,9 +83,17 @@ def _write_model(run: PublicFolder, prepared: Prepared, trained: Trained, scores
                 f"the exported model's scores differ from the run's by {difference:.2g}, so it is "
                 "withheld. The checkpoints and predictions are kept; please report this with the job."
             )
-        write_model_card(run, folder, difference, model.backend.loading_example(), head)
+        write_model_card(run, folder, reloaded, difference)
         if job.data.classes:
-            describe_for_mlflow(folder, reloaded.score_columns, by_group=bool(reloaded.attribute))
+            describe_for_mlflow(folder, reloaded.columns, by_group=bool(reloaded.attribute))
+
+
+def _unchanged_reference(job: Job, usage: dict[str, Any]) -> Any:
+    """That of a model which was only scored, if it still decides as it did."""
+    before = read_usage(job.model)
+    is_same = scores_alike(before, job.data) if before and not job.learns else False
+    is_same &= all(before.get(key) == usage[key] for key in ("classes", "threshold"))
+    return before.get("reference") if is_same else None
 
 
 def _difference(reloaded: Classifier, head: Head | None, judged: Predictions, rows: Dataset) -> float:

@@ -12,18 +12,22 @@ from fairray.config import Job
 from fairray.config.data import CASE_MIX
 from fairray.data.dataset import Dataset
 from fairray.evaluation.auditing import audit_of_run
+from fairray.evaluation.drift import Observed, reference_of
 from fairray.evaluation.failure import run_failure
+from fairray.evaluation.familiarity import Familiarity
 from fairray.evaluation.head import Head
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.probe import linear_probe
+from fairray.evaluation.rules import DecisionRule
 from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import listing
 from fairray.experiments.idle_penalty import idle_penalty_warnings
 from fairray.experiments.stages.embedding import Embedded
+from fairray.experiments.stages.familiarity import Familiar
 from fairray.experiments.stages.preparation import Prepared
 from fairray.experiments.stages.training import Trained
 from fairray.experiments.workspace import Run
-from fairray.results import Audit
+from fairray.results import Audit, Reference
 from fairray.storage.files import atomically, write_json
 from fairray.training.embedded import EmbeddedRows, decided
 from fairray.training.refit import Refit
@@ -33,14 +37,26 @@ BySplit = dict[str, Predictions]
 
 @dataclass(frozen=True)
 class Scores:
-    """What the model gives, with its `head` if it has one, on the `rows` of its first held-out split."""
+    """What the model gives, with its `head` if it has one, on the `rows` of its first held-out split.
+
+    `familiarity` and `reference` describe the images that it was fitted on.
+    """
 
     served: Predictions
     rows: np.ndarray
     head: Head | None
+    familiarity: Familiarity | None
+    reference: Reference | None
 
 
-def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, refit: Refit | None) -> Scores:
+def score(
+    run: Run,
+    prepared: Prepared,
+    trained: Trained,
+    embedded: Embedded,
+    refit: Refit | None,
+    familiar: Familiar | None,
+) -> Scores:
     job, folder, dataset, task = run.job, run.folder, prepared.dataset, task_of(run.job)
     rows = {split: found for split in ("validation", "test") if len(found := dataset.rows_of(split))}
     head = refit.head if refit else prepared.head
@@ -49,12 +65,10 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
         return {split: embeddings.zero_shot(task, dataset, rows[split]) for split in rows}
 
     def by_head(splits: BySplit, head: Head | None) -> BySplit:
-        def read(own: np.ndarray) -> np.ndarray:
-            return np.hstack(
-                [embedded.selected.images_of(own), prepared.layer_means(own, head.layers if head else ())]
-            )
-
-        return {split: _rescored(splits[split], head, read(rows[split])) for split in rows}
+        return {
+            split: _rescored(splits[split], head, read_by(head, prepared, embedded, rows[split]))
+            for split in rows
+        }
 
     zero_shot = by_prompts(embedded.selected)
     if refit:
@@ -64,6 +78,9 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
         judged = served | {"validation": replace(served["validation"], scores=cross_fitted)}
     else:
         judged = served = decided(job, by_head(zero_shot, head))
+    if familiar:
+        flags = {split: familiar.flags(embedded.selected, rows[split]) for split in rows}
+        judged = {split: replace(of, unfamiliar=flags[split]) for split, of in judged.items()}
     initial = by_prompts(embedded.initial) if trained.folder else zero_shot if refit else served
     probe = _probed(job, dataset, embedded.selected, zero_shot) if job.evaluation.probe else {}
 
@@ -86,14 +103,51 @@ def score(run: Run, prepared: Prepared, trained: Trained, embedded: Embedded, re
         unconverged_steps=progress.unconverged_steps,
         warnings=[*failure, *summary.warnings, *_warnings(run, trained, judged, metrics, refit)],
     )
-    return Scores(served[first], rows[first], head)
+    reference = None
+    if familiar and len(familiar.rows) and run.last_stage == "export":
+        reference = _reference(prepared, embedded, head, refit, familiar, judged[first].rule)
+    return Scores(served[first], rows[first], head, familiar.familiarity if familiar else None, reference)
 
 
-def _rescored(zero_shot: Predictions, head: Head | None, images: np.ndarray) -> Predictions:
+def read_by(head: Head | None, prepared: Prepared, embedded: Embedded, rows: np.ndarray) -> torch.Tensor:
+    """Each row's embedding, followed by the layers that the head reads."""
+    layers = prepared.layer_means(rows, head.layers if head else ())
+    return torch.from_numpy(np.hstack([embedded.selected.images_of(rows), layers])).double()
+
+
+def _reference(
+    prepared: Prepared,
+    embedded: Embedded,
+    head: Head | None,
+    refit: Refit | None,
+    familiar: Familiar,
+    rule: DecisionRule,
+) -> Reference:
+    task, rows, dataset = task_of(prepared.job), familiar.rows, prepared.dataset
+    read = read_by(head, prepared, embedded, rows)
+    # Scores that were cross-fitted by site are those of new sites, and not of new patients at these.
+    held_out = not (prepared.job.learns and prepared.job.data.validation == "sites")
+    if refit and held_out:
+        scores = refit.held_out[np.searchsorted(refit.rows, rows)]
+    else:
+        scores = np.asarray(_rescored(embedded.selected.zero_shot(task, dataset, rows), head, read).scores)
+    observed = Observed(
+        familiar.familiarity.coordinates(read).numpy(),
+        familiar.held_out,
+        scores.reshape(len(rows), -1),
+        task.selected(np.asarray(rule.decide(scores))),
+        task.target_names,
+        familiar.groups,
+        dataset.subjects[rows],
+    )
+    return reference_of(observed, held_out=held_out)
+
+
+def _rescored(zero_shot: Predictions, head: Head | None, read: torch.Tensor) -> Predictions:
     if head is None:
         return zero_shot
     task, groups = zero_shot.task, head.shifted_groups(zero_shot.attributes)
-    logits = head.logits(torch.from_numpy(images).double(), groups)
+    logits = head.logits(read, groups)
     return replace(zero_shot, scores=task.from_probabilities(task.probabilities(logits)))
 
 
@@ -125,6 +179,10 @@ def _frame(rows: Dataset, split: str, scores: dict[str, BySplit]) -> pd.DataFram
     columns |= {name: pd.array(groups.values(), dtype="str") for name, groups in labels.items()}
     for prefix, splits in scores.items():
         columns |= judged.task.to_columns(splits[split].scores, prefix) if splits else {}
+    if judged.decisions is not None:
+        columns["decision"] = pd.array(judged.task.decision_names(judged.decisions), dtype="str")
+    if judged.unfamiliar is not None:
+        columns["unfamiliar"] = judged.unfamiliar
     columns |= {"similarity": judged.similarity, "rank": judged.rank}
     grouped = rows.attributes | ({CASE_MIX: rows.case_mix} if rows.case_mix else {})
     columns |= {name: pd.array(groups.values(), dtype="str") for name, groups in grouped.items()}

@@ -88,7 +88,7 @@ class Source:
 
 
 def read_source(folder: RunFolder) -> Source:
-    if not (summary := folder.summary()):
+    if not (summary := folder.summary()) or summary.kind == "monitoring":
         raise UserError(f"{folder} holds no run, study or search; give a folder that fairray wrote")
     if not folder.finished:
         raise UserError(f"{folder} is not finished (status: {summary.status}); run its command again")
@@ -100,12 +100,12 @@ def read_source(folder: RunFolder) -> Source:
         return Source(folder, str(audit.split), {ALONE: [folder]}, audit=audit)
     comparison = folder.comparison()
     folds, arms = comparison.folds, comparison.arms or {}
-    runs = {arm: _judged(folder, arm, getattr(comparison, arm).seeds, folds) for arm in ARMS}
-    further = {name: _judged(folder, name, arm.candidate.seeds, folds) for name, arm in arms.items()}
+    runs = {arm: judged_runs(folder, arm, getattr(comparison, arm).seeds, folds) for arm in ARMS}
+    further = {name: judged_runs(folder, name, arm.candidate.seeds, folds) for name, arm in arms.items()}
     return Source(folder, comparison.split, runs, comparison=comparison, further_runs=further)
 
 
-def _judged(folder: RunFolder, arm: str, seeds: list[int], folds: int) -> list[RunFolder]:
+def judged_runs(folder: RunFolder, arm: str, seeds: list[int], folds: int) -> list[RunFolder]:
     found = by_seed(
         run for run in folder.children() if run.path.parent.name == arm_folder(arm) and run.finished
     )

@@ -18,6 +18,10 @@ FLOOR = (
     "time in 20."
 )
 PREVALENCE = "Predictive values and average precision depend on how common the label is in each group."
+FLAGGED = (
+    "In use, an image that is unlike the model's own gets no decision, so a group that is flagged more often "
+    "is served less. Every other figure counts these rows by their scores."
+)
 LABELLED = "Rows that have a label."
 NOT_A_RANKING = (
     "Each arm is judged against the control, and not against the others: two verdicts can differ where the "
@@ -45,7 +49,11 @@ def audit_tables(audit: Audit, gap: str | None = None, *, by_finding: bool = Tru
     ]
     measures = _measures(task, gap)
     for name, (title, metrics, notes) in measures.items():
-        rows: list[Row] = [{**names, "Rows": of.count, **_estimates(of, metrics)} for names, of in groups]
+        rows: list[Row] = [
+            {**names, "Rows": of.count, **_estimates(of, metrics)}
+            for names, of in groups
+            if _is_shown(name, names, findings)
+        ]
         if any(key in audit.estimates for key in metrics):
             tables[name] = Table.from_rows(f"{title} by group{where}", rows, 2, POINTS, *notes)
     others = [key for key in task.table_metrics if all(key not in shown for _, shown, _ in measures.values())]
@@ -200,7 +208,7 @@ def comparison_tables(comparison: Comparison, *, in_full: bool = True) -> dict[s
             for names, contrast in (divisions if in_full else divisions[:1])
             for key in [*metrics, *["net_benefit"] * (in_full and name == "performance")]
             for group, change in contrast.change.groups.items()
-            if key in change.estimates
+            if key in change.estimates and _is_shown(name, names, findings)
         ]
         tables[name] = Table.from_rows(f"{title} by group{where}", rows, 3, *paired, *remarks, jointly)
     rows = [
@@ -221,6 +229,11 @@ def comparison_tables(comparison: Comparison, *, in_full: bool = True) -> dict[s
     tables["sites"] = Table.from_rows(f"Within each site{where}", rows, 1, *paired)
     tables["case-mix"] = case_mix_table(comparison)
     return {name: table for name, table in tables.items() if table.rows}
+
+
+def _is_shown(table: str, names: Mapping[str, str], findings: Iterable[str]) -> bool:
+    """An image is flagged for all findings alike."""
+    return table != "unfamiliar" or names["Finding"] == next(iter(findings))
 
 
 def _rows_in(contrast: Contrast, group: str) -> int:
@@ -329,6 +342,7 @@ def _measures(task: Task, gap: str) -> dict[str, tuple[str, list[str], list[str]
     return {
         "performance": ("Performance", list(dict.fromkeys(main)), notes),
         "predictive-values": ("Predictive values and calibration", predictive, [*notes, PREVALENCE]),
+        "unfamiliar": ("Images flagged as unfamiliar", ["unfamiliar"], [FLAGGED]),
     }
 
 
