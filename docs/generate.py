@@ -136,7 +136,7 @@ def commands() -> Iterator[str]:
     shared, header = [row for row in counts if counts[row] >= SHARED_BY], ["argument", "default", "meaning"]
     yield "# Commands"
     yield (
-        "The exit status is 2 after a mistake in the input, and 1 after a run that failed. "
+        "The exit status is 2 after a mistake in the input, 1 after a run that failed, and 3 after an alarm. "
         "`--help` after a command adds examples. Several commands share these options:"
     )
     yield table(header, shared)
@@ -201,6 +201,9 @@ def statistics() -> Iterator[str]:
     yield described("Metrics", "evaluation/metrics.py")
     yield described("Intervals", "evaluation/bootstrap.py")
     yield described("Noise floors", "evaluation/floors.py")
+    yield described("Unfamiliar images", "evaluation/familiarity.py")
+    yield described("Monitoring", "evaluation/drift.py")
+    yield described("Adaptation", "training/adaptation.py")
 
 
 def pages() -> dict[str, str]:

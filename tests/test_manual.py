@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 import shlex
+import shutil
 import zipfile
 
 import pandas as pd
@@ -24,7 +25,7 @@ PAGES = [*WRITTEN, *sorted(generate.FOLDER.glob("*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"
 # The last test runs the commands of these pages, in this order and in one folder.
 WALKED = [
-    ROOT / f"docs/{name}.md" for name in ("tutorial", "studies", "evaluation", "models", "records", "data")
+    ROOT / f"docs/{name}.md" for name in ("tutorial", "studies", "evaluation", "handover", "records", "data")
 ]
 SERVICE = "tests/cluster/test_service.py::test_the_service_runs_a_job_on_loopback"
 # Commands that start servers or install, and where a test or CI runs each.
@@ -214,7 +215,8 @@ def lines_edited(before, after):
 
 
 def test_the_tutorial_makes_the_shipped_job_in_five_commands_and_ten_edited_lines(tmp_path):
-    assert len(list(commands(TUTORIAL.read_text()))) <= 5
+    to_a_paper, hand_over = (list(commands(part)) for part in TUTORIAL.read_text().split("## 6. Hand"))
+    assert len(to_a_paper) <= 5 and len(hand_over) <= 3
     write_like_ham10000(tmp_path, 150, seed=0)
     job = tmp_path / "job.yaml"
     assert fairray.init_job(tmp_path / "HAM10000_metadata.csv", job) == []
@@ -234,7 +236,9 @@ def test_the_manuals_commands_lead_from_a_table_to_a_paper_and_a_model(command, 
     monkeypatch.setenv("FAIRRAY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     rows = write_like_ham10000(tmp_path, 150, seed=0)
-    write_like_ham10000(tmp_path / "other", 60, seed=1)
+    write_like_ham10000(tmp_path / "other", 60, seed=1).to_csv("march.csv", index=False)
+    for archive in tmp_path.glob("other/*.zip"):
+        shutil.unpack_archive(archive, "march")
     ill = rows.dx.isin(["mel", "bcc", "akiec"]) * 1
     scores = pd.DataFrame({"scan": rows.image_id, "patient": rows.lesion_id, "sex": rows.sex, "ill": ill})
     for name, noise in (("old.csv", 0.8), ("new.csv", 0.6)):
@@ -250,15 +254,16 @@ def test_the_manuals_commands_lead_from_a_table_to_a_paper_and_a_model(command, 
 
     printed = {}
     for line in (line for page in WALKED for line in walked(page)):
-        words = shlex.split(line.replace("--folds 5", "--folds 2"))[1:]
+        words = shlex.split(line.replace("--folds 5", "--folds 2").replace("--rows 200", "--rows 60"))[1:]
         printed[line] = command(*words, *["--local"] * (words[0] in ("train", "study")))
         if words[0] == "init":
             edit_the_draft()
-        if words[0] in ("study", "evaluate", "compare"):
+        if words[0] in ("study", "evaluate", "compare", "adapt"):
             assert "Verdict: " in printed[line]
 
     for file in ("paper/report.docx", "paper/tables/checklist.csv", "runs/job-study/report.html", "runs.csv"):
         assert (tmp_path / file).stat().st_size
+    assert (tmp_path / "model.onnx").exists() and (tmp_path / "runs/job-study/private/mistakes.html").exists()
     assert "The price of a smaller gap" in (tmp_path / "runs/first/report.html").read_text()
     assert pd.read_csv("scores.csv").score.count() == len(rows)
     assert printed["fairray register runs/first skin"].strip() == "models:/skin/1"
