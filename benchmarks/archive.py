@@ -66,21 +66,21 @@ class Meter:
     """What the processes of one job take."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._seconds, self.driver_bytes = site, {}, 0
+        self._site, self._seconds, self.driver_bytes = site, {}, np.zeros(2)
 
     def sample(self) -> None:
         head = self._site.processes(HEAD)
         driver = [*titled("fairray study", head), *titled("_Lender", head)]
         workers = [each for node in NODES for each in titled("ray::", self._site.processes(node))]
-        held = 0
-        for role, process in [
-            *(("driver", each) for each in driver),
-            *(("workers", each) for each in workers),
-        ]:
-            with suppress(psutil.Error):
-                self._seconds[role, process] = sum(process.cpu_times()[:2])
-                held += process.memory_info().rss * (role == "driver")
-        self.driver_bytes = max(self.driver_bytes, held)
+        held = np.zeros(2)
+        for role, processes in {"driver": driver, "workers": workers}.items():
+            for process in processes:
+                with suppress(psutil.Error):
+                    self._seconds[role, process] = sum(process.cpu_times()[:2])
+                    if role == "driver":
+                        memory = process.memory_info()
+                        held += memory.rss, memory.rss - memory.shared
+        self.driver_bytes = np.maximum(self.driver_bytes, held)
 
     def seconds(self) -> Counter:
         return sum((Counter({role: spent}) for (role, _), spent in self._seconds.items()), Counter())
@@ -115,7 +115,8 @@ def measure(site: Site, folder: Path, images: int, folds: int) -> dict:
         "seconds": time.perf_counter() - began,
         "cpu_seconds": seconds.total(),
         "drivers_share": seconds["driver"] / seconds.total(),
-        "drivers_memory_gb": meter.driver_bytes / 1e9,
+        "drivers_memory_gb": meter.driver_bytes[0] / 1e9,
+        "without_libraries_and_object_store_gb": meter.driver_bytes[1] / 1e9,
         "disk_gb": sum(file.stat().st_size for cache in caches for file in cache.rglob("*")) / 1e9,
         "shards_finished_at_the_kill": len(before_the_kill),
         "of_those_computed_again": sum(after[path] != inode for path, inode in before_the_kill.items()),

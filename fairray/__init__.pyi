@@ -16,6 +16,7 @@ from .api.jobs import plan as plan
 from .api.jobs import study as study
 from .api.jobs import train as train
 from .api.jobs import tune as tune
+from .api.prediction import predict as predict
 from .api.submission import submit as submit
 from .cluster.ray_jobs import JobsClient as JobsClient
 from .cluster.service import start_service as start_service
@@ -45,7 +46,6 @@ from .results import Monitoring as Monitoring
 from .results import RunSummary as RunSummary
 from .serving.classifier import Classifier as Classifier
 from .serving.classifier import load_model as load_model
-from .serving.prediction import predict as predict
 from .storage.cache import clear_cache as clear_cache
 from .storage.cache import list_cache as list_cache
 from .tracking.models import register as register

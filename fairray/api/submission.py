@@ -4,7 +4,7 @@ import re
 import secrets
 import shlex
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -114,6 +114,23 @@ def _evaluate(
     return _Entrypoint(f"{job.name}-evaluation", words, {JOB_FILE: job})
 
 
+def _predict(
+    model: Location,
+    images: Location | Iterable[Location],
+    out: Location,
+    *,
+    prompts: Mapping[str, str | Sequence[str]] | None = None,
+    device: str = "cpu",
+    group: str | None = None,
+    workers: int = 1,
+) -> _Entrypoint:
+    words = ["predict", _model(model), *map(_anchored, [images] if isinstance(images, Location) else images)]
+    for name, texts in (prompts or {}).items():
+        words += [f"--prompt={name}={text}" for text in ([texts] if isinstance(texts, str) else texts)]
+    flags = _flags({"device": device, "group": group, "workers": workers})
+    return _Entrypoint("predict", [*words, *flags, *_out(out)])
+
+
 def _portable(job: JobSource) -> Job:
     return job if isinstance(job, Job) else portable_job(job)
 
@@ -167,4 +184,5 @@ _ENTRYPOINTS: dict[str, Callable[..., _Entrypoint]] = {
     "tune": _tune,
     "study": _study,
     "evaluate": _evaluate,
+    "predict": _predict,
 }

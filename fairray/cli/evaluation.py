@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +10,27 @@ from typer import Argument, Context, Option, Typer
 
 import fairray
 from fairray.cli import display
-from fairray.cli.options import AsJson, JobFile, Local, ModelName, Out, Settings, Sheet, Store, examples
-from fairray.errors import UserError
-from fairray.storage.files import require_new
+from fairray.cli.options import (
+    AllRows,
+    AsJson,
+    Device,
+    Group,
+    Images,
+    JobFile,
+    Local,
+    ModelName,
+    Out,
+    Prompts,
+    Settings,
+    Sheet,
+    Store,
+    Workers,
+    examples,
+    prompts_in,
+)
+from fairray.config.environment import ray_job_id
+from fairray.errors import UserError, quoted
+from fairray.storage.locations import new_file
 
 app = Typer()
 RUNS_HELP = "A run's folder, several joined by commas, a folder that holds a run for each seed, or a table."
@@ -168,7 +187,7 @@ def audit(
 def evaluate(
     model: ModelName,
     job: JobFile,
-    all_rows: Annotated[bool, Option("--all-rows", help="Treat every row as a test row.")] = False,
+    all_rows: AllRows = False,
     out: Out = None,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -267,16 +286,14 @@ def _pairs(given: list[str]) -> dict[str, str]:
 @app.command(epilog=examples("predict runs/odir scans/ one-more.dcm --out scores.csv"))
 def predict(
     model: ModelName,
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Files, folders, archives or patterns.")],
-    prompt: Annotated[
-        list[str] | None, Option(metavar="CLASS=TEXT", help="In place of the model's own; the positive last.")
-    ] = None,
-    group: Annotated[
-        str | None, Option(metavar="NAME", help="The images' group, for a model with thresholds by group.")
-    ] = None,
+    images: Images,
+    prompt: Prompts = None,
+    group: Group = None,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="A new file; by default standard output.")
+        str | None, Option(metavar="FILE", help="A new file, or its URI; by default standard output.")
     ] = None,
+    workers: Workers = 1,
+    device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Score images, as CSV. It needs no labels, and no demographics but for thresholds by group.
@@ -285,21 +302,26 @@ def predict(
     that cannot be read keeps its row, with the reason under problem, and the exit status is then 2. With
     --prompt, a refitted head is not used, nothing is flagged, and the threshold is 0.5.
     """
-    prompts: dict[str, list[str]] = {}
-    for given in prompt or []:
-        name, _, text = given.partition("=")
-        if not (name and text):
-            raise UserError(f"--prompt {given!r} should be CLASS=TEXT")
-        prompts.setdefault(name, []).append(text)
-    if out:
-        require_new(out)
-    table = fairray.predict(model, images, prompts=prompts, group=group)
-    display.export(table.astype(object).where(table.notna(), None).to_dict("records"), out, as_json=as_json)
+    if ray_job_id() and not out:
+        raise UserError("others read a Ray job's log, so the scores need a file; give --out")
+    with new_file(out) if out else nullcontext() as file:
+        with display.progress() as listener:
+            table = fairray.predict(
+                model,
+                images,
+                prompts=prompts_in(prompt),
+                device=device,
+                group=group,
+                workers=workers,
+                listener=listener,
+            )
+        display.export(
+            table.astype(object).where(table.notna(), None).to_dict("records"), file, as_json=as_json
+        )
     if len(unread := table.dropna(subset="problem")):
         first = unread.iloc[0]
-        raise UserError(
-            f"{len(unread):,} of {len(table):,} files have no score, such as {first.image}: {first.problem}"
-        )
+        example = f"{quoted(first.image)}: {first.problem}"
+        raise UserError(f"{len(unread):,} of {len(table):,} files have no score, such as {example}")
 
 
 @app.command(epilog=examples("register runs/odir fundus"))

@@ -1,9 +1,11 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
+
+from fairray.errors import UserError
 
 JobFile = Annotated[Path, Argument(metavar="JOB", help="The job file.")]
 ModelName = Annotated[
@@ -33,6 +35,27 @@ ControlSettings = Annotated[
 Folds = Annotated[int | None, Option(metavar="N", help="Test every row once, in N folds.")]
 FoldsBy = Annotated[str | None, Option(metavar="COLUMN", help="Leave out one site at a time.")]
 AllRows = Annotated[bool, Option("--all-rows", help="Treat every row as a test row.")]
+Images = Annotated[
+    list[str], Argument(metavar="IMAGE...", help="Files, folders, archives or patterns, or their URIs.")
+]
+Prompts = Annotated[
+    list[str] | None, Option(metavar="CLASS=TEXT", help="In place of the model's own; the positive last.")
+]
+Group = Annotated[
+    str | None, Option(metavar="NAME", help="The images' group, for a model with thresholds by group.")
+]
+Workers = Annotated[int, Option(min=1, metavar="N", help="Ray workers to spread the images over.")]
+Device = Annotated[Literal["cpu", "cuda"], Option(metavar="cpu|cuda", help="Each worker's.")]
+
+
+def prompts_in(given: Prompts) -> dict[str, list[str]]:
+    prompts: dict[str, list[str]] = {}
+    for pair in given or []:
+        name, _, text = pair.partition("=")
+        if not (name and text):
+            raise UserError(f"--prompt {pair!r} should be CLASS=TEXT")
+        prompts.setdefault(name, []).append(text)
+    return prompts
 
 
 def control_settings_of(control: Control, settings: Settings, own: ControlSettings) -> list[str]:

@@ -13,14 +13,20 @@ from fairray.cli.options import (
     AllRows,
     Control,
     ControlSettings,
+    Device,
     Folds,
     FoldsBy,
+    Group,
+    Images,
     JobFile,
     ModelName,
     Out,
+    Prompts,
     Settings,
+    Workers,
     control_settings_of,
     examples,
+    prompts_in,
 )
 
 app = Typer(
@@ -103,6 +109,29 @@ def evaluate(
 ) -> None:
     """Score a job's data with a model, or with a study's two arms, on a cluster."""
     _submit(context, model, _load(job, settings), out, all_rows=all_rows)
+
+
+@app.command(
+    epilog=examples("submit predict s3://runs/job s3://scans/new --out s3://scans/new.csv --workers 4")
+)
+def predict(
+    context: Context,
+    model: ModelName,
+    images: Images,
+    out: Annotated[str, Option(metavar="FILE", help="A new file on the head node, or its URI.")],
+    prompt: Prompts = None,
+    group: Group = None,
+    workers: Workers = 1,
+    device: Device = "cpu",
+    address: Address = None,
+    follow: Follow = False,
+    no_wait: NoWait = False,
+    as_json: StatusAsJson = False,
+) -> None:
+    """Score images on a cluster, into a CSV file."""
+    _submit(
+        context, model, images, out, prompts=prompts_in(prompt), device=device, group=group, workers=workers
+    )
 
 
 def _load(job: JobFile, settings: Settings) -> "fairray.Job":

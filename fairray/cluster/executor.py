@@ -45,6 +45,8 @@ class RayExecutor(Executor):
     `share` is the part of the cluster's cores that this command, or this trial, may take.
     """
 
+    in_process = False
+
     def __init__(
         self, connect: Callable[[], AbstractContextManager[Any]], shared: bool, share: float = 1.0
     ) -> None:

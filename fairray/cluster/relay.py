@@ -14,6 +14,8 @@ from typing import Any
 
 from filelock import FileLock
 
+from fairray.data.images.files import FileList
+from fairray.data.images.picture import BadImage
 from fairray.data.images.store import ImageStore
 from fairray.data.row_cache import CachedRows, RowCache, is_sound
 from fairray.errors import RunError, UserError
@@ -26,7 +28,7 @@ from fairray.storage.files import atomically, cache_folder
 from fairray.storage.folder import RunFolder
 
 # A task's fields of these types stay with the driver. Its `inputs` are copied to the worker's node.
-LENT = (RunFolder, CheckpointStore, EarlyStopping, ImageStore, RowCache, CachedRows, WorkCounter)
+LENT = (RunFolder, CheckpointStore, EarlyStopping, ImageStore, FileList, RowCache, CachedRows, WorkCounter)
 # The history goes on while a checkpoint is being written, and several workers read images at once.
 THREADS = 16
 
@@ -60,7 +62,9 @@ class Relay:
             fields = {name: proxy(value) for name, value in vars(task).items() if isinstance(value, LENT)}
             shards = proxy(_Shards(cache_folder())) if hasattr(task, "inputs") else None
             stores = {
-                name: of for name, of in vars(task).items() if isinstance(of, ImageStore) and of.buckets
+                name: of
+                for name, of in vars(task).items()
+                if isinstance(of, ImageStore | FileList) and of.buckets
             }
             receivers.append(partial(_receive, replace(task, **fields), shards, **stores))
         ray.get(actor.lend.remote(loan, lent))
@@ -91,7 +95,7 @@ class _Lender:
     def call(self, loan: str, target: int, method: str, arguments: tuple[Any, ...]) -> Any:
         try:
             return getattr(self._loans[loan][target], method)(*arguments)
-        except (UserError, RunError, OSError) as error:
+        except (UserError, RunError, BadImage, OSError) as error:
             # Returned, since Ray shows what is raised to everyone with the token.
             return error
 
@@ -138,7 +142,7 @@ def _as_it_is(task: Any) -> Any:
     return task
 
 
-def _receive(task: Any, shards: Any, **stores: ImageStore) -> Any:
+def _receive(task: Any, shards: Any, **stores: ImageStore | FileList) -> Any:
     """A node that can reach a bucket fetches its own images, and any other has the head fetch them.
 
     A node without room for hidden states takes the pixels, and its workers run the first blocks.

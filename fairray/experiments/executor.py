@@ -19,6 +19,7 @@ class Executor:
 
     # Whether the workers may be on other machines than this one.
     shared = False
+    in_process = True
 
     def check(self, job: Job) -> None:
         """Refuse a job that can never fit."""

@@ -1,17 +1,19 @@
 """`predict`: a model's scores for files, folders and archives of images."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from fairray.data.images.decoding import IMAGE_SUFFIXES
-from fairray.data.images.files import File, LooseFile, files_in, is_archive, is_hidden
+from fairray.data.images.files import File, FileList, LooseFile, files_in, is_archive, is_hidden
 from fairray.data.images.patterns import is_pattern, matches
 from fairray.data.images.picture import BadImage
-from fairray.errors import UserError
+from fairray.data.sources import located
+from fairray.errors import UserError, quoted, shown
+from fairray.storage.fetching import object_folders
 
 if TYPE_CHECKING:
     from fairray.serving.classifier import Classifier, Prompts
@@ -24,32 +26,21 @@ FLAGS_NOTHING = (
 logger = logging.getLogger(__name__)
 
 
-def predict(
+def predicted_table(
     model: str | Path,
     images: str | Path | Iterable[str | Path],
-    *,
-    prompts: "Prompts | None" = None,
-    device: str = "cpu",
-    group: str | None = None,
+    prompts: "Prompts | None",
+    device: str,
+    score: Callable[["Classifier", FileList], list[dict[str, Any]]],
 ) -> pd.DataFrame:
-    """A row for each file, and for each image under a folder: `image`, its scores, and `prediction`.
-
-    An image that is unlike those the model was fitted on is `unfamiliar`, and so is its prediction.
-    A tar or a zip counts as a folder, and a pattern stands for all that it matches.
-    A file that cannot be read keeps its row, with no score and with the reason under `problem`.
-    A model with thresholds by group needs the `group` that all these images are of.
-    The threshold is logged, and is the table's `attrs["threshold"]`.
-    """
+    """`score` gives the `scored_rows` of all the files, in their order."""
     given = [images] if isinstance(images, str | Path) else images
-    files = [file for path in given for file in image_files(Path(path))]
+    files = [file for location in given for file in _files_at(str(location))]
     from fairray.serving.classifier import load_model
 
     classifier = load_model(model, prompts, device=device)
-    rows = [
-        row
-        for start in range(0, len(files), FILES_AT_ONCE)
-        for row in _rows(classifier, files[start : start + FILES_AT_ONCE], group)
-    ]
+    scored = score(classifier, FileList(files)) if files else []
+    rows = [{"image": str(file), **row} for file, row in zip(files, scored, strict=True)]
     table = pd.DataFrame(rows, columns=["image", *classifier.columns, "problem"])
     table.attrs["threshold"] = classifier.threshold
     logger.info("%s", _describe_rule(classifier))
@@ -74,21 +65,29 @@ def _describe_rule(classifier: "Classifier") -> str:
     return f"{classifier.classes[1]!r} is predicted where the score exceeds {threshold}.{shifted}"
 
 
+def _files_at(location: str) -> list[File]:
+    if folders := object_folders(location):
+        return _images_among([file for folder in folders for file in files_in(folder)], location)
+    return image_files(located(location))
+
+
 def image_files(path: Path) -> list[File]:
     """A file, or the images in a folder, an archive or all that a pattern matches."""
     if not (path.exists() or is_pattern(path)):
         raise UserError(f"{path}: no such file or folder")
     if path.exists() and not (path.is_dir() or is_archive(path)):
         return [LooseFile(path.parent, path.name)]
-    visible = list(_matched_files(matches(path, "check the pattern")))
+    return _images_among(list(_matched_files(matches(path, "check the pattern"))), path)
+
+
+def _images_among(visible: list[File], path: Path | str) -> list[File]:
     images = [file for file in visible if _is_named_like_an_image(Path(file.name))]
     others = [Path(file.name) for file in visible if not _is_named_like_an_image(Path(file.name))]
     if not images:
         raise UserError(f"{path} holds no file that is named like an image; name the files themselves")
     if others:
-        logger.warning(
-            "%s: files not named like images are left out: %d, such as %s", path, len(others), min(others)
-        )
+        left_out = f"{len(others)}, such as {quoted(min(others))}"
+        logger.warning("%s", shown(f"{path}: files not named like images are left out: {left_out}"))
     return sorted(images, key=lambda file: Path(str(file)))
 
 
@@ -126,12 +125,15 @@ def _is_named_like_an_image(name: Path) -> bool:
     return suffix in ("", *IMAGE_SUFFIXES) or suffix.isdigit()
 
 
-def _rows(classifier: "Classifier", files: list[File], group: str | None) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = [{"image": str(file)} for file in files]
+def scored_rows(
+    classifier: "Classifier", readers: Sequence[Callable[[], bytes]], group: str | None
+) -> list[dict[str, Any]]:
+    """For each file, its scores and decision, or else its `problem`."""
+    rows: list[dict[str, Any]] = [{} for _ in readers]
     readable, pictures = [], []
-    for row, file in zip(rows, files, strict=True):
+    for row, read in zip(rows, readers, strict=True):
         try:
-            pictures.append(classifier.decode(file.read()))
+            pictures.append(classifier.decode(read()))
             readable.append(row)
         except BadImage as error:
             row["problem"] = str(error)

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import shutil
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from fairray.errors import RunError, UserError, quoted
 from fairray.storage.checksums import CHUNK_BYTES
+from fairray.storage.files import require_new
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo
@@ -100,6 +102,22 @@ class Remote:
 
     def _path(self, name: str) -> str:
         return posixpath.join(self.root, name) if name else self.root
+
+
+@contextmanager
+def new_file(location: str) -> Iterator[Path]:
+    """Refuses one that exists. Yields the path to write, from which a URI gets the file at the end."""
+    if not is_uri(location):
+        require_new(path := Path(location))
+        yield path
+        return
+    with reaching(location):
+        if (remote := Remote.at(location)).files():
+            raise UserError(f"cannot write {location}: it exists; choose another name")
+    with tempfile.TemporaryDirectory() as folder:
+        yield (path := Path(folder, "file"))
+        with reaching(location), path.open("rb") as file:
+            remote.write("", file)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -78,6 +79,22 @@ def test_a_worker_that_is_killed_while_it_encodes_loses_only_its_shard(make_job,
         cached = filled(filling, "", no_progress, lambda lacking: executor.fill(make_job(), lacking))
     assert cached.read(np.arange(8)).tolist() == list(range(0, 16, 2))
     assert log.read_text().split() == ["0", "2", "4", "4", "6"]
+
+
+def test_workers_score_new_images_and_a_jobs_rows_as_one_process_does(
+    make_job, manifest, tmp_path, monkeypatch
+):
+    run = fairray.train(make_job(*FROZEN, "train.epochs=1"), tmp_path / "run", local=True)
+    (damaged := tmp_path / "damaged.png").write_bytes(b"no picture")
+    images = [manifest.with_name("scans"), damaged]
+    alone = fairray.predict(run.path, images)
+    fairray.clear_cache()
+    for name in ("serving.classifier.decode", "training.encoding._encoded"):
+        monkeypatch.setattr(f"fairray.{name}", lambda *_, name=name: pytest.fail(f"the driver ran {name}"))
+    pd.testing.assert_frame_equal(fairray.predict(run.path, images, workers=2), alone, atol=1e-6)
+    assert alone.problem.notna().tolist() == [False] * 400 + [True]
+    again = fairray.evaluate(run.path, make_job(*FROZEN, "cluster.workers=2"), tmp_path / "again")
+    np.testing.assert_allclose(predictions(again).score, predictions(run).score, atol=1e-4)
 
 
 def test_ray_trains_own_retries_would_repeat_a_users_mistake(tmp_path):

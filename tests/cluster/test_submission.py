@@ -62,6 +62,22 @@ def sent(monkeypatch, tmp_path):
         ["study", "JOB", "--folds", "3", "--control-set", "train.seed=4", "--set", "fairness.lambda=2"],
         ["study", "JOB", "--folds-by", "clinic", "--control", "JOB", "--set", "fairness.lambda=2"],
         ["evaluate", "runs/typo", "JOB", "--all-rows", "--out", "s3://bucket/there"],
+        [
+            "predict",
+            "ViT-B-32:openai",
+            "runs/new",
+            "s3://bucket/*.zip",
+            "--prompt",
+            "no=a = b",
+            "--prompt",
+            "yes=c",
+            "--group",
+            "f",
+            "--workers",
+            "3",
+            "--out",
+            "runs/scores.csv",
+        ],
     ],
 )
 def test_a_submitted_command_makes_the_call_that_it_would_make_here(

@@ -30,6 +30,8 @@ SHARED_CORES = {
     "RAY_enable_metrics_collection": "0",
 }
 COPY = "import sys, pyarrow.fs; pyarrow.fs.copy_files(*sys.argv[1:])"
+# Arrow would upload even a small file in parts, with three requests.
+IN_ONE_REQUEST = "?allow_delayed_open=true"
 WRITE_AND_READ = f"""
 import pyarrow.fs
 storage, bucket = pyarrow.fs.FileSystem.from_uri("s3://{BUCKET}?allow_bucket_creation=true")
@@ -82,7 +84,7 @@ class Site(Hosts):
     def upload(self, local_path, key):
         """Copies a file or a folder into the bucket, and returns its URI."""
         uri = f"s3://{BUCKET}/{key}"
-        self.check(LAPTOP, [sys.executable, "-c", COPY, Path(local_path).resolve(), uri])
+        self.check(LAPTOP, [sys.executable, "-c", COPY, Path(local_path).resolve(), uri + IN_ONE_REQUEST])
         return uri
 
     def download(self, uri, local_path):

@@ -5,10 +5,12 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
 from fairray import RunFolder
+from fairray.data.demo import write_simulated_data
 from fairray.storage.checkpoints import epoch_file
 from tests.service.site import HEAD, LAPTOP, NODES, Site
 from tests.support import (
@@ -90,6 +92,48 @@ def test_a_submitted_job_trains_across_two_nodes_to_the_one_process_predictions(
     for node in NODES:
         cache = user.site.storage(node) / "cache"
         assert list(cache.glob("*/*/*.arrow")) and not (cache / "fetched").exists()
+
+
+def test_a_study_is_planned_and_submitted_from_a_buckets_folder_and_its_model_is_put_to_work(user, tmp_path):
+    scans = user.job_file.with_name("scans")
+    folder = user.site.upload(scans, "loose/scans").removesuffix("/scans")
+    head = "fairness={attributes: [clinic], method: refit, lambda: 1, epsilon: 1}"
+    settings = sets(user.data[0], f"data.images={folder}", "name=loose", head, "train.epochs=0")
+    settings += sets("comparison.seeds=1", "cluster.workers=2")
+    planned = user.fairray("submit", "plan", user.job_file, *settings).stdout
+    assert f"2, with 1 core each, on {', '.join(map(user.site.addresses.get, NODES))}" in planned
+
+    status = user.fairray(
+        "submit", "study", user.job_file, "--folds", "2", *settings, "--json", env={"LOGNAME": "ada"}
+    )
+    job, (record,) = json.loads(status.stdout), (of for of in user.records("loose") if of["kind"] == "study")
+    assert job["command"].startswith(f"fairray submit study {user.job_file} --folds 2")
+    assert (job["user"], record["user"], record["comparison/test/folds"]) == ("ada", "ada", 2)
+    assert not list(user.site.storage(HEAD).glob("cache/fetched/**/*.png"))
+
+    model, out = f"{user.site.runs}/loose-study/final/candidate", f"{user.site.runs}/loose-study/scores.csv"
+    user.fairray("submit", "predict", model, folder, "--out", out, "--workers", "2")
+    user.fairray("predict", model, scans, "--out", tmp_path / "here.csv")
+    there, here = pd.read_csv(user.result("loose-study", "scores.csv")), pd.read_csv(tmp_path / "here.csv")
+    assert there.image.tolist() == [name.replace(str(scans.parent), folder) for name in here.image]
+    np.testing.assert_allclose(there.score, here.score, atol=1e-5)
+
+    others = write_simulated_data(tmp_path / "other", patients=40, seed=7).parent
+    table = f"data.manifest={user.site.upload(others, 'other')}/manifest.csv"
+    settings = sets(table, "data.images=null", "data.copies=skip", "cluster.workers=2")
+    user.fairray(
+        "submit",
+        "evaluate",
+        model,
+        user.job_file,
+        "--all-rows",
+        *settings,
+        "--out",
+        f"{user.site.runs}/elsewhere",
+    )
+    judged = predictions(user.result("elsewhere", "predictions.parquet").parent)
+    user.fairray("predict", model, *(others / name for name in judged.image), "--out", tmp_path / "other.csv")
+    np.testing.assert_allclose(judged.score, pd.read_csv(tmp_path / "other.csv").score, atol=1e-3)
 
 
 def test_a_missing_or_wrong_token_and_an_unknown_job_are_named(user):

@@ -6,7 +6,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -98,6 +98,28 @@ class BucketObject(NamedTuple):
 
 File = LooseFile | TarMember | ZipMember | ParquetCell | BucketObject
 Place = Path | ObjectFolder
+
+
+class FileList:
+    """Files that workers read by their numbers, as they read an `ImageStore`'s by their names."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self._files, self._places = files, {file.place for file in files}
+        self.buckets = [place for place in self._places if isinstance(place, ObjectFolder)]
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def read(self, number: int) -> bytes:
+        return self._files[number].read()
+
+    def is_within_reach(self) -> bool:
+        return are_within_reach(self._places)
+
+
+def are_within_reach(places: Iterable[Place]) -> bool:
+    """Whether another node than the one that named them can read them all."""
+    return all(isinstance(place, ObjectFolder) and place.is_within_reach() for place in places)
 
 
 def normalized(name: str) -> str:

@@ -19,6 +19,7 @@ from fairray.data.images.files import (
     File,
     LooseFile,
     Place,
+    are_within_reach,
     files_in,
     normalized,
 )
@@ -67,8 +68,7 @@ class ImageStore:
             return False
 
     def is_within_reach(self) -> bool:
-        """Whether another node than the one that made the store can read all of it."""
-        return all(isinstance(place, ObjectFolder) and place.is_within_reach() for place in self._locations)
+        return are_within_reach(self._locations)
 
     def names(self) -> Iterator[str]:
         """Every file in the store."""
