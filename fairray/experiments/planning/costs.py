@@ -71,7 +71,7 @@ class Sampler:
             step_seconds,
             validation / len(part.dataset.rows_of("validation")),
             size_of(run.folder.checkpoint_folder) * job.checkpoints.keep,
-            1e9 * max(step.metrics.get("peak_memory_gb", 0) for step in made),
+            1e9 * max(step.metrics.get("peak_memory_gb") or 0 for step in made),
         )
 
     def judging(self, trained: Trained) -> tuple[dict[str, Cost], float]:
