@@ -214,7 +214,9 @@ def lines_edited(before, after):
     return sum(max(b - a, d - c) for kind, a, b, c, d in changes if kind != "equal") - kept
 
 
-def test_the_tutorial_makes_the_shipped_job_in_five_commands_and_ten_edited_lines(tmp_path):
+def test_the_tutorial_makes_the_shipped_job_in_five_commands_and_ten_edited_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr("fairray.data.drafting.FEWEST_ROWS_TO_TUNE", 0)
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
     to_a_paper, hand_over = (list(commands(part)) for part in TUTORIAL.read_text().split("## 6. Hand"))
     assert len(to_a_paper) <= 5 and len(hand_over) <= 3
     write_like_ham10000(tmp_path, 150, seed=0)
@@ -224,7 +226,7 @@ def test_the_tutorial_makes_the_shipped_job_in_five_commands_and_ten_edited_line
     assert lines_edited(draft, edited) <= 10
     ours = fairray.load_job(job, {"comparison.folds": 5})
     assert ours.data.images == [str(path) for path in sorted(tmp_path.glob("HAM10000_images_part_?.zip"))]
-    shipped = fairray.load_job(ROOT / "jobs/ham10000-siglip.yaml")
+    shipped = fairray.load_job(ROOT / "jobs/ham10000-finetune.yaml")
     keys = {"data": {"image", "label", "prompts", "positive", "subject", "attributes"}}
     keys |= dict.fromkeys(("model", "fairness", "train", "evaluation", "comparison"), True)
     assert ours.model_dump(include=keys) == shipped.model_dump(include=keys)

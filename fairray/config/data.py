@@ -31,10 +31,7 @@ DEFAULT_TEXT = "text"
 SPLITS = ["train", "validation", "test"]
 CASE_MIX = "case_mix"
 # Columns of predictions.parquet that an attribute would overwrite.
-RESERVED_NAMES = (
-    *("row", "image", "subject", "split", "label", "score", "decision", "unfamiliar"),
-    *("similarity", "rank", CASE_MIX),
-)
+RESERVED_NAMES = ("row", "image", "subject", "split", "label", "score", "similarity", "rank", CASE_MIX)
 RESERVED_PREFIXES = ("score_", "initial_score", "probe_score")
 _DENIAL = re.compile(
     r"0(\.0*)?|-1(\.0*)?|n|false|neg|nein|none|well|clear|(no|non|not|without)([ _-].*)?"

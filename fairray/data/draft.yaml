@@ -1,8 +1,7 @@
 {# The Jinja template of the job that `init` writes. A line's "TO DO:" is also returned to the user. #}
 {% set model = "google/siglip-base-patch16-224" %}
 {% set labelled = guess.label or guess.findings %}
-{# A fine-tuned model's head has only the validation rows, and with fewer it would fit their noise. #}
-{% set tuned = guess.label and not guess.findings and rows >= 3000 %}
+{% set tuned = guess.label and not guess.findings and rows >= fewest_to_tune %}
 # Guessed from the table's columns: read each line, then run `fairray check` on this file.
 # Its {{ "{:,}".format(rows) }} rows have these columns:
 {% for column, values in columns.items() %}

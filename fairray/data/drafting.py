@@ -21,6 +21,8 @@ from fairray.errors import UserError
 
 TEMPLATE = Path(__file__).with_name("draft.yaml")
 VALUES_SHOWN = 8
+# A fine-tuned model's head has only the validation rows, and with fewer it would fit their noise.
+FEWEST_ROWS_TO_TUNE = 3000
 FRONTAL_VIEWS = ("frontal", "pa", "ap")
 
 
@@ -41,6 +43,7 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
         evident=evident_positive(classes),
         positive=likely_positive(classes) if len(classes) == 2 else None,
         marks=SHOWN_AS,
+        fewest_to_tune=FEWEST_ROWS_TO_TUNE,
         machine=this_machine(),
     )
     try:

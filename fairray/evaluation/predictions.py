@@ -232,7 +232,8 @@ class Predictions:
         columns = [_column(frame, name).to_numpy(dtype=float) for name in task.score_columns(prefix)]
         subjects = frame["subject"].factorize(sort=True)[0] if "subject" in frame else np.full(len(frame), -1)
         # These describe the trained model, so they do not go with another model's scores.
-        own = [name for name in ("similarity", "rank", "unfamiliar") if prefix == "score" and name in frame]
+        described = {"similarity", "rank", "unfamiliar"} - set(attributes)
+        own = [name for name in frame if prefix == "score" and name in described]
         labels = [
             _encode(frame, name, of.names) for name, of in task.label_columns(None, 0).items() if of.names
         ]

@@ -3,7 +3,7 @@
 Once its first arguments are given, each function is the `start` of a `Filling`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from fairray.data.images.store import ImageStore
 from fairray.data.images.survey import in_parts
 from fairray.data.row_cache import VALUES, CachedRows, Columns
 from fairray.model.backend import Preprocessing
-from fairray.model.blocks import BlockBody, read_layers
+from fairray.model.blocks import BlockBody
 from fairray.model.encoder import full_precision
 from fairray.model.kernels import for_encoding
 from fairray.training.inputs import Tokens, normalized
@@ -51,32 +51,37 @@ def image_features(
 
 
 def image_layers(
-    body: BlockBody, preprocessing: Preprocessing, decoding: Decoding, store: ImageStore, device: str
+    layers: Sequence[int],
+    body: BlockBody,
+    preprocessing: Preprocessing,
+    decoding: Decoding,
+    store: ImageStore,
+    device: str,
 ) -> Compute:
     """The features, and the layers that a head reads."""
     read, placed = pixels(preprocessing, decoding, store, device), for_encoding(body, device)
 
     def compute(names: np.ndarray, digests: np.ndarray) -> Columns:
         images = normalized(read(names, digests)[VALUES], preprocessing.mean, preprocessing.std)
-        return _with_read_layers(body, _encoded(placed.read_out, images, device))
+        return _with_layers(layers, _encoded(placed.read_out, images, device))
 
     return compute
 
 
-def layers_after_states(body: BlockBody, states: CachedRows, device: str) -> Compute:
+def layers_after_states(layers: Sequence[int], body: BlockBody, states: CachedRows, device: str) -> Compute:
     """The same, from what the first `body.cut` blocks have left in the cache."""
     placed = for_encoding(body, device)
 
     def compute(rows: np.ndarray, digests: np.ndarray) -> Columns:
         columns = _encoded(placed.read_out, torch.from_numpy(states.read(rows)), device)
         means = np.concatenate([states.read(rows, LAYERS), columns[LAYERS]], axis=1)
-        return _with_read_layers(body, columns | {LAYERS: means})
+        return _with_layers(layers, columns | {LAYERS: means})
 
     return compute
 
 
-def _with_read_layers(body: BlockBody, columns: Columns) -> Columns:
-    return columns | {LAYERS: columns[LAYERS][:, np.array(read_layers(len(body.blocks()))) - 1]}
+def _with_layers(layers: Sequence[int], columns: Columns) -> Columns:
+    return columns | {LAYERS: columns[LAYERS][:, np.array(layers) - 1]}
 
 
 def image_states(body: nn.Module, preprocessing: Preprocessing, levels: CachedRows, device: str) -> Compute:

@@ -8,8 +8,10 @@ from PIL import Image
 
 import fairray
 from fairray import UserError
+from fairray.evaluation.predictions import read_predictions
+from fairray.experiments.run import perform
 from fairray.experiments.stages import prepare
-from fairray.experiments.workspace import Workspace
+from fairray.experiments.workspace import Run, Workspace
 from fairray.training.loop import create_optimizer
 from tests.model.zoo import VISION, write_siglip
 from tests.support import FROZEN, predictions, train_briefly
@@ -135,3 +137,27 @@ def test_each_block_learns_at_a_share_of_the_next_ones_rate(make_job, siglip):
         1,
     ]
     assert (shares["embeddings.patch_embedding.weight"], shares["head.probe"]) == (1 / 16, 1)
+
+
+def test_a_model_is_evaluated_on_the_layers_that_its_own_head_reads(make_job, siglip, tmp_path, monkeypatch):
+    job = make_job(f"model={{name: {siglip}}}", *STACKED, "train.epochs=0")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("fairray.model.blocks.read_layers", lambda blocks: [1, 3])
+        run = perform(Run(job, fairray.RunFolder(tmp_path / "run"), tracked=False), Workspace())
+    monkeypatch.setattr("fairray.model.blocks.read_layers", lambda blocks: [2])
+    scored = make_job(f"model={{name: {run.model_folder}}}", "train.epochs=0", "fairness.method=training")
+    again, before = (
+        predictions(of).query("split == 'test'") for of in (train_briefly(scored, tmp_path / "again"), run)
+    )
+    assert again.score.to_numpy() == pytest.approx(before.score.to_numpy(), abs=1e-4)
+
+
+def test_attributes_may_have_the_names_of_the_decision_and_the_flag(make_job, tmp_path):
+    attributes = "data.attributes={clinic: clinic, decision: sex, unfamiliar: clinic}"
+    run = train_briefly(make_job(*FROZEN, "train.epochs=1", attributes), tmp_path)
+    read = read_predictions(run, "test")
+    assert (
+        read.unfamiliar is None
+        and read.attributes["unfamiliar"].values() == read.attributes["clinic"].values()
+    )
+    assert set(read.attributes["decision"].values()) == set(predictions(run).decision) - {"yes", "no"}

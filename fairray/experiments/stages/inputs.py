@@ -1,7 +1,7 @@
 """What the towers will read: tokens, pixels, and the output of frozen weights, which workers cache."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -41,6 +41,8 @@ class InputMaker:
     model: TrainableModel
     run: Callable[[Filling], None]
     listener: Listener
+    # Those of a head that came with the model; by default, those that a new one would read.
+    layers: Sequence[int] = ()
 
     def inputs(self, states: tuple[HiddenStates, int] | None = None) -> Inputs:
         """`states` are what so many of this model's first image blocks gave, if the cache has that."""
@@ -83,18 +85,18 @@ class InputMaker:
 
     def _image_features(self, states: tuple[HiddenStates, int] | None) -> CachedFeatures:
         dataset, body, preprocessing = self.dataset, self.model.image_body, self.model.backend.preprocessing
-        layers = readable_layers(body, preprocessing.pixels(EXAMPLE_IMAGES[:1]))
+        layers = self.layers or readable_layers(body, preprocessing.pixels(EXAMPLE_IMAGES[:1]))
         tower = chain(
             _identity(self.model, body), _how_images_are_read(dataset, preprocessing), [bytes(layers)]
         )
-        encode = encoding.image_layers if layers else encoding.image_features
+        encode = partial(encoding.image_layers, layers) if layers else encoding.image_features
         start = partial(encode, body, preprocessing, dataset.store.decoding)  # type: ignore[arg-type]
         filling = Filling(
             RowCache.named("features", tower), dataset.digests, dataset.images, dataset.store, start
         )
         if states and layers and isinstance(body, BlockBody):
             hidden, body.cut = states
-            start = partial(encoding.layers_after_states, body)
+            start = partial(encoding.layers_after_states, layers, body)
             filling = replace(filling, items=np.arange(len(dataset)), source=hidden.cached, start=start)
         return CachedFeatures(self._filled(filling, "Encoding images"), layers)
 

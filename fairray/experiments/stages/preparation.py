@@ -71,9 +71,10 @@ def prepare(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder 
     seed, train = job.train.seed if job.model.has_random_weights else None, job.train
     recipe = train.contrastive, train.epochs, bool(train.augment), train.layer_decay < 1, job.stacks
     training = recipe if train.epochs else None
-    key = data_key(job), job.towers.model_dump_json(), seed, training, dataset.positions.tobytes()
+    layers = tuple(head.layers if head else ())
+    key = data_key(job), job.towers.model_dump_json(), seed, training, layers, dataset.positions.tobytes()
     whole = workspace.once(
-        "prepared", key, partial(_prepare_all_rows, job, dataset, workspace, folder), keep=2
+        "prepared", key, partial(_prepare_all_rows, job, dataset, layers, workspace, folder), keep=2
     )
     rows = dataset.rows_of("train", "validation", *["test"] * job.evaluation.test)
     inputs = whole.inputs.take(rows)
@@ -111,13 +112,15 @@ def load_model(job: Job, folder: RunFolder | None) -> TrainableModel:
     return TrainableModel(backend, job.towers, None if contrastive == "notes" else contrastive)
 
 
-def _prepare_all_rows(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder | None) -> Prepared:
+def _prepare_all_rows(
+    job: Job, dataset: Dataset, layers: Sequence[int], workspace: Workspace, folder: RunFolder | None
+) -> Prepared:
     executor = workspace.executor
     with workspace.one_at_a_time:
         model = load_model(job, folder)
         if job.train.layer_decay < 1:
             model.count_blocks()
-        maker = InputMaker(job, dataset, model, partial(executor.fill, job), workspace.listener)
+        maker = InputMaker(job, dataset, model, partial(executor.fill, job), workspace.listener, layers)
         inputs = maker.inputs()
         # A GPU computes a tower's first blocks about as fast as a disk gives the result.
         if job.train.epochs and executor.device(job) == "cpu":

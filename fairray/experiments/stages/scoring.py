@@ -184,6 +184,7 @@ def _frame(rows: Dataset, split: str, scores: dict[str, BySplit]) -> pd.DataFram
     if judged.unfamiliar is not None:
         columns["unfamiliar"] = judged.unfamiliar
     columns |= {"similarity": judged.similarity, "rank": judged.rank}
+    # An attribute that is called `decision` or `unfamiliar` keeps its column.
     grouped = rows.attributes | ({CASE_MIX: rows.case_mix} if rows.case_mix else {})
     columns |= {name: pd.array(groups.values(), dtype="str") for name, groups in grouped.items()}
     return pd.DataFrame(columns).astype({"rank": int})
