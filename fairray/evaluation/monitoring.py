@@ -58,14 +58,19 @@ def reasons_in_audit(found: Audit, at_home: Metrics, margin: float) -> Iterator[
             yield f"The {name_of(name)} fell to {in_points(here)}, from {points(before.value)} in the study."
 
 
-def notes_on(shifts: list[Shift], reference: Reference, found: Audit | None) -> Iterator[str]:
+def notes_on(
+    shifts: list[Shift], reference: Reference, found: Audit | None, at_home: Metrics
+) -> Iterator[str]:
     """What silence does not vouch for."""
     if not found:
         yield "There are no labels, so accuracy and the requirements were not checked."
     elif not found.requirements:
-        yield "No requirements were stated, so only the overall accuracy was held against the study's."
+        yield "No requirements were stated, so at most the overall accuracy was held against the study's."
     else:
         yield from (describe_requirement(of) for of in found.requirements if of.status == "not shown")
+    for name in task_of(found).guarded if found else ():
+        if not (found and found.estimate(name).interval) or at_home.estimate(name).value is None:
+            yield f"The {name_of(name)} was not checked: it cannot be estimated here, or the study has none."
     groups = [of for of in shifts if of.attribute and of.measure == "unfamiliar"]
     if not groups:
         yield "There are no groups, so a change in one of them may be hidden among the others."

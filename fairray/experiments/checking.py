@@ -136,7 +136,14 @@ def _model_warnings(job: Job) -> Iterator[str]:
     usage, decoding = read_usage(job.model), job.data.decoding.model_dump(mode="json")
     if (recorded := usage.get("decoding", decoding)) != decoding:
         yield f"The model was trained with data.decoding {recorded}, and this job has {decoding}."
-    if usage.get("origin", {}).get("trained") and seen_by(job.model, SEEN_IMAGES_FILE) is None:
+    yield from unknown_overlap(job)
+
+
+def unknown_overlap(job: Job) -> Iterator[str]:
+    if (
+        read_usage(job.model).get("origin", {}).get("trained")
+        and seen_by(job.model, SEEN_IMAGES_FILE) is None
+    ):
         yield (
             "Whether the model has learnt from these images is unknown: only its run's folder can tell. "
             "If it has, these figures flatter it."

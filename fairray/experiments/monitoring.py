@@ -10,7 +10,10 @@ import numpy as np
 
 from fairray.config import Job, JobSource, Overrides, dump_job
 from fairray.config.schema import Model
+from fairray.data.checks import BLANK_CONTRAST
 from fairray.data.dataset import Dataset
+from fairray.data.images.survey import survey_images
+from fairray.data.row_cache import no_progress
 from fairray.errors import UserError
 from fairray.evaluation.drift import FEWEST_SUBJECTS, Observed, shifts_from
 from fairray.evaluation.monitoring import (
@@ -89,14 +92,15 @@ def _skipped(dataset: Dataset) -> dict[str, int]:
 def observe(model: Classifier, job: Job, dataset: Dataset, workspace: Workspace) -> Observed:
     """Through the cache, so that an image is encoded once for all the models that share its tower."""
     assert model.familiarity
-    prepared = stages.prepare(job, dataset, workspace)
+    prepared = stages.prepare(job, dataset, workspace, head=model.head)
+    is_blank = survey_images(dataset.store, dataset.images, no_progress).contrasts <= BLANK_CONTRAST
     read = read_by(
         model.head, prepared, stages.embed(prepared, Trained(), workspace), np.arange(len(dataset))
     )
     scores, decisions = model.decide(read, model.head.shifted_groups(dataset.attributes))
     return Observed(
         model.familiarity.coordinates(read).numpy(),
-        model.familiarity.flags(read).numpy(),
+        model.familiarity.flags(read).numpy() | is_blank,
         scores.reshape(len(dataset), -1),
         model.task.selected(decisions),
         model.task.target_names,
@@ -129,7 +133,7 @@ def judge(usage: Mapping[str, Any], new: NewImages, observed: Observed) -> Monit
         name=job.name,
         alarm=bool(reasons),
         reasons=reasons,
-        notes=[*new.notes, *notes_on(shifts, reference, audit), *_ungrouped(observed)],
+        notes=[*new.notes, *notes_on(shifts, reference, audit, at_home), *_ungrouped(observed)],
         count=len(dataset),
         skipped=skipped,
         shifts=shifts,

@@ -21,6 +21,7 @@ from fairray.data.sources import located, open_manifest
 from fairray.data.tables.header import Wanted
 from fairray.errors import UserError
 from fairray.evaluation.wording import listing
+from fairray.experiments.checking import unknown_overlap
 from fairray.experiments.listener import Listener
 from fairray.experiments.origin import on_the_models_terms, origin_of
 from fairray.model.usage import read_usage, seen_by
@@ -176,4 +177,4 @@ def _as_test_rows(job: Job, dataset: Dataset, notes: list[str]) -> NewImages:
     # Not those that only resemble them: to drop the most usual images would itself be a shift.
     if (seen := seen_by(job.model, SEEN_IMAGES_FILE)) is not None:
         dataset = dataset.without(np.isin(dataset.digests, seen) | np.isin(dataset.pictures, seen), SEEN)
-    return NewImages(job, dataset, notes)
+    return NewImages(job, dataset, [*notes, *unknown_overlap(job)])

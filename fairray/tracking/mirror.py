@@ -176,9 +176,11 @@ class _MirroredRun:
             # Also when it is empty, to replace that of an earlier verdict.
             failure = shown and shown.comparison().failure
             tags["fairray.failure"] = (failure or "")[: keys.VALUE_LENGTH]
+        # MLflow refuses another wording of a parameter, which a later release may have.
+        sent = client.get_run(self.run_id).data.params
         client.log_batch(
             self.run_id,
-            params=[entities.Param(key, value) for key, value in parameters.items()],
+            params=[entities.Param(key, value) for key, value in parameters.items() if key not in sent],
             tags=[entities.RunTag(key, value) for key, value in tags.items()],
         )
         source = json.dumps({"uri": tags["data.manifest"]})

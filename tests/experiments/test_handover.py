@@ -125,11 +125,27 @@ def test_wrong_answers_on_the_same_images_raise_an_alarm_only_with_labels(study,
     all_ill = edited(month, "ill.csv", lambda rows: rows.assign(disease="yes")[["image", "disease", "sex"]])
     found = fairray.monitor(study.path, all_ill, tmp_path / "b", overrides=["requirements.sensitivity=0.95"])
     assert found.reasons[0].startswith("Requirement missed: sensitivity of 95%")
+    assert any(note.startswith("The AUC was not checked") for note in found.notes)
     for name, columns in {"groups": ["image", "clinic"], "labels": ["image", "disease"]}.items():
         table = edited(month, "part.csv", lambda rows, columns=columns: rows[columns])
         found = fairray.monitor(study.path, table, tmp_path / name)
         assert not found.alarm and bool(found.audit) == (name == "labels") and "'patient'" in found.notes[0]
         assert {of.attribute for of in found.shifts} == {"", *["clinic"] * (name == "groups")}
+
+
+def test_blank_images_count_as_unfamiliar_and_a_copied_model_may_have_seen_any(
+    study, month, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        "fairray.evaluation.familiarity.Familiarity.flags", lambda self, read: read[:, 0].isnan()
+    )
+    folder = shutil.copytree(month.parent / "scans", tmp_path / "scans")
+    for number in range(50):
+        Image.new("L", (32, 32 + number)).save(folder / f"black-{number}.png")
+    model = shutil.copytree(study.path / "final/candidate/model", tmp_path / "copy")
+    found = fairray.monitor(model, folder, tmp_path / "out")
+    assert [of.value for of in found.shifts if of.measure == "unfamiliar"] == [pytest.approx(50 / 250)]
+    assert "learnt from these images is unknown" in found.notes[0]
 
 
 def test_no_image_vanishes_and_none_that_the_model_learnt_from_counts(study, month, manifest, tmp_path):

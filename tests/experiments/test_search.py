@@ -188,7 +188,7 @@ def test_a_winner_that_misses_the_requirements_is_said_to(new_search):
     for gap in (0.3, 0.15):
         finish(search.add({"fairness.lambda": 1}), audit(gap))
     select(search)
-    assert search.folder.summary().selection.endswith("It misses the requirements by 5.0 points.")
+    assert search.folder.summary().selection.endswith("It misses the requirements by 5.0 points on average.")
 
 
 def test_trials_are_judged_by_folds_and_take_the_controls_training_if_only_their_heads_differ(

@@ -150,7 +150,9 @@ def _selection(search: Search, winner: Trial | None) -> str:
     after, before = (ranking.value(audit, ranking.metric) for audit in (own, control))
     rows = "on its folds" if winner.others else "on validation"
     missed = (
-        f" It misses the requirements by {points(short)} points." if (short := ranking.unmet(own)) else ""
+        f" It misses the requirements by {points(short)} points on average."
+        if (short := ranking.unmet(own))
+        else ""
     )
     return failures + (
         f"Trial {winner.number} wins, with {settings}: {rows} its {name_of(ranking.metric)} is "

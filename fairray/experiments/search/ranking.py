@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from fairray.config import Job
@@ -16,7 +17,7 @@ from fairray.results import Audit, HistoryEntry, TrialRow
 
 # A point beyond the margin or short of a requirement outweighs this many points of the metric.
 SHORTFALL_WEIGHT = 5
-WORST_FITNESS = -SHORTFALL_WEIGHT - 1.0
+WORST_FITNESS = -2 * SHORTFALL_WEIGHT - 1.0
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,14 @@ class Ranking:
         return max(WORST_FITNESS, merit - SHORTFALL_WEIGHT * (max(shortfall, 0) + self.unmet(audit)))
 
     def unmet(self, audit: Audit) -> float:
-        """By how much the job's requirements are missed, as measured, in all."""
+        """By how much the job's requirements are missed on average, as measured."""
         stated = self.job.requirements
-        return sum(
+        shortfalls = [
             max(0, of.value - of.bound if of.metric == "gap" else of.bound - of.value)
             for of in (checked_in_audit(self.job, audit) if stated.gap or stated.minimums else ())
             if of.value is not None
-        )
+        ]
+        return fmean(shortfalls or [0])
 
     def objection(self, trial: Trial, control: Audit) -> str | None:
         """Why a trial cannot win, if it cannot."""

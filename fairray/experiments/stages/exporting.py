@@ -72,7 +72,8 @@ def _write_model(run: PublicFolder, prepared: Prepared, trained: Trained, scores
     usage |= {"decoding": job.data.decoding.model_dump(mode="json"), "origin": describe_origin(run)}
     usage |= head.stored() if head else {}
     usage |= scores.familiarity.stored() if scores.familiarity else {}
-    if reference := scores.reference or _unchanged_reference(job, usage):
+    is_adapted = run.summary().adapted_on
+    if reference := scores.reference or (None if is_adapted else _unchanged_reference(job, usage)):
         usage["reference"] = reference
     with atomically(run.model_folder) as folder:
         export_model(model, folder, usage)

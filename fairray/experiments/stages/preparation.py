@@ -64,8 +64,14 @@ class Prepared:
         return images.cached.read(rows, LAYERS)[:, [*map(images.layers.index, layers)]].reshape(len(rows), -1)
 
 
-def prepare(job: Job, dataset: Dataset, workspace: Workspace, folder: RunFolder | None = None) -> Prepared:
-    head = head_for(job)
+def prepare(
+    job: Job,
+    dataset: Dataset,
+    workspace: Workspace,
+    folder: RunFolder | None = None,
+    head: Head | None = None,
+) -> Prepared:
+    head = head or head_for(job)
     if not (job.learns or job.evaluation.probe):
         dataset = dataset.take(dataset.rows_of("validation", "test"))
     seed, train = job.train.seed if job.model.has_random_weights else None, job.train
