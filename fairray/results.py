@@ -1,7 +1,5 @@
 """What fairray finds and records, as immutable values.
 
-A result's attributes are the keys of its JSON, and `to_dict()` gives that JSON as a dictionary.
-
 Figures are fractions. Beside a metric `x` stand `x_interval`; for a gap `x_floor`; `x_left_out`, the groups
 that it does not cover in full; and `x_reason` or `x_interval_reason`, which say why it is null.
 

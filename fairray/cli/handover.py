@@ -55,7 +55,7 @@ def monitor(
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Set new images against those that a model was fitted on. The exit status is 3 after an alarm.
+    """Compare new images with those that a model was fitted on. The exit status is 3 after an alarm.
 
     A table may lack the label, the groups and the subject. With labels, the requirements are checked too.
     """

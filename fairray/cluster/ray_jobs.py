@@ -26,7 +26,7 @@ JobStatus = dict[str, Any]
 
 
 class JobsClient:
-    """`address` is the server's URL, by default RAY_ADDRESS. The token is read as Ray reads it."""
+    """Lists, follows and stops the jobs at `address`, by default RAY_ADDRESS, with Ray's own token."""
 
     def __init__(self, address: str | None = None) -> None:
         self.address = (address or os.environ.get("RAY_ADDRESS") or "").rstrip("/")

@@ -16,7 +16,7 @@ POLL_SECONDS = 0.2
 
 
 class Listener:
-    """Ignores everything. The command line overrides it to show progress."""
+    """Receives a run's progress, and ignores it. Subclass it to show progress."""
 
     def say(self, message: str) -> None:
         """A line worth keeping."""

@@ -46,7 +46,7 @@ def load_model(model: str | Path, prompts: Prompts | None = None, *, device: str
 
 
 class Classifier:
-    """It decides by the `rule` that it was judged with: of two `classes`, the second above `threshold`."""
+    """A loaded model. Its `rule` is the one judged: of two `classes`, the second above `threshold`."""
 
     def __init__(self, settings: Model, prompts: Prompts | None = None, device: str = "cpu") -> None:
         usage = read_usage(settings)

@@ -87,7 +87,7 @@ class _Entry:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """With a `uri`, the run is kept there, and `path` is this machine's copy."""
+    """A run's files. With a `uri`, the run is kept there, and `path` is this machine's copy."""
 
     path: Path
     uri: str | None = field(default=None, compare=False)

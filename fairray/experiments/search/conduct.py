@@ -29,7 +29,7 @@ REFRESH_SECONDS = 1
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`winner` is a trial's number, and None if no trial qualified; `comparison` is then None too."""
+    """A search's `winner`, as a trial's number, and its `comparison`. Both are None if none qualified."""
 
     folder: RunFolder
     trials: list[TrialRow]
