@@ -72,10 +72,11 @@ def listing(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def described(title: str, module: str) -> str:
-    """A module's docstring, less its summary line."""
+def described(title: str, module: str, *, whole: bool = False) -> str:
+    """A module's docstring, less its summary unless the rest needs that."""
     source = (Path(fairray.__file__).parent / module).read_text(encoding="utf-8")
-    _, text = str(ast.get_docstring(ast.parse(source))).split("\n\n", 1)
+    docstring = str(ast.get_docstring(ast.parse(source)))
+    text = docstring if whole else docstring.split("\n\n", 1)[1]
     return f"## {title}\n\n{text}"
 
 
@@ -99,9 +100,13 @@ def kind_of(key: Schema) -> str:
     return " ".join([TYPES[key["type"]], *bounds])
 
 
-def key_row(key: str, about: Schema, required: bool) -> list[str]:
+def key_line(key: str, about: Schema, required: bool) -> str:
     default = "" if about.get("default") is None else ": " + json.dumps(about["default"]).replace('"', "")
-    return [f"`{key}` (required)" if required else f"`{key}{default}`", kind_of(about), about["description"]]
+    kind = kind_of(about)
+    is_plain = kind == "text" or (kind == "boolean" and default)
+    remarks = ", ".join(["required"] * required + [kind] * (not is_plain))
+    meaning = " ".join(about["description"].split())
+    return f"- `{key}{default}`{f' ({remarks})' if remarks else ''}: {meaning}"
 
 
 def job_keys() -> Iterator[str]:
@@ -116,6 +121,7 @@ def job_keys() -> Iterator[str]:
         "Between two commands on one folder, only these may change, and the rows must stay the same: "
         f"{listing(key.rstrip('.') for key in FREE_KEYS)}."
     )
+    yield "A key is shown with its default, and with its type unless that is text, or true or false."
     # Each section is followed by the mappings that it holds.
     waiting, done = [("Job", JOB_SCHEMA)], set()
     while waiting:
@@ -127,8 +133,8 @@ def job_keys() -> Iterator[str]:
         if name != "Job" and "description" in section:
             yield section["description"]
         required = section.get("required", ())
-        rows = [key_row(key, about, key in required) for key, about in section["properties"].items()]
-        yield table(["key: default", "type", "meaning"], rows)
+        keys = section["properties"].items()
+        yield "\n".join(key_line(key, about, key in required) for key, about in keys)
         held = re.findall(r"#/\$defs/(\w+)", json.dumps(section["properties"]))
         waiting[:0] = [(each, JOB_SCHEMA["$defs"][each]) for each in held]
 
@@ -252,9 +258,9 @@ def statistics() -> Iterator[str]:
     yield described("Metrics", "evaluation/metrics.py")
     yield described("Intervals", "evaluation/bootstrap.py")
     yield described("Noise floors", "evaluation/floors.py")
-    yield described("Unfamiliar images", "evaluation/familiarity.py")
+    yield described("Unfamiliar images", "evaluation/familiarity.py", whole=True)
     yield described("Monitoring", "evaluation/drift.py")
-    yield described("Adaptation", "training/adaptation.py")
+    yield described("Adaptation", "training/adaptation.py", whole=True)
 
 
 def pages() -> dict[str, str]:

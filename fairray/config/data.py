@@ -173,8 +173,7 @@ class Data(Section):
     columns: dict[Text, MadeColumn] = Field(default_factory=dict)
     """New columns, each made from part of another."""
     where: dict[Text, Filter] = Field(default_factory=dict)
-    """The rows to keep, by column. The others are counted as skipped, and their images are not opened.
-    Filters add to those of an included job."""
+    """The rows to keep, by column. The others are counted as skipped, and their images are not opened."""
     images: Text | Annotated[list[Text], Field(min_length=1)] | None = None
     """Folders, uncompressed tars, zips, or patterns with `*`, `?`, `**`, `{a,b}` and `{000..015}`; by default
     the manifest's folder. In one folder or tar, an image's name is its path. Otherwise a bare file name is
@@ -196,9 +195,9 @@ class Data(Section):
         ]
         | None
     ) = DEFAULT_TEXT
-    """What an image is paired with in training: a column (open_clip's `title` is found too), a template, or
-    one of the forms below. With a label it may be null, and a row with no note is captioned with its prompts.
-    Such captions tell the label, so recall may not judge that job."""
+    """What an image is paired with in training: a column (open_clip's `title` is found too), a template, or a
+    mapping. With a label it may be null, and a row with no note is captioned with its prompts. Such captions
+    reveal the label, so that job cannot be judged by recall."""
     reports: Text | None = None
     """The folder or archive of texts that are files; by default the manifest's folder."""
     label: Column | None = None
@@ -216,9 +215,8 @@ class Data(Section):
     unmentioned: Meaning | None = None
     """What a blank label counts as. If this or `uncertain` is needed and not set, fairray asks."""
     subject: Text | None = None
-    """The patient's column. Splits and intervals keep a subject's rows together. `null` says that
-    each distinct image is a subject. Without the key, fairray stops if a column or part of the paths behaves
-    like a patient's id. A row with no id is a subject of its own."""
+    """The patient's column. Splits and intervals keep a subject's rows together. `null` says that each
+    distinct image is a subject. A row with no id is a subject of its own."""
     per_subject: Annotated[list[Text], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(
         default_factory=list
     )
@@ -239,7 +237,7 @@ class Data(Section):
     """The test split. Validation is drawn from the rest. Rows that share a subject or a picture with a
     held-out site are skipped, and counted."""
     inner_hold_out: HoldOut | None = None
-    """Likewise, after the test split's rows have been skipped. Studies and searches set it."""
+    """A second hold-out, among the rows outside the test split. Studies and searches set it."""
     attributes: Annotated[dict[Text, Column], Field(min_length=1), FromNames]
     """The groups to compare: a list of columns, or names with a column each."""
     prompts: dict[Text, Texts] = Field(default_factory=dict)
@@ -250,7 +248,7 @@ class Data(Section):
     missing: Literal["overall", "group", "skip", "stop"] = "overall"
     """What becomes of a row with no group. `overall` counts it in overall figures and in no group, and
     `group` puts it in `(not stated)`; under both, a row with no label is left out of what needs one. `skip`
-    and `stop` apply to either lack."""
+    and `stop` apply to missing groups and labels alike."""
     missing_values: list[Text] = Field(default_factory=list)
     """Further cells that mean missing, such as `[0, pending]`."""
     bad_images: Literal["stop", "skip"] = "stop"

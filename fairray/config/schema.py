@@ -129,9 +129,9 @@ class Fairness(Section):
     regression on the embedding alone."""
     lambda_: NonNegative = Field(1.0, alias="lambda")
     """The penalty's strength, where `method` puts it. At 0, with no `training_lambda`, the job is its own
-    control: the same training and refit, with no fairness."""
+    control."""
     training_lambda: NonNegative = 0.0
-    """For a job with a refit: the strength of a penalty in training as well. The two are independent."""
+    """For a job with a refit: the strength of an independent penalty in training."""
     max_loss: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The AUC and balanced accuracy that a refit may lose, such as 0.01. It then chooses among ten strengths,
     five a decade up to `lambda`. Keep it below `comparison.margin`."""
@@ -157,7 +157,7 @@ class Fairness(Section):
     """Sinkhorn's cost: `(x - y)² / 2`, which is GeomLoss's `p=2, blur=sqrt(epsilon)`, or `abs(x - y)`, which
     is its `p=1, blur=epsilon`."""
     debiased: bool = True
-    """Subtract each sample's distance from itself, without which the penalty squeezes all scores together."""
+    """Subtract each sample's distance from itself."""
     solver: Literal["fast", "host", "pot"] = "fast"
     """`fast` solves on the GPU if there is one, and `host` never does. `pot` is the slow reference."""
     bandwidth: Positive = 0.5
@@ -193,7 +193,8 @@ class Fairness(Section):
 
 
 class Augment(Section):
-    """The largest change of each kind. Sides and colours can be findings, so they stay unless asked."""
+    """The largest change of each kind. Flips and colour changes can alter a finding, so they are off by
+    default."""
 
     rotation: Annotated[float, Field(ge=0, le=180)] = 10.0
     """In degrees. What a turn or a shift uncovers is black."""
@@ -352,7 +353,8 @@ class SearchSettings(Section, title="Search"):
 
 class Cluster(Section):
     workers: Count = 1
-    """On GPUs each has one. Their number changes the result only if a tower has dropout of its own."""
+    """The workers, each with one GPU if GPUs are used. Their number changes the result only if a tower has
+    dropout of its own."""
     min_workers: Count | None = None
     """Makes the run elastic: it goes on with as few as this, and grows back when nodes come."""
     cores: Count | None = None
@@ -404,7 +406,7 @@ class Job(Section):
     """A whole job. Validation fills in every default that depends on another key."""
 
     format_version: int = FORMAT_VERSION
-    """A file from a newer release is refused, with a message that says to upgrade."""
+    """A file from a newer release is refused."""
     name: Annotated[str, Field(min_length=1, max_length=100)] = "job"
     """It names the output folder; by default it is the job file's name."""
     data: Data

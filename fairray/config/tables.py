@@ -45,7 +45,7 @@ class MadeColumn(Section):
 
 
 class Filter(Section):
-    """The rows to keep, by one column. A row that lacks the value passes `exclude` alone."""
+    """The rows to keep, by one column. A row with no value fails every filter but `exclude`."""
 
     keep: Texts | None = None
     """The values to keep. A plain list means the same."""

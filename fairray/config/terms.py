@@ -55,8 +55,7 @@ class ComparisonSettings(Section, title="Comparison"):
     group_margin: NonNegative = 0.01
     """A clear fall in a group's AUC is excused if its whole interval lies within this."""
     miss_cost: Positive | None = None
-    """How many false alarms are as bad as one missed case. By default it is what the control's threshold
-    implies."""
+    """How many false alarms are as bad as one missed case. By default the control's threshold implies it."""
     seeds: Count = 5
     """The seeds of each arm of a study, and of the reruns that end a search."""
     folds: FoldCount | Literal["site"] | None = None

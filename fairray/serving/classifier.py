@@ -31,7 +31,7 @@ UNFAMILIAR = "(unfamiliar)"
 
 
 def load_model(model: str | Path, prompts: Prompts | None = None, *, device: str = "cpu") -> "Classifier":
-    """`model` is a study, run or model folder, an id on the hub, or `NAME:TAG`.
+    """Load a study, run or model folder, an id on the hub, or `NAME:TAG`.
 
     A model that fairray trained brings its prompts, head and threshold. With other `prompts`, the last of two
     classes is the positive one, the threshold is 0.5, and no image is flagged as unfamiliar.
