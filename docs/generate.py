@@ -259,7 +259,7 @@ def statistics() -> Iterator[str]:
     yield described("Intervals", "evaluation/bootstrap.py")
     yield described("Noise floors", "evaluation/floors.py")
     yield described("Unfamiliar images", "evaluation/familiarity.py", whole=True)
-    yield described("Monitoring", "evaluation/drift.py")
+    yield described("Monitoring", "evaluation/drift.py", whole=True)
     yield described("Adaptation", "training/adaptation.py", whole=True)
 
 

@@ -1,4 +1,4 @@
-"""New images are set against those that the model was fitted on, in all and in each group of 10 subjects or
+"""New images are compared with those that the model was fitted on, overall and in groups of 10 subjects or
 more. The model keeps only means and variances of those, with scores from heads that never saw the row.
 
 - The *shift in embeddings* is the root mean square change of their mean along the principal axes, in standard
