@@ -121,7 +121,7 @@ class Fairness(Section):
     where `&` makes an intersection."""
     method: Literal["training", "refit", "balanced_rows", "group_thresholds"] = "training"
     """Where fairness is fitted: in `training`, as in FairCLIP, or in a `refit` of the last layer. A job that
-    has a label and says nothing of training gets what `init` writes: `refit`, lambda 3 and `max_loss` 0.01.
+    has a label and says nothing of training gets the frozen recipe: `refit`, lambda 3 and `max_loss` 0.01.
     Two baselines are refits too: `balanced_rows` weighs each group and label alike, and `group_thresholds`
     fits a threshold for each group of `comparison.attribute`."""
     head: Literal["stacked", "linear"] = "stacked"
