@@ -110,7 +110,8 @@ def recipe_tables(data_set: str, out: Path) -> None:
     others = {
         "plain probe": override_job(frozen, LINEAR | CONTROL),
         "frozen at lambda 0": override_job(frozen, CONTROL),
-        "frozen": frozen,
+        "frozen, choosing its lambda": frozen,
+        "frozen, at the recipe's lambda": override_job(frozen, {"fairness": job.fairness.model_dump()}),
         PUBLISHED: shipped(f"{data_set}-siglip", as_published),
     }
     rest, control = folds(workspace, others, out), tuned.pop("lambda 0")

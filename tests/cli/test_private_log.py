@@ -26,7 +26,7 @@ from fairray.storage.locations import Remote
 from tests.data.hospital import cycle, job_in, picture, scans, table
 from tests.data.test_image_stores import write_zip
 from tests.data.test_sources import write_tar
-from tests.storage.test_working_copy import uri  # noqa: F401
+from tests.storage.conftest import uri  # noqa: F401
 from tests.support import FROZEN, sets
 
 SECRET = "Zebedee"
