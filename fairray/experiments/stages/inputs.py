@@ -90,7 +90,7 @@ class InputMaker:
             _identity(self.model, body), _how_images_are_read(dataset, preprocessing), [bytes(layers)]
         )
         encode = partial(encoding.image_layers, layers) if layers else encoding.image_features
-        start = partial(encode, body, preprocessing, dataset.store.decoding)  # type: ignore[arg-type]
+        start = partial(encode, body, preprocessing, dataset.store.decoding)
         filling = Filling(
             RowCache.named("features", tower), dataset.digests, dataset.images, dataset.store, start
         )
