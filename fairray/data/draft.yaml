@@ -128,9 +128,9 @@ fairness: {method: refit, lambda: 0.7, epsilon: 1}
 train: {epochs: 4, batch_size: 64, contrastive: notes, learning_rate: 3e-4, tower_learning_rate: 1.5e-4, token_dropout: 0.84, precision: {{ machine.precision }}}
 evaluation: {select: last}
 {% if machine.has_gpu %}
-# The frozen recipe is less accurate, and passes over the images once, where this does so five times for each fold and seed.
+# The frozen recipe did about as well in our studies. It passes over the images once, where this does so five times for each fold and seed.
 {% else %}
-# The frozen recipe is less accurate. For each fold and seed, it saves about {{ "a third" if machine.precision == "bfloat16" else "half" }} of the time that encoding the images takes.
+# The frozen recipe did about as well in our studies. For each fold and seed, it saves about {{ "a third" if machine.precision == "bfloat16" else "half" }} of the time that encoding the images takes.
 {% endif %}
 # For that one, put these in place of fairness and train. `fairray check --plan` times either.
 # {{ frozen }}
