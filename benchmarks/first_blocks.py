@@ -88,6 +88,7 @@ def main() -> None:
             "manifest": str(manifest),
             "text": "{note} in {image}",
             "split": "split",
+            "subject": "patient",
             "attributes": ["sex"],
         }
         blocks = {"train_image": arguments.blocks, "train_text": arguments.blocks}
