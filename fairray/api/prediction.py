@@ -12,7 +12,7 @@ from fairray.config import Job
 from fairray.config.schema import Cluster
 from fairray.errors import UserError
 from fairray.experiments.listener import Listener
-from fairray.experiments.predicting import rows_by_workers
+from fairray.experiments.predicting import rows_by_workers, rows_here
 from fairray.serving.prediction import predicted_table
 from fairray.storage.cache_use import claims_released
 
@@ -47,5 +47,8 @@ def predict(
     )
     with scoring_executor(workers) as executor:
         executor.check(job)
-        score = partial(rows_by_workers, partial(executor.fill, job), listener or Listener(), group)
-        return predicted_table(model, images, prompts, device if executor.in_process else "cpu", score)
+        listener = listener or Listener()
+        if executor.in_process:
+            return predicted_table(model, images, prompts, device, partial(rows_here, listener, group))
+        score = partial(rows_by_workers, partial(executor.fill, job), listener, group)
+        return predicted_table(model, images, prompts, "cpu", score)

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,17 @@ from fairray.serving.prediction import FILES_AT_ONCE, scored_rows
 
 if TYPE_CHECKING:
     from fairray.serving.classifier import Classifier
+
+
+def rows_here(
+    listener: Listener, group: str | None, classifier: "Classifier", files: FileList
+) -> list[dict[str, Any]]:
+    rows = []
+    with listener.stage("Scoring images", len(files)) as advance:
+        for batch in _in_batches(classifier, group, files, np.arange(len(files))):
+            rows += batch
+            advance(len(batch))
+    return rows
 
 
 def rows_by_workers(
@@ -40,8 +51,14 @@ def _scorer(
         classifier.backend.module.to(device)
 
     def score(numbers: np.ndarray, keys: np.ndarray) -> Columns:
-        batches = ([partial(files.read, number) for number in of] for of in in_chunks(numbers, FILES_AT_ONCE))
-        rows = [json.dumps(row) for readers in batches for row in scored_rows(classifier, readers, group)]
+        rows = [json.dumps(row) for batch in _in_batches(classifier, group, files, numbers) for row in batch]
         return {VALUES: np.array(rows, dtype=object)}
 
     return score
+
+
+def _in_batches(
+    classifier: "Classifier", group: str | None, files: FileList, numbers: np.ndarray
+) -> Iterator[list[dict[str, Any]]]:
+    for batch in in_chunks(numbers, FILES_AT_ONCE):
+        yield scored_rows(classifier, [partial(files.read, number) for number in batch], group)
