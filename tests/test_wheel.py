@@ -32,7 +32,7 @@ def wheel(tmp_path_factory):
 
 
 def test_it_holds_every_file_of_the_package(wheel):
-    files = {path for path in ROOT.glob("fairray/**/*") if path.is_file() and path.suffix != ".pyc"}
+    files = {path for path in ROOT.glob("fairray/**/*") if path.is_file() and "__pycache__" not in path.parts}
     packed = {ROOT / name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert packed == files and ROOT / "fairray/py.typed" in packed
 
