@@ -1,12 +1,12 @@
 """One Ray Train run. Train's controller imports this module, so it must not import torch itself."""
 
-import atexit
 import os
 import pickle
 import re
 import socket
 import tempfile
 import threading
+import time
 import uuid
 import zlib
 from collections.abc import Callable
@@ -31,6 +31,7 @@ from fairray.storage.folder import RunFolder
 
 # The others wait while the first worker downloads, validates or uploads. Ray itself notices one that died.
 LONGEST_WAIT = timedelta(hours=6)
+ENDING_SECONDS = 10
 
 
 def run_workers(
@@ -54,7 +55,7 @@ def run_workers(
             run_config=ray.train.RunConfig(name="run", storage_path=scratch),
         )
         try:
-            return _watched(trainer.fit, watch).return_value
+            return _watched(trainer.fit, watch, partial(release_workers, folder)).return_value
         except ray.train.TrainingFailedError as error:
             raise _explained(error) from error
 
@@ -64,7 +65,7 @@ def _call_pickled(function: bytes) -> Any:
 
 
 def release_workers(folder: RunFolder) -> None:
-    """Free what a run reserved, after its driver has died: Ray would keep it until the command ends."""
+    """End a run's workers and free what they reserved, which Ray would keep until the command ends."""
     for identity, group in ray.util.placement_group_table().items():
         if any(
             "CPU" in bundle and bundle.get("memory") == _marker(folder)
@@ -92,7 +93,7 @@ def _explained(error: Exception) -> Exception:
     return WorkerFailure.of(cause)
 
 
-def _watched(function: Callable[[], Any], watch: Callable[[], None]) -> Any:
+def _watched(function: Callable[[], Any], watch: Callable[[], None], end: Callable[[], None]) -> Any:
     """On a thread of its own: on the main one, Train would take over Ctrl-C and exit with status 0."""
     future: Future[Any] = Future()
 
@@ -102,14 +103,17 @@ def _watched(function: Callable[[], Any], watch: Callable[[], None]) -> Any:
         except BaseException as error:
             future.set_exception(error)
 
-    thread = threading.Thread(target=call, daemon=True)
+    thread = threading.Thread(target=call, name="fairray-train", daemon=True)
     thread.start()
     try:
         while not wait([future], WATCH_SECONDS).done:
             watch()
     except BaseException:
-        # The thread notices Ray's shutdown late, and can crash an interpreter that is ending by then.
-        atexit.register(thread.join, 5)
+        # Ray ends the whole process, with its records unsent, if a thread calls it while it shuts down.
+        deadline = time.monotonic() + ENDING_SECONDS
+        while thread.is_alive() and time.monotonic() < deadline:
+            end()
+            thread.join(0.5)
         raise
     return future.result()
 

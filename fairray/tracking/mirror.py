@@ -256,7 +256,7 @@ def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
     def keep_mirroring(over: threading.Event) -> None:
         failing = announced = False
         while True:
-            last_try = over.is_set()
+            is_over, was_failing = over.is_set(), failing
             try:
                 mirror.sync()
                 failing = False
@@ -272,7 +272,8 @@ def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
                         reason_for(error),
                     )
                 failing = True
-            if last_try:
+            # A server that has answered until now gets a second chance at how the run ended.
+            if is_over and (was_failing or not failing):
                 return None if failing else complete.set()
             over.wait(INTERVAL_SECONDS)
 

@@ -202,8 +202,9 @@ def test_a_run_survives_every_fault_and_ends_as_one_run_with_the_uninterrupted_w
     assert line.endswith("on 1 worker.")
 
     assert "stopped" in user.fairray("jobs", "stop", job).stdout
-    assert [run["status"] for run in user.records("faults")] == ["interrupted"]
+    statuses = [run["status"] for run in user.records("faults")]
     site.start_node("node2")
+    assert statuses == ["interrupted"], user.fairray("jobs", "logs", job).stdout[-3000:]
     submit()
     after_stop, line = start(4)
     assert line.endswith("on 2 workers.")

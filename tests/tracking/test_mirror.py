@@ -18,7 +18,7 @@ from fairray.experiments.run import perform
 from fairray.experiments.workspace import Run, Workspace
 from fairray.report.spreadsheet import to_csv
 from fairray.storage.files import write_json
-from fairray.tracking.client import open_client
+from fairray.tracking.client import import_mlflow, open_client
 from fairray.tracking.keys import safe_name
 from fairray.tracking.mirror import recorded_at
 from tests.support import FROZEN, edited_manifest, in_background, wait_until
@@ -147,6 +147,21 @@ def test_steps_that_a_resumed_run_repeats_are_logged_once(make_job, tmp_path):
     folder.tracking_file.unlink()
     assert fairray.sync_run(tmp_path) == first["run_id"] and logged(folder, "train/loss") == losses(folder)
     assert [epoch for epoch, _ in logged(folder, "epoch/auc")] == [1, 2, 3]
+
+
+def test_one_failed_request_at_the_end_does_not_leave_the_run_running(make_job, tmp_path, monkeypatch):
+    mlflow = import_mlflow()
+    close, failures = mlflow.MlflowClient.set_terminated, [TimeoutError()]
+
+    def close_at_the_second_try(*arguments):
+        if failures:
+            raise failures.pop()
+        close(*arguments)
+
+    monkeypatch.setattr(mlflow.MlflowClient, "set_terminated", close_at_the_second_try)
+    monkeypatch.setattr("fairray.tracking.mirror.INTERVAL_SECONDS", 600)
+    folder = train(make_job(*FROZEN), tmp_path / "run")
+    assert not failures and fairray.show_run(str(folder.path))["status"] == "finished"
 
 
 def test_sync_closes_a_run_whose_process_was_killed(make_job, tmp_path):
