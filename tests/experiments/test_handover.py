@@ -203,6 +203,14 @@ def test_adapting_mends_a_new_site_and_is_judged_on_its_other_rows(study, site, 
     assert fairray.monitor(folder.path, site, tmp_path / "month").count == len(judged)
 
 
+def test_a_model_adapted_on_too_few_subjects_to_describe_keeps_its_flag(study, site, make_job, tmp_path):
+    job = make_job(f"data.manifest={site}", f"data.images={site.parent}")
+    fairray.adapt(study.path, job, tmp_path / "adapted", rows=24)
+    before, after = (predictions(tmp_path / f"adapted/{arm}/seed-0") for arm in ("control", "candidate"))
+    assert after[after.split == "validation"].subject.nunique() < 20
+    assert before.unfamiliar.any() and after.unfamiliar.equals(before.unfamiliar)
+
+
 def test_the_judged_rows_labels_have_no_part_in_an_adaptation(make_job, manifest, site, tmp_path):
     """With findings, which share the probes that each adds its own to."""
     run = fairray.train(make_job(*REFIT, *with_findings(manifest, tmp_path)), tmp_path / "run", local=True)

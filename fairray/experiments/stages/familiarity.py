@@ -38,8 +38,10 @@ def fit_familiar(run: Run, prepared: Prepared, embedded: Embedded, workspace: Wo
     job, dataset, usage = prepared.job, prepared.dataset, read_usage(prepared.job.model)
     if not job.data.classes:
         return None
+    # A model that is adapted on too few subjects to describe them keeps its own too.
+    as_it_came = Familiar(own) if not job.learns and (own := read_familiarity(usage)) else None
     if usage and not (job.learns or run.adapts):
-        return Familiar(own) if (own := read_familiarity(usage)) else None
+        return as_it_came
     # Trained towers have memorised their training rows, but validation alone may be of one site.
     with_training = job.learns and (not job.train.epochs or job.data.validation == "sites")
     rows = np.intersect1d(dataset.rows_of("validation", *["train"] * with_training), embedded.selected.rows)
@@ -48,7 +50,7 @@ def fit_familiar(run: Run, prepared: Prepared, embedded: Embedded, workspace: Wo
         dataset.take(rows), run.folder.summary().small_groups or {}, job.tracking.smallest_group
     )
     if not len(rows := rows[shown]):
-        return None
+        return as_it_came
 
     def fit() -> tuple[Familiarity, np.ndarray] | None:
         positions = draw_positions(dataset.clusters[rows], dataset.digests[rows], seed=0)
@@ -56,4 +58,4 @@ def fit_familiar(run: Run, prepared: Prepared, embedded: Embedded, workspace: Wo
         return workspace.executor.on_cores(fit_familiarity, [task], job)[0]
 
     fitted = workspace.once("familiarity", (embedded.key, rows.tobytes()), fit, keep=REMEMBERED)
-    return Familiar(fitted[0], rows, fitted[1], groups) if fitted else None
+    return Familiar(fitted[0], rows, fitted[1], groups) if fitted else as_it_came
