@@ -9,7 +9,6 @@ import argparse
 import sys
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +37,18 @@ SHARD_STRENGTHS = (10, 40)
 HEADER = ("gap", "its change", "noise floor", "AUC", "its change", "lowest sensitivity", "verdict")
 LINEAR = {"fairness.head": "linear"}
 PUBLISHED, GENTLE = "FairCLIP as published", 0.3
+# The larger batch has the rates times the square root of eight.
+IN_TRAINING: dict[str, dict[str, Any]] = {
+    "none": {},
+    "lambda 0.3, batch 64": {"fairness.training_lambda": GENTLE, "fairness.warmup_fraction": 0.3},
+    "lambda 0.7, batch 512": {
+        "fairness.training_lambda": 0.7,
+        "fairness.warmup_fraction": 0.3,
+        "train.batch_size": 512,
+        "train.learning_rate": 8e-4,
+        "train.tower_learning_rate": 4e-4,
+    },
+}
 SITE_METRICS = ("auc", "sensitivity", "specificity", "eodds")
 Runs = list[RunFolder]
 
@@ -142,14 +153,18 @@ def site_table(out: Path) -> None:
 def penalty_table(out: Path) -> None:
     """The penalty in training, in the head, and in both, on validation rows alone."""
     job = shipped("ham10000-finetune", {"comparison.folds": None, "evaluation.test": False})
-    workspace = Workspace()
-    print(f"\n| lambda in training | in the head | gap | AUC |\n{'|---' * 4}|")
-    for in_training, in_head in product((0, GENTLE), (0, 0.1, GENTLE, job.fairness.lambda_)):
-        settings = {"fairness.training_lambda": in_training, "fairness.lambda": in_head}
-        folder = RunFolder(out / f"{in_training}-{in_head}")
-        perform_all([Run(override_job(job, settings), folder, last_stage="score", tracked=False)], workspace)
-        figures = (points(folder.metrics()["validation"].metric(key, "age")) for key in ("eodds", "auc"))
-        print(f"| {in_training} | {in_head} | {' | '.join(figures)} |", flush=True)
+    workspace, in_head = Workspace(), (0, 0.1, GENTLE, job.fairness.lambda_)
+    titles = " | ".join(f"head at {strength}" for strength in in_head)
+    print(f"\n| AUC and gap, by the penalty in training | {titles} |\n{'|---' * (len(in_head) + 1)}|")
+    for number, (name, settings) in enumerate(IN_TRAINING.items()):
+        cells = []
+        for strength in in_head:
+            folder = RunFolder(out / f"{number}-{strength}")
+            own = override_job(job, settings | {"fairness.lambda": strength})
+            perform_all([Run(own, folder, last_stage="score", tracked=False)], workspace)
+            figures = folder.metrics()["validation"]
+            cells.append(", ".join(points(figures.metric(key, "age")) for key in ("auc", "eodds")))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 class WithRareGroup(Workspace):
