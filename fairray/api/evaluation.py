@@ -18,7 +18,7 @@ from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.reading import Reading, by_split
 from fairray.evaluation.rules import Thresholds
 from fairray.evaluation.tables import ScoredTable, paired, read_scored_table
-from fairray.experiments.comparison import record_comparison
+from fairray.experiments.conclusion import record_comparison
 from fairray.experiments.listener import Listener
 from fairray.results import Audit, Comparison
 from fairray.storage.folder import SUMMARY_NAME, RunFolder

@@ -54,8 +54,10 @@ class CachedRows:
         """A copy. One shard is mapped at a time, since all that an open map has touched stays in memory."""
         shards, places, first = self.shards[rows], self.places[rows], _mapped(self.paths[0], column)
         found = np.empty((len(rows), *first.shape[1:]), first.dtype)
-        for shard in np.unique(shards):
-            found[shards == shard] = _mapped(self.paths[shard], column)[places[shards == shard]]
+        order = shards.argsort()
+        distinct, starts = np.unique(shards[order], return_index=True)
+        for shard, own in zip(distinct, np.split(order, starts)[1:], strict=True):
+            found[own] = _mapped(self.paths[shard], column)[places[own]]
         return found
 
     def take(self, rows: np.ndarray) -> Self:

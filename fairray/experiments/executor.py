@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fairray.config import Job
@@ -57,6 +58,10 @@ class Executor:
         """For work that needs no GPU, and gains more from a process each than from many cores."""
         return [work(task, "cpu") for task in tasks]
 
+    def off_the_head(self, job: Job, call: Callable[[], Result]) -> Result:
+        """For heavy statistics. On one machine this process has every core, and makes the call itself."""
+        return self.on_cores(_statistics, [_Call(call)], job)[0] if self.shared else call()
+
     def on_group(self, work: Work[Result], task: Any, job: Job, folder: RunFolder) -> Result:
         """One task on all the job's workers at once, as torch's process group. Returns the first's result."""
         return work(task, self.device(job))
@@ -74,6 +79,15 @@ class Executor:
 
     def close(self) -> None:
         """End the workers."""
+
+
+@dataclass(frozen=True)
+class _Call:
+    function: Callable[[], Any]
+
+
+def _statistics(task: _Call, device: str) -> Any:
+    return task.function()
 
 
 def has_gpu() -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fairray.config.schema import Model
 from fairray.errors import UserError
-from fairray.experiments.comparison import public_comparison
+from fairray.experiments.conclusion import public_comparison
 from fairray.experiments.public import PublicFolder
 from fairray.model.usage import model_settings, read_usage
 from fairray.report.export.files import write_export

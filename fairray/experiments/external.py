@@ -15,7 +15,8 @@ from fairray.data.groups import Groups
 from fairray.errors import UserError
 from fairray.evaluation.tasks import task_of
 from fairray.experiments.checking import check_dataset, without_seen
-from fairray.experiments.comparison import compare_runs, conclude, write_comparisons
+from fairray.experiments.comparison import compare_runs
+from fairray.experiments.conclusion import conclude, write_comparisons
 from fairray.experiments.folds import FINAL
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.origin import origin_of
@@ -124,9 +125,8 @@ def evaluate_arms(
             run = each.run(folder.child(place), role=arm, name=f"{each.job.name} {title}")
             run = replace(run, last_stage="export" if each.adapts else "score", tracked=False)
             arms[arm].append(perform(run, workspace))
-        comparison = compare_runs(
-            arms["control"], arms["candidate"], "test" if last.job.evaluation.test else "validation"
-        )
+        split = "test" if last.job.evaluation.test else "validation"
+        comparison = compare_runs(arms["control"], arms["candidate"], split, executor=workspace.executor)
         comparison = comparison.replace(report=folder.location_of(folder.report_file))
         comparison = comparison.replace(model_rows=model_rows) if model_rows else comparison
         write_comparisons({"candidate": comparison}, arms, folder, folder.report_file)

@@ -57,7 +57,7 @@ def _through_the_stages(run: Run, dataset: Dataset, workspace: Workspace, listen
             else stages.fit_head(prepared, embedded, workspace, run.strengths)
         )
         familiar = stages.fit_familiar(run, prepared, embedded, workspace)
-        scores = stages.score(run, prepared, trained, embedded, refit, familiar)
+        scores = stages.score(run, prepared, trained, embedded, refit, familiar, workspace)
         folder.update_summary(seconds=(folder.summary().seconds or 0) + time.time() - began)
         if run.last_stage == "export":
             stages.export(folder, prepared, trained, scores, workspace)

@@ -11,7 +11,8 @@ from fairray.config import Job, job_differences, override_job
 from fairray.config.arms import OWN_ARM
 from fairray.errors import UserError
 from fairray.experiments.checking import check_dataset, seed_warnings
-from fairray.experiments.comparison import compare_runs, conclude, public_comparison, write_comparisons
+from fairray.experiments.comparison import compare_runs
+from fairray.experiments.conclusion import conclude, public_comparison, write_comparisons
 from fairray.experiments.folds import FINAL, Fold, final_fold
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.public import PublicFolder
@@ -155,7 +156,10 @@ class Study:
             runs["control"],
             "test" if self.folds or self.candidate.evaluation.test else "validation",
         )
-        found = {arm: compare_runs(control, runs[arm], split, len(runs) - 1) for arm in self.names[1:]}
+        found = {
+            arm: compare_runs(control, runs[arm], split, len(runs) - 1, workspace.executor)
+            for arm in self.names[1:]
+        }
         if self.folds:
             # These go into the models' cards.
             public = PublicFolder.of(self.folder, runs["candidate"])

@@ -4,6 +4,8 @@ import csv
 import os
 import re
 import tarfile
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,8 @@ import fairray
 from fairray import RunFolder, UserError, load_job, show_run
 from fairray.cluster.connection import local_cluster
 from fairray.cluster.executor import ray_executor
+from fairray.cluster.placement import Placement
+from fairray.cluster.ray_train import run_workers
 from fairray.data.row_cache import Filling, RowCache, filled, no_progress
 from tests.support import (
     FROZEN,
@@ -47,7 +51,7 @@ def test_no_other_user_can_enter_rays_folder():
     assert private.stat().st_mode & 0o777 == 0o700
 
 
-def test_the_driver_neither_decodes_nor_encodes_nor_fits(make_job, tmp_path, monkeypatch):
+def test_the_driver_neither_decodes_nor_encodes_nor_fits_nor_resamples(make_job, tmp_path, monkeypatch):
     job = make_job("fairness={method: refit, lambda: 1, epsilon: 1}", "train.epochs=0", "cluster.workers=2")
     alone = train_briefly(job, tmp_path / "alone")
     fairray.clear_cache()
@@ -56,10 +60,22 @@ def test_the_driver_neither_decodes_nor_encodes_nor_fits(make_job, tmp_path, mon
         "training.encoding._encoded",
         "training.embedded.Embedder",
         "training.refit._Fitter",
+        "evaluation.auditing._divisions",
     ):
         monkeypatch.setattr(f"fairray.{name}", lambda *_, name=name: pytest.fail(f"the driver ran {name}"))
     on_workers = fairray.train(job, tmp_path / "run")
     np.testing.assert_allclose(predictions(on_workers).score, predictions(alone).score, atol=1e-3)
+
+
+def test_an_interrupted_group_leaves_no_thread_to_call_ray_while_it_shuts_down(make_job, tmp_path):
+    def watch():
+        if file.exists():
+            raise KeyboardInterrupt
+
+    file, placement = tmp_path / "started", Placement(make_job("cluster.workers=2").cluster, [{"CPU": 2}])
+    with pytest.raises(KeyboardInterrupt):
+        run_workers(lambda: (file.touch(), time.sleep(600)), placement, RunFolder(tmp_path), watch)
+    assert "fairray-train" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_a_worker_that_is_killed_while_it_encodes_loses_only_its_shard(make_job, tmp_path):

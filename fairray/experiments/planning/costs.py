@@ -104,7 +104,7 @@ class Sampler:
         with timed("score"), claimed(run.folder, job, part.dataset, "run", tracked=False):
             familiar = stages.fit_familiar(run, part, embedded, workspace)
             # The warnings on a run's training would read a history that this folder lacks.
-            scored = part, Trained(trained.folder), embedded, refit, familiar
+            scored = part, Trained(trained.folder), embedded, refit, familiar, workspace
             stages.score(replace(run, last_stage="score"), *scored)
         with timed("intervals"):
             stages.score(run, *scored)

@@ -9,7 +9,7 @@ from fairray.config import dump_job, override_job
 from fairray.errors import RunError
 from fairray.evaluation.wording import name_of, points
 from fairray.experiments.checking import check_dataset, seed_warnings
-from fairray.experiments.comparison import conclude
+from fairray.experiments.conclusion import conclude
 from fairray.experiments.folds import Fold, final_fold, folds_of
 from fairray.experiments.lifecycle import claimed, is_done
 from fairray.experiments.listener import Listener

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from fairray.experiments.stages.embedding import Embedded
 from fairray.experiments.stages.familiarity import Familiar
 from fairray.experiments.stages.preparation import Prepared
 from fairray.experiments.stages.training import Trained
-from fairray.experiments.workspace import Run
+from fairray.experiments.workspace import Run, Workspace
 from fairray.results import Audit, Reference
 from fairray.storage.files import atomically, write_json
 from fairray.training.embedded import EmbeddedRows, decided
@@ -56,6 +57,7 @@ def score(
     embedded: Embedded,
     refit: Refit | None,
     familiar: Familiar | None,
+    workspace: Workspace,
 ) -> Scores:
     job, folder, dataset, task = run.job, run.folder, prepared.dataset, task_of(run.job)
     rows = {split: found for split in ("validation", "test") if len(found := dataset.rows_of(split))}
@@ -90,7 +92,7 @@ def score(
         pd.concat(frames).sort_values("row").to_parquet(scratch, index=False, write_page_checksum=True)
     # Intervals are for the reader of the report, which comes with the export.
     resamples = job.evaluation.resamples if run.last_stage == "export" else 0
-    metrics = {split: audit_of_run(job, judged[split], probe.get(split), resamples) for split in rows}
+    metrics = workspace.executor.off_the_head(job, partial(_audits, job, judged, probe, resamples))
     write_json(folder.metrics_file, metrics)
 
     first, summary, progress = next(iter(rows)), folder.summary(), trained.progress
@@ -107,6 +109,10 @@ def score(
     if familiar and len(familiar.rows) and run.last_stage == "export":
         reference = _reference(prepared, embedded, head, refit, familiar, judged[first].rule)
     return Scores(served[first], rows[first], head, familiar.familiarity if familiar else None, reference)
+
+
+def _audits(job: Job, judged: BySplit, probe: BySplit, resamples: int) -> dict[str, Audit]:
+    return {split: audit_of_run(job, rows, probe.get(split), resamples) for split, rows in judged.items()}
 
 
 def read_by(head: Head | None, prepared: Prepared, embedded: Embedded, rows: np.ndarray) -> torch.Tensor:
