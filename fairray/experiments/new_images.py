@@ -12,7 +12,7 @@ from fairray.config.schema import Model
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
 from fairray.data.images.files import is_archive
-from fairray.data.images.patterns import is_pattern
+from fairray.data.images.patterns import is_pattern, labelled
 from fairray.data.images.store import ImageStore
 from fairray.data.images.survey import survey_images
 from fairray.data.manifest import read_dataset
@@ -114,10 +114,10 @@ def _with_present_columns(data: Data) -> tuple[dict[str, Any], list[str]]:
 
 def _scoring_job(data: dict[str, Any], like: Job, model: Model) -> Job:
     """It reads `data`, learns nothing, and is judged on the terms of `like`."""
-    labelled = bool(data.get("label") or data.get("findings"))
+    has_labels = bool(data.get("label") or data.get("findings"))
     # No text is scored, but without a label a job must name one.
     image = data.get("image", "image")
-    text = None if labelled else image if isinstance(image, str) else image[0]
+    text = None if has_labels else image if isinstance(image, str) else image[0]
     tree: dict[str, Any] = {
         "name": f"{like.name[:80]} monitoring",
         "data": data | ALL_ROWS | {"text": text},
@@ -126,7 +126,7 @@ def _scoring_job(data: dict[str, Any], like: Job, model: Model) -> Job:
         "train": {"epochs": 0},
         **like.model_dump(include={"evaluation": {"resamples"}, "cluster": {"device"}, "tracking": True}),
     }
-    if not labelled:
+    if not has_labels:
         return Job.model_validate(tree)
     like = on_the_models_terms(like, origin_of(model))
     judged = [
@@ -149,8 +149,11 @@ def _as_it_is_read(job: Job) -> Job:
 
 def _images_alone(place: Path, job: Job, listener: Listener) -> Dataset:
     files = image_files(place)
-    store = ImageStore([file.place for file in files], job.data.decoding)
-    names, rows = np.array([file.name for file in files], dtype=object), np.arange(len(files))
+    places = [*dict.fromkeys(Path(str(file.place)) for file in files)]
+    # Several folders may each have an image of one name.
+    prefixes = {path: f"{label}/" * (len(places) > 1) for label, path in labelled(places).items()}
+    store, rows = ImageStore(places, job.data.decoding), np.arange(len(files))
+    names = np.array([prefixes[Path(str(file.place))] + file.name for file in files], dtype=object)
     survey = survey_images(store, names, listener.stage)
     dataset = Dataset(
         store=store,

@@ -159,6 +159,14 @@ def test_no_image_vanishes_and_none_that_the_model_learnt_from_counts(study, mon
         fairray.monitor(study.path, manifest, tmp_path / "again")
 
 
+def test_folders_whose_images_share_their_names_are_all_monitored(study, month, tmp_path):
+    scans = sorted(month.with_name("scans").iterdir())[:60]
+    for number, scan in enumerate(scans):
+        (week := tmp_path / f"week-{number // 30}").mkdir(exist_ok=True)
+        shutil.copy(scan, week / f"{number % 30}{scan.suffix}")
+    assert fairray.monitor(study.path, tmp_path / "week-*", tmp_path / "out").count == 60
+
+
 def test_a_small_group_reaches_neither_mlflow_nor_the_model(study, month, make_job, manifest, tmp_path):
     def rare(rows):
         return rows.assign(clinic=rows.clinic.mask(rows.patient < 2, "island").replace("rural", ATTACK))
