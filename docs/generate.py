@@ -246,7 +246,7 @@ def outputs() -> Iterator[str]:
     yield "# What fairray writes"
     yield described("A run's folder", "storage/folder.py")
     yield described("A model's folder", "model/usage.py")
-    yield described("JSON", "results.py")
+    yield described("JSON", "results/__init__.py")
     yield described("MLflow", "tracking/keys.py")
 
 
