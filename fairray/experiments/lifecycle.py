@@ -23,13 +23,14 @@ from fairray.model.usage import weights_fingerprint
 from fairray.storage.files import enough_space, remove
 from fairray.storage.folder import RunFolder
 from fairray.tracking.mirror import mirrored
+from fairray.training.own_loss import own_loss_fingerprint
 
 PACKAGES = ("torch", "open_clip_torch", "timm", "transformers", "numpy", "POT", "ray", "mlflow")
 
 
 def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
     """Whether `folder` holds this job, finished. Raises if it holds anything but this job."""
-    summary = folder.summary()
+    summary, own_loss = folder.summary(), own_loss_fingerprint(job)
     if not summary:
         if not folder.is_empty():
             raise UserError(f"{folder} exists and is not a fairray folder; choose another with --out")
@@ -53,6 +54,11 @@ def is_done(folder: RunFolder, job: Job, dataset: Dataset, kind: str) -> bool:
     if weights_fingerprint(job.model) not in (None, summary.weights):
         raise UserError(
             f"{folder} holds this job on other weights than those now in its model's file; "
+            "choose another folder with --out"
+        )
+    if summary.own_loss not in (None, own_loss):
+        raise UserError(
+            f"{folder} holds this job with other code in the module of train.own_loss; "
             "choose another folder with --out"
         )
     if stored.evaluation.test and not job.evaluation.test and folder.finished:
@@ -138,6 +144,7 @@ def _description(job: Job, dataset: Dataset, kind: str) -> dict[str, Any]:
         "fingerprint": dataset.fingerprint(),
         "images": {split: dataset.images_fingerprint(split) for split in dataset.splits.names},
         "weights": weights_fingerprint(job.model),
+        **({"own_loss": own_loss_fingerprint(job)} if job.train.own_loss else {}),
         "simulated": job.data.manifest in BUILT_IN_DATA,
         **task_of(job).stored(),
         "attributes": {name: groups.names for name, groups in dataset.attributes.items()},

@@ -111,6 +111,7 @@ class RunSummary(Result):
     small_groups: dict[str, list[str]] | None = None
     # A run.
     weights: str | None = None
+    own_loss: str | None = None
     contrastive: str = "softmax"
     steps: int | None = None
     unconverged_steps: int | None = None

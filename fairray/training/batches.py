@@ -50,7 +50,7 @@ class Batches:
         self._inputs = inputs
         self._rows = dataset.rows_of("train")
         self._labels = np.full(len(dataset), -1) if (labels := dataset.label_codes) is None else labels
-        self._groups = {name: dataset.attributes[name].codes for name in job.fairness.attributes}
+        self._groups = {name: groups.codes for name, groups in dataset.attributes.items()}
         self._kinds = kinds_of(dataset.take(self._rows))[0] if job.learns_notes else None
         self._strata = strata_of(job, dataset)
         self._sampler = StratifiedSampler(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pkgutil import resolve_name
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +16,7 @@ from fairray.training.batches import Batch
 from fairray.training.device import Stopwatch
 from fairray.training.embedding import Embedder
 from fairray.training.gradient_share import GradientShare
+from fairray.training.own_loss import own_loss_of
 from fairray.training.penalty import JobPenalty, PendingPenalty
 
 FIRST_LOSS_SCALE, GROWTH_STEPS = 2.0**12, 2000
@@ -101,22 +101,21 @@ class Objective(nn.Module):
             self.group_dro(row_losses, send(batch.strata, device)) if self.group_dro else row_losses.mean()
         )
         if self.own_loss:
-            groups = {name: send(codes, device) for name, codes in batch.groups.items()}
-            terms["own_loss"] = self.own_loss(images, texts, send(batch.labels, device), groups)
-            if not (isinstance(terms["own_loss"], Tensor) and terms["own_loss"].ndim == 0):
-                raise UserError("train.own_loss must return a tensor of one number, such as a mean")
+            terms["own_loss"] = _own_term(self.own_loss, images, texts, batch)
             total = total + terms["own_loss"]
         return Loss(total + fairness, terms, strength, penalty, share)
 
 
-def own_loss_of(job: Job) -> Callable[..., Tensor] | None:
+def _own_term(own_loss: Callable[..., Tensor], images: Tensor, texts: Tensor, batch: Batch) -> Tensor:
+    groups = {name: send(codes, images.device) for name, codes in batch.groups.items()}
     try:
-        return resolve_name(job.train.own_loss) if job.train.own_loss else None
-    except (ImportError, AttributeError) as error:
-        raise UserError(
-            f"train.own_loss is {job.train.own_loss}, but {error}; install its module on every worker, "
-            "or add its folder to PYTHONPATH"
-        ) from None
+        term = own_loss(images, texts, send(batch.labels, images.device), groups)
+    except Exception as error:
+        # As the user's error, which is not tried again on new workers.
+        raise UserError(f"train.own_loss raised {error!r}; its groups are {list(groups)}") from error
+    if not (isinstance(term, Tensor) and term.ndim == 0):
+        raise UserError("train.own_loss must return a tensor of one number, such as a mean")
+    return term
 
 
 class FairnessTerm:

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -94,6 +95,28 @@ def distance_between_clinics(images, texts, labels, groups):
 
 def ignored_distance(*batch):
     return distance_between_clinics(*batch).detach()
+
+
+def test_an_own_loss_gets_every_attribute_and_a_folder_refuses_its_edited_code(
+    make_job, tmp_path, monkeypatch
+):
+    def write(attribute):
+        module.write_text(
+            f"def loss(images, texts, labels, groups): return images[groups[{attribute!r}] == 0].mean()"
+        )
+        monkeypatch.delitem(sys.modules, "edited_loss", raising=False)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    module, job = tmp_path / "edited_loss.py", make_job(*FROZEN, "train.own_loss=edited_loss:loss")
+    (unpenalised, *_) = {*job.data.attributes} - {*job.fairness.attributes}
+    write(unpenalised)
+    assert train_briefly(job, tmp_path / "run").finished
+    write("planet")
+    with pytest.raises(UserError, match="other code in the module"):
+        train_briefly(job, tmp_path / "run")
+    with pytest.raises(UserError, match=r"raised KeyError\('planet'\)"):
+        train_briefly(job, tmp_path / "other")
 
 
 def test_a_users_own_loss_is_recorded_and_minimised(make_job, tmp_path):
