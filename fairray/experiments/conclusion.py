@@ -10,6 +10,7 @@ from fairray.config import dump_job
 from fairray.config.arms import OWN_ARM
 from fairray.errors import UserError
 from fairray.experiments.comparison import compare_runs
+from fairray.experiments.executor import Executor
 from fairray.experiments.public import PublicFolder
 from fairray.report.overview import in_words
 from fairray.results import Comparison
@@ -21,12 +22,16 @@ from fairray.tracking.mirror import mirrored
 
 
 def public_comparison(
-    public: PublicFolder, comparison: Comparison, control: Sequence[RunFolder], candidate: Sequence[RunFolder]
+    public: PublicFolder,
+    comparison: Comparison,
+    control: Sequence[RunFolder],
+    candidate: Sequence[RunFolder],
+    executor: Executor | None = None,
 ) -> Comparison:
     """That of the rows which may be shown. It is `comparison` itself if nothing is too small."""
     if public.suppression.changes_rows:
         arms = (list(map(public.showing, runs)) for runs in (control, candidate))
-        shown = compare_runs(next(arms), next(arms), comparison.split, comparison.comparisons or 1)
+        shown = compare_runs(next(arms), next(arms), comparison.split, comparison.comparisons or 1, executor)
         caveats = [*shown.caveats, *public.suppression.describe()]
         caveats += [f"With all rows, the verdict is {comparison.verdict}."] * (
             shown.verdict != comparison.verdict
@@ -38,7 +43,11 @@ def public_comparison(
 
 
 def write_comparisons(
-    found: Mapping[str, Comparison], runs: Mapping[str, Sequence[RunFolder]], folder: RunFolder, page: Path
+    found: Mapping[str, Comparison],
+    runs: Mapping[str, Sequence[RunFolder]],
+    folder: RunFolder,
+    page: Path,
+    executor: Executor | None = None,
 ) -> Comparison:
     """`found` has the candidate's and any further arm's; `runs` has theirs and the control's.
 
@@ -46,7 +55,7 @@ def write_comparisons(
     """
     public = PublicFolder.of(folder, runs["candidate"])
     shown = {
-        arm: public_comparison(public, of, runs["control"], runs[arm])
+        arm: public_comparison(public, of, runs["control"], runs[arm], executor)
         for arm, of in found.items()
         if public.has_figures
     }

@@ -129,6 +129,6 @@ def evaluate_arms(
         comparison = compare_runs(arms["control"], arms["candidate"], split, executor=workspace.executor)
         comparison = comparison.replace(report=folder.location_of(folder.report_file))
         comparison = comparison.replace(model_rows=model_rows) if model_rows else comparison
-        write_comparisons({"candidate": comparison}, arms, folder, folder.report_file)
+        write_comparisons({"candidate": comparison}, arms, folder, folder.report_file, workspace.executor)
         conclude(folder, comparison)
     return folder

@@ -163,7 +163,10 @@ class Study:
         if self.folds:
             # These go into the models' cards.
             public = PublicFolder.of(self.folder, runs["candidate"])
-            shown = {arm: public_comparison(public, of, control, runs[arm]) for arm, of in found.items()}
+            shown = {
+                arm: public_comparison(public, of, control, runs[arm], workspace.executor)
+                for arm, of in found.items()
+            }
             figures = {"control": shown["candidate"].control} | {
                 arm: of.candidate for arm, of in shown.items()
             }
@@ -174,7 +177,7 @@ class Study:
             found[arm] = found[arm].replace(
                 candidate=found[arm].candidate.replace(name=arm), settings=settings
             )
-        return write_comparisons(found, runs, self.folder, page)
+        return write_comparisons(found, runs, self.folder, page, workspace.executor)
 
     def with_places(self, comparison: Comparison, page: Path, arm: str = "candidate") -> Comparison:
         model = self.final_run(arm).folder.model_folder
