@@ -15,7 +15,14 @@ import psutil
 
 import fairray
 from fairray.cluster import ray_internals
-from fairray.cluster.environment import REAL_HOME, TRAINING_SETTINGS, environment, keeping_sigterm, logging_to
+from fairray.cluster.environment import (
+    REAL_HOME,
+    STOPPING_SETTINGS,
+    TRAINING_SETTINGS,
+    environment,
+    keeping_sigterm,
+    logging_to,
+)
 from fairray.cluster.reaper import end, reaped
 from fairray.config.environment import VERSION_KEY, ray_job_metadata
 from fairray.errors import RunError, UserError
@@ -55,7 +62,7 @@ def local_cluster(
     )
     (scratch := private / "r").mkdir()
     with (
-        environment(TRAINING_SETTINGS | SETTINGS | {"RAY_AUTH_TOKEN": token}),
+        environment(TRAINING_SETTINGS | STOPPING_SETTINGS | SETTINGS | {"RAY_AUTH_TOKEN": token}),
         reaped(private) as has_started,
     ):
         import ray

@@ -12,6 +12,8 @@ from pathlib import Path
 
 REAL_HOME = "FAIRRAY_REAL_HOME"
 WATCH_SECONDS = 2
+# Ray would allow a stopped job three seconds to close its records and send the last checkpoint.
+STOPPING_SETTINGS = {"RAY_JOB_STOP_WAIT_TIME_S": "120"}
 TRAINING_SETTINGS = {
     # Under `uv run`, Ray would copy the working directory, data and all.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",

@@ -179,8 +179,9 @@ class RayExecutor(Executor):
             except WorkerFailure:
                 raise
             except BaseException:
-                # At once, so that no worker is still writing when the folder is given up.
-                self.close()
+                # Workers that write to the folder themselves must end before it is given up.
+                if not self.shared:
+                    self.close()
                 raise
 
     def _retried_by_ray(self, work: Work[Result], tasks: Sequence[Any], placement: Placement) -> list[Result]:

@@ -14,7 +14,7 @@ import ray
 import requests
 
 from fairray.cluster import ray_internals
-from fairray.cluster.environment import environment, logging_to
+from fairray.cluster.environment import STOPPING_SETTINGS, environment, logging_to
 from fairray.config.environment import COMMAND_KEY, RUN_LINE, USER_KEY
 from fairray.errors import RunError, UserError
 
@@ -51,15 +51,13 @@ class JobsClient:
 
     def send(self, identity: str, command: str, folder: Path, metadata: Mapping[str, str]) -> None:
         """Run `command` in a copy of `folder`."""
-        # Ray would allow three seconds to close the records and send the last checkpoint.
-        settings = {"RAY_JOB_STOP_WAIT_TIME_S": "120"}
         # Ray refuses an empty folder.
         files = {"working_dir": str(folder)} if any(folder.iterdir()) else {}
         with self._talking(), logging_to(Path(os.devnull)):
             self._client.submit_job(
                 entrypoint=command,
                 submission_id=identity,
-                runtime_env={**files, "env_vars": settings},
+                runtime_env={**files, "env_vars": STOPPING_SETTINGS},
                 metadata=dict(metadata),
             )
 

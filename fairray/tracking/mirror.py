@@ -6,6 +6,7 @@ import logging
 import math
 import shlex
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -38,6 +39,8 @@ SUMMARY_METRICS = ("selected_epoch", "steps", "unconverged_steps", "seconds")
 ENTRIES_A_REQUEST = 200
 INTERVAL_SECONDS = 3
 LAST_WAIT_SECONDS = 60
+# For so long, a server that has answered before is asked again to take the end of a run.
+LAST_TRIES_SECONDS = 20
 logger = logging.getLogger(__name__)
 
 
@@ -71,6 +74,7 @@ class Mirror:
 
     def sync(self) -> None:
         parent = self._run(self._folder, None)
+        parent.close_if_cut_short()
         # An inner run's totals, less those that are shown of the whole, would give a small group's.
         small = _small_groups(self._folder)
         for child in self._folder.children():
@@ -129,6 +133,15 @@ class _MirroredRun:
         if version != self._state["summary"] and self._folder.job_file.exists():
             self._send_summary(summary, None if any(small_around.values()) else self._shown(summary))
             self._remember(summary=version)
+
+    def close_if_cut_short(self) -> None:
+        """Before a backlog of steps, which may take longer than a stopped job is given."""
+        if (summary := self._folder.summary()).status in ("interrupted", "failed"):
+            self._client.set_tag(self.run_id, "fairray.status", summary.status)
+            self._close(summary)
+
+    def _close(self, summary: RunSummary) -> None:
+        self._client.set_terminated(self.run_id, STATUSES[str(summary.status)], _ms(summary.updated))
 
     def _find_or_create(self, experiment_id: str, parent_id: str | None) -> str:
         """Found by the folder's own id, since the answer to an earlier request may have been lost."""
@@ -199,15 +212,15 @@ class _MirroredRun:
             final = dict.fromkeys(self._state.get("leading", ()), math.nan) | leading | final
             self._remember(leading=list(leading))
             # MLflow shows the latest value, and drops one that it already has with the same time and step.
-            time = summary.claimed or summary.started
-            self._log((key, value, 0, time) for key, value in final.items())
+            moment = summary.claimed or summary.started
+            self._log((key, value, 0, moment) for key, value in final.items())
         paths = [path for pattern in ARTIFACTS for path in self._folder.path.glob(pattern)]
         paths += [
             path for pattern in ARTIFACTS_BY_GROUP for path in (shown.path.glob(pattern) if shown else ())
         ]
         for path in paths:
             client.log_artifact(self.run_id, str(path))
-        client.set_terminated(self.run_id, STATUSES[str(summary.status)], _ms(summary.updated))
+        self._close(summary)
 
     def _shown(self, summary: RunSummary) -> RunFolder | None:
         """The folder whose figures by group may be sent, if there is one."""
@@ -228,7 +241,7 @@ class _MirroredRun:
             yield from keys.monitoring_metrics(shown.monitoring())
 
     def _log(self, values: Iterable[tuple[str, float, int, float]]) -> None:
-        metrics = [self._entities.Metric(key, value, _ms(time), step) for key, value, step, time in values]
+        metrics = [self._entities.Metric(key, value, _ms(at), step) for key, value, step, at in values]
         self._client.log_batch(self.run_id, metrics)
 
     def _remember(self, **changes: Any) -> None:
@@ -254,9 +267,9 @@ def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
     mirror, complete = Mirror(folder, uri, settings.experiment), threading.Event()
 
     def keep_mirroring(over: threading.Event) -> None:
-        failing = announced = False
+        failing, announced, deadline = False, False, None
         while True:
-            is_over, was_failing = over.is_set(), failing
+            deadline = deadline or (time.monotonic() + LAST_TRIES_SECONDS if over.is_set() else None)
             try:
                 mirror.sync()
                 failing = False
@@ -272,10 +285,12 @@ def mirrored(folder: RunFolder, settings: Tracking) -> Iterator[None]:
                         reason_for(error),
                     )
                 failing = True
-            # A server that has answered until now gets a second chance at how the run ended.
-            if is_over and (was_failing or not failing):
+            if deadline is None:
+                over.wait(INTERVAL_SECONDS)
+            elif failing and announced and time.monotonic() < deadline:
+                time.sleep(1)
+            else:
                 return None if failing else complete.set()
-            over.wait(INTERVAL_SECONDS)
 
     try:
         with alongside(keep_mirroring, LAST_WAIT_SECONDS):

@@ -40,6 +40,10 @@ def logged(folder, key):
     ]
 
 
+def until_sent(folder):
+    wait_until(lambda: recorded_at(folder).get("summary") and recorded_at(folder)["sent"][0] > 0)
+
+
 def losses(folder):
     return [(record.step, record.metrics["loss"]) for record in folder.history() if record.kind == "step"]
 
@@ -159,9 +163,22 @@ def test_one_failed_request_at_the_end_does_not_leave_the_run_running(make_job, 
         close(*arguments)
 
     monkeypatch.setattr(mlflow.MlflowClient, "set_terminated", close_at_the_second_try)
-    monkeypatch.setattr("fairray.tracking.mirror.INTERVAL_SECONDS", 600)
-    folder = train(make_job(*FROZEN), tmp_path / "run")
+    folder = RunFolder(tmp_path / "run")
+    train(make_job(*FROZEN), folder.path, stop_after=lambda epoch: until_sent(folder))
     assert not failures and fairray.show_run(str(folder.path))["status"] == "finished"
+
+
+def test_an_interrupted_run_is_closed_before_its_last_steps_are_sent(make_job, tmp_path, monkeypatch):
+    def interrupt(epoch):
+        until_sent(folder)
+        monkeypatch.setattr("fairray.tracking.mirror._MirroredRun._send_history", lambda run: 1 / 0)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fairray.tracking.mirror.LAST_TRIES_SECONDS", 0)
+    folder = RunFolder(tmp_path / "run")
+    with pytest.raises(KeyboardInterrupt):
+        train(make_job(*FROZEN), folder.path, stop_after=interrupt)
+    assert fairray.show_run(str(folder.path))["status"] == "interrupted"
 
 
 def test_sync_closes_a_run_whose_process_was_killed(make_job, tmp_path):
