@@ -124,7 +124,10 @@ cluster: {workers: 1}
 {% if tuned %}
 # Fine-tunes the last two blocks, and then fits a fair head. The precision suits {{ machine.description }}.
 model: {name: {{ model }}, train_image: 2}
-fairness: {method: refit, lambda: 0.7, epsilon: 1}
+{% if most_groups > 4 %}
+# The penalty is a sum over groups, so lambda is the recipe's 0.7 for four, scaled down for {{ most_groups }}.
+{% endif %}
+fairness: {method: refit, lambda: {{ (0.7 * 4 / [4, most_groups] | max) | round(2) }}, epsilon: 1}
 train: {epochs: 4, batch_size: 64, contrastive: notes, learning_rate: 3e-4, tower_learning_rate: 1.5e-4, token_dropout: 0.84, precision: {{ machine.precision }}}
 evaluation: {select: last}
 {% if machine.has_gpu %}

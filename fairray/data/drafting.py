@@ -43,6 +43,7 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
         evident=evident_positive(classes),
         positive=likely_positive(classes) if len(classes) == 2 else None,
         marks=SHOWN_AS,
+        most_groups=_most_groups(guess),
         fewest_to_tune=FEWEST_ROWS_TO_TUNE,
         machine=this_machine(),
     )
@@ -52,6 +53,13 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
     except OSError as error:
         raise UserError(f"cannot write {out}: {error.strerror}; choose another name with --out") from None
     return re.findall("# TO DO: (.*)", text)
+
+
+def _most_groups(guess: Guess) -> int:
+    sources = guess.attributes.values()
+    return max(
+        (len(of.bins) + 1 if of.bins else len(guess.values.get(of.column, ())) for of in sources), default=0
+    )
 
 
 def _template(folder: Path) -> jinja2.Template:
