@@ -37,10 +37,15 @@ def run_tasks(
         # Or a trial's worker would be put in its driver's placement group, which has no cores.
         scheduling_strategy="DEFAULT",
     )(_returning_errors).options(name=work.__name__)
-    started = [remote.remote(work, receive, placement.cores, placement.device) for receive in receivers]
+    started: list[Any] = []
     results: dict[Any, Any] = {}
+    # Ray holds a copy of each task's data from when it is submitted, so few are to wait.
+    at_once = max(placement.cluster.workers, placement.capacity) + 1
     try:
-        while pending := [task for task in started if task not in results]:
+        while len(results) < len(receivers):
+            for receive in receivers[len(started) : len(results) + at_once]:
+                started.append(remote.remote(work, receive, placement.cores, placement.device))
+            pending = [task for task in started if task not in results]
             for task in ray.wait(pending, timeout=POLL_SECONDS)[0]:
                 results[task] = ray.get(task)
                 if isinstance(results[task], UserError | RunError):
