@@ -72,6 +72,11 @@ def trained(data_set: str, **fairness: Any) -> dict[str, Any]:
     }
 
 
+def as_published(data_set: str, settings: dict[str, Any] | None = None) -> Job:
+    penalty = trained(data_set, lambda_=1, epsilon=0.01, score="pair")
+    return shipped(f"{data_set}-siglip", penalty | (settings or {}))
+
+
 def folds(workspace: Workspace, jobs: dict[str, Job], out: Path) -> dict[str, Runs]:
     """Each job's runs on one seed, made in such an order that they share what they can."""
     runs = {}
@@ -117,13 +122,12 @@ def recipe_tables(data_set: str, out: Path) -> None:
         "balanced rows": {"fairness.method": "balanced_rows"},
     }
     tuned = folds(workspace, {name: override_job(job, keys) for name, keys in heads.items()}, out / "tuned")
-    as_published = trained(data_set, lambda_=1, epsilon=0.01, score="pair")
     others = {
         "plain probe": override_job(frozen, LINEAR | CONTROL),
         "frozen at lambda 0": override_job(frozen, CONTROL),
         "frozen, choosing its lambda": frozen,
         "frozen, at the recipe's lambda": override_job(frozen, {"fairness": job.fairness.model_dump()}),
-        PUBLISHED: shipped(f"{data_set}-siglip", as_published),
+        PUBLISHED: as_published(data_set),
     }
     rest, control = folds(workspace, others, out), tuned.pop("lambda 0")
     print_table(f"{data_set}: against fine-tuning at lambda 0", control, tuned | {PUBLISHED: rest[PUBLISHED]})
@@ -140,6 +144,7 @@ def site_table(out: Path) -> None:
         "plain probe": override_job(frozen, LINEAR | CONTROL),
         "lambda 0": override_job(job, CONTROL),
         "**the recipe**": job,
+        PUBLISHED: as_published("ham10000", by_site),
     }
     runs = folds(workspace, jobs, out)
     print(f"\n| site left out | model | AUC | sensitivity | specificity | gap |\n{'|---' * 6}|")
