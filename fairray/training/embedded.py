@@ -19,7 +19,7 @@ from fairray.model.kernels import for_encoding
 from fairray.training.embedding import Embedder
 from fairray.training.inputs import Inputs
 
-RANK_ROWS = 1024
+RANK_ROWS = 256
 # Without gradients, so many take about the memory that one row takes in training.
 CAUTIOUS_ROWS = 16
 
@@ -67,14 +67,14 @@ class EmbeddedRows:
         # In float64, which keeps confident scores apart.
         images = torch.from_numpy(self.images_of(rows)).double()
         texts = torch.from_numpy(self.texts[np.searchsorted(self.text_ids, text_ids)]).double()
-        similarities, ranks = [], []
-        for chunk, own in zip(
-            images.split(RANK_ROWS), torch.from_numpy(own_text).split(RANK_ROWS), strict=True
-        ):
-            to_every_text = chunk @ texts.T
-            similarities.append(to_every_text.gather(1, own[:, None]))
+        # Filled in place: small results kept between the large products stop their memory from being reused.
+        similarities, ranks = np.empty(len(rows)), np.empty(len(rows), np.int64)
+        for start in range(0, len(rows), RANK_ROWS):
+            chunk = slice(start, start + RANK_ROWS)
+            to_every_text = (images[chunk] @ texts.T).numpy()
+            similarities[chunk] = to_every_text[np.arange(len(to_every_text)), own_text[chunk]]
             # A tie counts against the model, or one that has collapsed would retrieve perfectly.
-            ranks.append((to_every_text >= similarities[-1]).sum(dim=1))
+            ranks[chunk] = (to_every_text >= similarities[chunk, None]).sum(axis=1)
         part, logits = (
             dataset.take(rows),
             self.notes(images) if self.notes else self.logit_scale * images @ self.classes.T,
@@ -85,8 +85,8 @@ class EmbeddedRows:
             scores=task.from_probabilities(task.probabilities(logits)),
             attributes=part.attributes,
             subjects=part.subjects,
-            similarity=torch.cat(similarities)[:, 0].numpy(),
-            rank=torch.cat(ranks).numpy(),
+            similarity=similarities,
+            rank=ranks,
         )
 
 
