@@ -232,7 +232,8 @@ class Data(Section):
     """A column such as the diagnosis or the stage. A comparison shows how much of a gap it explains."""
     validation: Literal["sites", "random"] | None = None
     """With `sites`, the validation rows of a fold or a hold-out and a refit's inner folds are whole sites, so
-    that choices are made for a new site. It is the default where a site is held out."""
+    that choices are made for a new site. It is the default where a site is held out, unless towers
+    train under a refit."""
     hold_out: HoldOut | None = None
     """The test split. Validation is drawn from the rest. Rows that share a subject or a picture with a
     held-out site are skipped, and counted."""

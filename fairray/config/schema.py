@@ -455,7 +455,8 @@ class Job(Section):
             raise ValueError("comparison.folds: site needs the sites' column as data.site")
         held_out = (self.data.hold_out, self.data.inner_hold_out)
         if self.comparison.folds == "site" or any(each and each.site for each in held_out):
-            self.data.derive(validation="sites")
+            # Trained towers leave a head only the validation rows, and those of one site may be few and odd.
+            self.data.derive(validation="random" if self.refits and self.train.epochs else "sites")
         if self.data.validation == "sites" and not self.data.site:
             raise ValueError("data.validation: sites needs the sites' column as data.site")
         if self.train.augment and self.train.epochs and self.model.train_image in ("projection", "none"):

@@ -150,5 +150,6 @@ def test_with_a_site_held_out_validation_and_inner_folds_are_whole_sites(make_jo
         .eq(1)
         .all()
     )
-    mixed = load_dataset(make_job(*settings, "data.hold_out={site: site 0}", "data.validation=random"))
-    assert sites.groupby(mixed.splits.codes).nunique().tolist() == [4, 4, 1]
+    for reason in (["data.validation=random"], ["fairness.method=refit", "train.epochs=1"]):
+        mixed = load_dataset(make_job(*settings, "data.hold_out={site: site 0}", *reason))
+        assert sites.groupby(mixed.splits.codes).nunique().tolist() == [4, 4, 1]
