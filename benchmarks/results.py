@@ -138,7 +138,7 @@ def recipe_tables(data_set: str, out: Path) -> None:
 
 def site_table(out: Path) -> None:
     """Each site is judged alone, by a model that never saw it."""
-    by_site, workspace = {"comparison.folds": "site"}, Workspace()
+    by_site, workspace = {"comparison.folds": "site", "data.validation": "sites"}, Workspace()
     job, frozen = (shipped(f"ham10000-{name}", by_site) for name in ("finetune", "siglip"))
     jobs = {
         "plain probe": override_job(frozen, LINEAR | CONTROL),
