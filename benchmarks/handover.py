@@ -21,7 +21,7 @@ from PIL import Image
 
 import fairray
 from benchmarks.results import shipped
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.evaluation.predictions import read_rows
 from fairray.evaluation.wording import in_points
 from fairray.experiments.monitoring import judge, observe

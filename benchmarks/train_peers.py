@@ -11,7 +11,7 @@ from open_clip_train.optim import OptimizerCfg, create_optimizer
 from open_clip_train.precision import get_autocast
 from torch import Tensor
 
-from fairray.config.schema import Train
+from fairray.config.training import Train
 from fairray.training.embedding import HALF_PRECISIONS
 
 PRECISIONS = {"float32": "fp32", "tf32": "fp32", "bfloat16": "amp_bf16", "float16": "amp"}

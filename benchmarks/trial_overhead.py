@@ -17,7 +17,7 @@ from pathlib import Path
 from fairray.cluster.connection import local_cluster
 from fairray.cluster.environment import environment
 from fairray.cluster.placement import Placement
-from fairray.config.schema import Cluster
+from fairray.config.services import Cluster
 from fairray.storage.folder import RunFolder
 
 ROUNDS = 3

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fairray.api.jobs import scoring_executor
 from fairray.config import Job
-from fairray.config.schema import Cluster
+from fairray.config.services import Cluster
 from fairray.errors import UserError
 from fairray.experiments.listener import Listener
 from fairray.experiments.predicting import rows_by_workers, rows_here

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fairray.config.schema import Cluster
+from fairray.config.services import Cluster
 
 Node = Mapping[str, float]
 

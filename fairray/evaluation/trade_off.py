@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from fairray.config import Job
-from fairray.config.schema import Fairness
+from fairray.config.fairness import Fairness
 from fairray.evaluation.comparison import compare
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.tasks import task_of

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fairray.config import Job, override_job
 from fairray.config.data import SPLITS
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
 from fairray.data.splits import draw_positions

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.errors import UserError
 from fairray.experiments.conclusion import public_comparison
 from fairray.experiments.public import PublicFolder

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fairray.config import Job, JobSource, Overrides, dump_job
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.data.checks import BLANK_CONTRAST
 from fairray.data.dataset import Dataset
 from fairray.data.images.survey import survey_images

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairray.config import INTERSECTION, Job, JobSource, Overrides, override_job
 from fairray.config.data import SPLITS, Data
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
 from fairray.data.images.files import is_archive

@@ -1,7 +1,7 @@
 """What an exported model remembers of its run, for when it is scored on other data."""
 
 from fairray.config import Job, override_job
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.evaluation.tasks import task_of
 from fairray.model.usage import read_usage
 from fairray.results import Metrics, Origin

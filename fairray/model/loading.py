@@ -21,7 +21,7 @@ import torch
 import transformers.dynamic_module_utils
 from huggingface_hub.errors import EntryNotFoundError
 
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.errors import RunError, UserError
 from fairray.model.backend import Backend, Unusable
 from fairray.model.usage import OPEN_CLIP_CONFIG, TRANSFORMERS_CONFIG, fetched, read_usage

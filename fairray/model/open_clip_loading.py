@@ -16,7 +16,7 @@ from open_clip.model_traits import InputMode, ModelFamily, traits_from_config
 from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
 from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.errors import UserError
 from fairray.model.backend import Unusable, check_vocabulary
 from fairray.model.open_clip_backend import OpenClipBackend

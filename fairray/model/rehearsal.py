@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.errors import UserError
 from fairray.model.backend import Backend, Unusable
 from fairray.model.loading import load_backend, refusing

@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from fairray.config.schema import Contrastive, Model, TrainedPart
+from fairray.config.towers import Model, TrainedPart
+from fairray.config.training import Contrastive
 from fairray.errors import UserError
 from fairray.model.backend import Backend, Side
 from fairray.model.encoder import Body, DualEncoder, Tower

@@ -19,7 +19,7 @@ from safetensors import SafetensorError, safe_open
 from fairray.config import FORMAT_VERSION
 from fairray.config.data import Data
 from fairray.config.loading import WEIGHT_SUFFIXES
-from fairray.config.schema import HUB_ID, Model
+from fairray.config.towers import HUB_ID, Model
 from fairray.errors import UserError
 from fairray.storage.checksums import checksum
 from fairray.storage.fetching import local_path

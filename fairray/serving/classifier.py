@@ -9,7 +9,7 @@ import torch
 from PIL.Image import Image
 
 from fairray.config.data import Decoding
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.data.images.decoding import decode
 from fairray.errors import UserError
 from fairray.evaluation.familiarity import are_blank, read_familiarity

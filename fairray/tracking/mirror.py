@@ -14,7 +14,7 @@ from typing import Any
 
 from fairray.config import without_password
 from fairray.config.environment import RUN_LINE, ray_job_id, user_name
-from fairray.config.schema import Tracking
+from fairray.config.services import Tracking
 from fairray.errors import UserError
 from fairray.results import HistoryEntry, RunSummary
 from fairray.storage.files import read_json, warn_once, write_json

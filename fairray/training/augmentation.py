@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairray.config.schema import Augment
+from fairray.config.training import Augment
 from fairray.objective import distributed
 from fairray.objective.tensors import send
 

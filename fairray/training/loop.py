@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fairray.config.schema import Train
+from fairray.config.training import Train
 from fairray.model.encoder import Body, DualEncoder
 from fairray.objective import distributed
 from fairray.training.batches import Batch, Batches

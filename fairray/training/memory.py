@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fairray.config.schema import Train
+from fairray.config.training import Train
 from fairray.errors import RunError
 from fairray.objective import distributed
 from fairray.training.embedding import Embedder

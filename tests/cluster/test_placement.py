@@ -1,7 +1,7 @@
 import pytest
 
 from fairray.cluster.placement import Placement
-from fairray.config.schema import Cluster
+from fairray.config.services import Cluster
 
 HEAD = {"CPU": 0}
 A100 = {"CPU": 32, "GPU": 4, "accelerator_type:A100": 1}

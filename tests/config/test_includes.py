@@ -3,7 +3,7 @@ import pytest
 from fairray import UserError, load_job, override_job
 from fairray.config import dump_job
 from fairray.config.includes import BUILT_IN
-from fairray.config.schema import Train
+from fairray.config.training import Train
 
 BASE = """
 name: base

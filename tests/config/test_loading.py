@@ -2,7 +2,7 @@ import pytest
 
 from fairray import UserError, load_job, override_job
 from fairray.config import dump_job
-from fairray.config.schema import DEFAULT_MODEL
+from fairray.config.towers import DEFAULT_MODEL
 from fairray.experiments.search.space import resolve_search
 from tests.support import ROOT
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fairray.config.schema import Fairness
+from fairray.config.fairness import Fairness
 from fairray.data.groups import Groups
 from fairray.evaluation.predictions import Predictions
 from fairray.evaluation.rules import Threshold

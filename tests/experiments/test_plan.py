@@ -9,7 +9,7 @@ import pytest
 
 import fairray
 from fairray.cluster.placement import Placement
-from fairray.config.schema import Cluster
+from fairray.config.services import Cluster
 from fairray.data.row_cache import Filling, RowCache, filled, no_progress
 from fairray.experiments.executor import Executor
 from fairray.experiments.planning.sampling import SamplingExecutor

@@ -8,7 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from fairray import UserError
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel, export_model
 from tests.model.zoo import in_hub_cache

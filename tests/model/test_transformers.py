@@ -13,7 +13,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import fairray
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
 from fairray.tracking.client import import_mlflow

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torchvision.transforms.v2 import InterpolationMode, functional
 
-from fairray.config.schema import Augment
+from fairray.config.training import Augment
 from fairray.errors import UserError
 from fairray.training.augmentation import augmented, changed
 from tests.support import FROZEN, predictions, train_briefly

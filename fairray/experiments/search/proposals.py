@@ -8,7 +8,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from fairray.config import Job, override_job
-from fairray.config.schema import CONTROL, Range
+from fairray.config.schema import CONTROL
+from fairray.config.search import Range
 from fairray.experiments.search.ranking import WORST_FITNESS, Ranking
 from fairray.experiments.search.space import takes_whole_numbers, value_at
 from fairray.experiments.search.trials import ENDED, Search

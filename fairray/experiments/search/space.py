@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from fairray.config import Job, override_job
-from fairray.config.schema import Fairness, Range, SearchSettings
+from fairray.config.fairness import Fairness
+from fairray.config.search import Range, SearchSettings
 from fairray.errors import UserError
 from fairray.experiments.folds import hold_out_key
 

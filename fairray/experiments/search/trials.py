@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fairray.config import Job, override_job, schema
+from fairray.config import Job, override_job
+from fairray.config.search import SearchSettings
 from fairray.evaluation.auditing import audit
 from fairray.evaluation.predictions import read_pooled
 from fairray.experiments.folds import FINAL, Fold
@@ -71,7 +72,7 @@ class Search:
     fold: Fold | None = None
 
     @property
-    def settings(self) -> schema.SearchSettings:
+    def settings(self) -> SearchSettings:
         assert self.job.search
         return self.job.search
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fairray.config import Job
-from fairray.config.schema import Model
+from fairray.config.towers import Model
 from fairray.data.dataset import Dataset
 from fairray.data.images.store import ImageStore
 from fairray.errors import RunError
