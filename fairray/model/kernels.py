@@ -21,6 +21,7 @@ FEWEST_WEIGHTS = 2**16
 def for_encoding(body: Module, device: str) -> Module:
     """A copy of `body` that gives the same features, up to rounding, and cannot train."""
     placed: Any = copy.deepcopy(body).to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    _shorten_pooling(placed)
     if device == "cpu" and torch.backends.mkldnn.is_available():
         for module in placed.modules():
             if type(module) is nn.Linear:
@@ -32,9 +33,34 @@ def for_encoding(body: Module, device: str) -> Module:
 
 def speed_up_training(towers: nn.Module) -> None:
     """In place. The gradients stay the same, up to rounding."""
+    _shorten_pooling(towers)
     for module in towers.modules() if torch.backends.mkldnn.is_available() else ():
         if type(module) is nn.Linear and module.weight.is_cpu and module.weight.numel() >= FEWEST_WEIGHTS:
             module.forward = partial(_trainable_linear, module)  # type: ignore[method-assign]
+
+
+def _shorten_pooling(towers: Any) -> None:
+    for module in towers.modules():
+        is_siglips = type(module).__name__ == "SiglipMultiheadAttentionPoolingHead"
+        # Under LoRA its attention is no plain one.
+        if is_siglips and type(module.attention) is nn.MultiheadAttention:
+            module.attention.forward = partial(_attention_of_one_query, module.attention)
+
+
+def _attention_of_one_query(
+    attention: nn.MultiheadAttention, queries: Tensor, tokens: Tensor, values: Tensor
+) -> tuple[Tensor, None]:
+    """Projects an image's one query and its pooled result, in place of its hundreds of keys and values.
+
+    The keys' bias adds the same to every token's logit, and so drops out of the softmax.
+    """
+    by_head = 3, attention.num_heads, attention.head_dim
+    to_query, to_keys, to_values = attention.in_proj_weight.view(*by_head, -1)
+    query_bias, _, value_bias = attention.in_proj_bias.view(by_head)
+    query = (torch.einsum("iw,hdw->ihd", queries[:, 0], to_query) + query_bias) / attention.head_dim**0.5
+    shares = (tokens @ torch.einsum("ihd,hdw->iwh", query, to_keys)).softmax(dim=1)
+    pooled = torch.einsum("ihw,hdw->ihd", shares.mT @ values, to_values) + value_bias
+    return attention.out_proj(pooled.flatten(1))[:, None], None
 
 
 def _trainable_linear(linear: nn.Linear, inputs: Tensor) -> Tensor:
