@@ -28,6 +28,9 @@ class Fairness(Section):
     lambda_: NonNegative = Field(1.0, alias="lambda")
     """The penalty's strength, where `method` puts it. At 0, with no `training_lambda`, the job is its own
     control."""
+    over_groups: Literal["sum", "mean"] = "sum"
+    """How an attribute's groups' distances are joined. `sum` is FairCLIP's. With `mean`, one lambda suits
+    attributes of few groups and of many."""
     training_lambda: NonNegative = 0.0
     """For a job with a refit: the strength of an independent penalty in training."""
     max_loss: Annotated[float, Field(ge=0, lt=1)] | None = None

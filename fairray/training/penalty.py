@@ -45,7 +45,7 @@ class PendingPenalty:
 
 
 class JobPenalty:
-    """Summed over groups and weighted attributes; averaged over the columns of scores, and any shards.
+    """Summed over weighted attributes; averaged over the columns of scores, and any shards.
 
     It has a case for each column, shard and attribute, in that order.
     """
@@ -61,7 +61,6 @@ class JobPenalty:
                 device_solver.solve, **settings.model_dump(include={"epsilon", "standardize", "debiased"})
             )
         )
-        self._weights = np.tile(list(settings.attributes.values()), self._shards) / self._shards
 
     def cases(self, labels: list[np.ndarray], groups: Mapping[str, np.ndarray], weights: np.ndarray) -> Cases:
         """`labels` are those of each column."""
@@ -80,9 +79,10 @@ class JobPenalty:
         """On the host, with its gradient in the scores."""
         if not np.isfinite(scores).all():
             raise FloatingPointError("the embeddings are not finite")
-        solved = self._on_host.solve_cases(scores.T.repeat(len(self._weights), axis=0), cases)
-        gradient = self._weights @ solved.gradients.reshape(scores.shape[1], -1, len(scores))
-        return self._summary(solved.shares, solved.converged), gradient.T / scores.shape[1]
+        weights = self._weights(cases)
+        solved = self._on_host.solve_cases(scores.T.repeat(len(weights), axis=0), cases)
+        gradient = weights @ solved.gradients.reshape(scores.shape[1], -1, len(scores))
+        return self._summary(solved.shares, weights, solved.converged), gradient.T / scores.shape[1]
 
     def start(self, cases: Cases, scores: Tensor, stopwatch: Stopwatch) -> PendingPenalty:
         """On the scores' device if its solver applies, and else on the host."""
@@ -101,21 +101,29 @@ class JobPenalty:
         return pending
 
     def _start_on_device(self, cases: Cases, scores: Tensor) -> PendingPenalty:
-        rows, columns = scores.shape
+        (rows, columns), weights = scores.shape, self._weights(cases)
         solved = self._on_device(
-            scores.detach().double().T[:, None].expand(-1, len(self._weights), -1).reshape(-1, rows),
+            scores.detach().double().T[:, None].expand(-1, len(weights), -1).reshape(-1, rows),
             *(send(of, scores.device) for of in (cases.groups, cases.labels, cases.masses)),
             # Every batch holds every group, but perhaps no case of a finding.
             group_count=max(int(cases.groups.max()) + 1, 1),
             label_count=max(int(cases.labels.max()) + 1, 1 + self._settings.given_label),
         )
-        gradient = send(self._weights / columns, scores.device) @ solved.gradients.view(columns, -1, rows)
+        gradient = send(weights / columns, scores.device) @ solved.gradients.view(columns, -1, rows)
         shares, converged = HostCopy(solved.shares), HostCopy(solved.converged)
         return PendingPenalty(
-            scores, gradient.T, lambda: self._summary(shares.wait(), bool(converged.wait()))
+            scores, gradient.T, lambda: self._summary(shares.wait(), weights, bool(converged.wait()))
         )
 
-    def _summary(self, shares: np.ndarray, converged: bool) -> BatchPenalty:
+    def _weights(self, cases: Cases) -> np.ndarray:
+        """Those of one column's cases."""
+        weights = np.array(list(self._settings.attributes.values()))
+        if self._settings.over_groups == "mean":
+            counts = [np.count_nonzero(np.bincount(of + 1)[1:]) for of in cases.groups[: len(weights)]]
+            weights = weights / np.maximum(counts, 1)
+        return np.tile(weights, self._shards) / self._shards
+
+    def _summary(self, shares: np.ndarray, weights: np.ndarray, converged: bool) -> BatchPenalty:
         attributes = self._settings.attributes
         shares = shares.reshape(len(shares) // len(attributes), len(attributes), -1)
         means, present = np.nansum(shares, axis=0) / len(shares), ~np.isnan(shares).all(axis=0)
@@ -124,4 +132,5 @@ class JobPenalty:
             for name, of, has in zip(attributes, means, present, strict=True)
             if has.any()
         }
-        return BatchPenalty(float(means.sum(axis=1) @ list(attributes.values())), distances, converged)
+        value = np.tile(means.sum(axis=1), self._shards) @ weights
+        return BatchPenalty(float(value), distances, converged)
