@@ -36,17 +36,16 @@ RARE_GROUP, RARE_SHARE = "Black", 0.02
 SHARD_STRENGTHS = (10, 40)
 HEADER = ("gap", "its change", "noise floor", "AUC", "its change", "lowest sensitivity", "verdict")
 LINEAR = {"fairness.head": "linear"}
-PUBLISHED, GENTLE = "FairCLIP as published", 0.3
-# The larger batch has the rates times the square root of eight.
+PUBLISHED, GENTLE = "FairCLIP as published", 1
+# The larger batch has the rate times about the square root of eight.
 IN_TRAINING: dict[str, dict[str, Any]] = {
     "none": {},
-    "lambda 0.3, batch 64": {"fairness.training_lambda": GENTLE, "fairness.warmup_fraction": 0.3},
-    "lambda 0.7, batch 512": {
-        "fairness.training_lambda": 0.7,
+    "lambda 1, batch 64": {"fairness.training_lambda": GENTLE, "fairness.warmup_fraction": 0.3},
+    "lambda 3, batch 512": {
+        "fairness.training_lambda": 3,
         "fairness.warmup_fraction": 0.3,
         "train.batch_size": 512,
-        "train.learning_rate": 8e-4,
-        "train.tower_learning_rate": 4e-4,
+        "train.learning_rate": 3e-4,
     },
 }
 SITE_METRICS = ("auc", "sensitivity", "specificity", "eodds")
@@ -138,7 +137,7 @@ def recipe_tables(data_set: str, out: Path) -> None:
 
 def site_table(out: Path) -> None:
     """Each site is judged alone, by a model that never saw it."""
-    by_site, workspace = {"comparison.folds": "site", "data.validation": "sites"}, Workspace()
+    by_site, workspace = {"comparison.folds": "site"}, Workspace()
     job, frozen = (shipped(f"ham10000-{name}", by_site) for name in ("finetune", "siglip"))
     jobs = {
         "plain probe": override_job(frozen, LINEAR | CONTROL),
@@ -158,7 +157,7 @@ def site_table(out: Path) -> None:
 def penalty_table(out: Path) -> None:
     """The penalty in training, in the head, and in both, on validation rows alone."""
     job = shipped("ham10000-finetune", {"comparison.folds": None, "evaluation.test": False})
-    workspace, in_head = Workspace(), (0, 0.1, GENTLE, job.fairness.lambda_)
+    workspace, in_head = Workspace(), (0, GENTLE, job.fairness.lambda_)
     titles = " | ".join(f"head at {strength}" for strength in in_head)
     print(f"\n| AUC and gap, by the penalty in training | {titles} |\n{'|---' * (len(in_head) + 1)}|")
     for number, (name, settings) in enumerate(IN_TRAINING.items()):

@@ -98,7 +98,7 @@ class Job(Section):
             raise ValueError("comparison.folds: site needs the sites' column as data.site")
         held_out = (self.data.hold_out, self.data.inner_hold_out)
         if self.comparison.folds == "site" or any(each and each.site for each in held_out):
-            # Trained towers leave a head only the validation rows, and those of one site may be few and odd.
+            # Only the validation rows show what trained towers add, and those of one site may be few and odd.
             self.data.derive(validation="random" if self.refits and self.train.epochs else "sites")
         if self.data.validation == "sites" and not self.data.site:
             raise ValueError("data.validation: sites needs the sites' column as data.site")

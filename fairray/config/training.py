@@ -60,8 +60,8 @@ class Train(Section):
     contrastive: Literal[Contrastive, "notes"] | None = None
     """The image-text loss; by default the one that the model was pretrained with. `softmax` does not train
     SigLIP's bias, and `sigmoid` gives a CLIP one for training alone. `notes` is the softmax over the kinds
-    of note, whose vectors start from a probe and not from the text tower; it needs a label and a stacked
-    head."""
+    of note, whose vectors start from a probe and not from the text tower, and learn at ten times the rate;
+    it needs a label and a stacked head."""
     token_dropout: Annotated[float, Field(ge=0, le=0.95)] = 0.0
     """The share of an image's tokens that the trained blocks do not see, in training and in each epoch's
     validation. A step is faster by nearly as much."""

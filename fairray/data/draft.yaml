@@ -124,11 +124,8 @@ cluster: {workers: 1}
 {% if tuned %}
 # Fine-tunes the last two blocks, and then fits a fair head. The precision suits {{ machine.description }}.
 model: {name: {{ model }}, train_image: 2}
-{% if most_groups > 4 %}
-# The penalty is a sum over groups, so lambda is the recipe's 0.7 for four, scaled down for {{ most_groups }}.
-{% endif %}
-fairness: {method: refit, lambda: {{ (0.7 * 4 / [4, most_groups] | max) | round(2) }}, epsilon: 1}
-train: {epochs: 4, batch_size: 64, contrastive: notes, learning_rate: 3e-4, tower_learning_rate: 1.5e-4, token_dropout: 0.84, precision: {{ machine.precision }}}
+fairness: {method: refit, lambda: 2, over_groups: mean, epsilon: 1}
+train: {epochs: 4, batch_size: 64, contrastive: notes, learning_rate: 1e-4, token_dropout: 0.84, precision: {{ machine.precision }}}
 evaluation: {select: last}
 {% if machine.has_gpu %}
 # The frozen recipe did about as well in our studies. It passes over the images once, where this does so five times for each fold and seed.

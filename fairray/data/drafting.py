@@ -21,7 +21,7 @@ from fairray.errors import UserError
 
 TEMPLATE = Path(__file__).with_name("draft.yaml")
 VALUES_SHOWN = 8
-# A fine-tuned model's head has only the validation rows, and with fewer it would fit their noise.
+# Only the validation rows show a head what fine-tuning adds, and with fewer it would fit their noise.
 FEWEST_ROWS_TO_TUNE = 3000
 FRONTAL_VIEWS = ("frontal", "pa", "ap")
 
@@ -43,7 +43,6 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
         evident=evident_positive(classes),
         positive=likely_positive(classes) if len(classes) == 2 else None,
         marks=SHOWN_AS,
-        most_groups=_most_groups(guess),
         fewest_to_tune=FEWEST_ROWS_TO_TUNE,
         machine=this_machine(),
     )
@@ -53,13 +52,6 @@ def init_job(table: str | Path, out: str | Path = "job.yaml", *, sheet: str | No
     except OSError as error:
         raise UserError(f"cannot write {out}: {error.strerror}; choose another name with --out") from None
     return re.findall("# TO DO: (.*)", text)
-
-
-def _most_groups(guess: Guess) -> int:
-    sources = guess.attributes.values()
-    return max(
-        (len(of.bins) + 1 if of.bins else len(guess.values.get(of.column, ())) for of in sources), default=0
-    )
 
 
 def _template(folder: Path) -> jinja2.Template:

@@ -10,6 +10,7 @@ from torch import Tensor
 from fairray.config import Job
 from fairray.data.groups import MISSING_NAME, Groups
 from fairray.errors import UserError
+from fairray.model.layers import Layer
 from fairray.model.notes import class_logits
 from fairray.model.usage import read_usage, scores_alike
 
@@ -49,8 +50,8 @@ class Probe:
 class Head:
     """`weights` has a row for each class. Thresholds by group are `shifts`, by the groups of `attribute`.
 
-    It reads an image's embedding, and then the mean token after each of `layers`. With `probes`, `weights`
-    apply to their scores, side by side.
+    It reads an image's embedding, and then its `layers`. With `probes`, `weights` apply to their scores, side
+    by side.
     """
 
     weights: Tensor
@@ -58,7 +59,7 @@ class Head:
     attribute: str | None = None
     shifts: dict[str, Tensor] = field(default_factory=dict)
     probes: Sequence[Probe] = ()
-    layers: Sequence[int] = ()
+    layers: Sequence[Layer] = ()
 
     @classmethod
     def joined(cls, heads: Sequence["Head"]) -> "Head":
@@ -117,9 +118,12 @@ class Head:
         """Its key in fairray.json."""
         shifts = {name: shift.tolist() for name, shift in self.shifts.items()}
         by_group = {"attribute": self.attribute, "shifts": shifts} if self.attribute else {}
-        probes = (
-            {"layers": [*self.layers], "probes": [of.stored() for of in self.probes]} if self.probes else {}
-        )
+        stacked = {
+            "layers": [layer.block for layer in self.layers],
+            "centres": [layer.block for layer in self.layers if layer.is_central],
+            "probes": [probe.stored() for probe in self.probes],
+        }
+        probes = stacked if self.probes else {}
         return {"head": {**by_group, "bias": self.bias.tolist(), "weights": self.weights.tolist(), **probes}}
 
 
@@ -136,7 +140,8 @@ def read_head(usage: Mapping[str, Any]) -> Head | None:
         )
         for of in stored.get("probes", ())
     ]
-    return Head(weights, bias, stored.get("attribute"), shifts, probes, stored.get("layers", ()))
+    layers = [Layer(block, block in stored.get("centres", ())) for block in stored.get("layers", ())]
+    return Head(weights, bias, stored.get("attribute"), shifts, probes, layers)
 
 
 def head_for(job: Job) -> Head | None:

@@ -215,16 +215,18 @@ class Study:
 
     def _describe_model(self, arm: str) -> str:
         run = self.final_run(arm)
-        splits = run.folder.summary().data["splits"]
-        train, validation = splits["train"]["rows"], splits["validation"]["rows"]
+        summary = run.folder.summary()
+        train, validation = (summary.data["splits"][split]["rows"] for split in ("train", "validation"))
         origin = "It learnt from the rows that judged the folds' models, so it has no test rows of its own. "
-        choices = "epoch and last layer" if run.job.refits else "epoch and decision rule"
-        rows = (
-            f"{train:,} rows trained it, and {validation:,} others, listed in its predictions.parquet, "
-            f"chose its {choices}."
-            if run.job.train.epochs or not run.job.refits
-            else f"Its last layer was fitted on {train + validation:,} rows."
-        )
+        rows = f"Its last layer was fitted on {train + validation:,} rows."
+        if any(refit.has_stand_ins for refit in summary.each_refit.values()):
+            rows += f" {train:,} of them trained its towers; its predictions.parquet lists the others."
+        elif run.job.train.epochs or not run.job.refits:
+            choices = "epoch and last layer" if run.job.refits else "epoch and decision rule"
+            rows = (
+                f"{train:,} rows trained it, and {validation:,} others, listed in its predictions.parquet, "
+                f"chose its {choices}."
+            )
         return f"The model to hand over is the {run.title}. {origin * bool(self.folds)}{rows}"
 
 

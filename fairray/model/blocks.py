@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from fairray.model.encoder import Body
+from fairray.model.layers import Layer, read_layers, token_means
 
 # The change that a cut may make, as a share of the features' norm.
 TOLERANCE = 1e-4
@@ -40,21 +42,21 @@ class BlockBody(Body):
         return torch.cat([hidden, is_end[..., None].to(hidden.dtype)], dim=2)
 
     def hidden_states_and_means(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Also the mean token after each of those blocks, as (rows, blocks, width)."""
+        """Also the `token_means` after each of those blocks, as (rows, blocks, 2, width)."""
         return self._through_with_means(self.blocks()[: self.cut], self._embed(pixels))
 
     def read_out(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """An image's features, and the mean token after each block that it passes but the last."""
+        """An image's features, and the `token_means` after each block that it passes but the last."""
         start, hidden = (self.cut, inputs) if inputs.ndim == 3 else (0, self._embed(inputs))
         *earlier, last = self.blocks()[start:]
         hidden, means = self._through_with_means(earlier, hidden)
         return self._finish([last], hidden, None), means
 
     def _through_with_means(self, blocks: Sequence[nn.Module], hidden: Tensor) -> tuple[Tensor, Tensor]:
-        means = [hidden[:, :0]]
+        means = [token_means(hidden)[:, None][:, :0]]
         for block in blocks:
             hidden = self._block(block, hidden)
-            means.append(hidden.mean(dim=1, keepdim=True))
+            means.append(token_means(hidden)[:, None])
         return hidden, torch.cat(means, dim=1)
 
     def first_trained_block(self) -> int:
@@ -132,26 +134,22 @@ class BlockBody(Body):
         return self._run(function, block, *inputs, varying=self.is_text)
 
 
-def read_layers(blocks: int) -> list[int]:
-    """The blocks, from 1, after which a head reads the mean token. The embedding stands for the last."""
-    return sorted({blocks * sixth // 6 for sixth in range(1, 6)} - {0})
-
-
 @contextmanager
-def recording_means(body: Body, layers: Sequence[int]) -> Iterator[list[Tensor]]:
-    """Collects the mean token after each of these blocks, while the tower's own library runs it."""
+def recording_means(body: Body, layers: Sequence[Layer]) -> Iterator[list[Tensor]]:
+    """Collects these layers, while the tower's own library runs it."""
     means: list[Tensor] = []
+
+    def record(layer: Layer, block: nn.Module, inputs: Any, hidden: Tensor) -> None:
+        means.append(token_means(hidden)[:, int(layer.is_central)].cpu())
+
     with ExitStack() as hooks:
         for layer in layers:
             assert isinstance(body, BlockBody)
-            block = body.blocks()[layer - 1]
-            hooks.enter_context(
-                block.register_forward_hook(lambda *call: means.append(call[2].mean(dim=1).cpu()))
-            )
+            hooks.enter_context(body.blocks()[layer.block - 1].register_forward_hook(partial(record, layer)))
         yield means
 
 
-def readable_layers(body: Body, examples: Tensor) -> list[int]:
+def readable_layers(body: Body, examples: Tensor) -> list[Layer]:
     """`read_layers`, if the tower is a row of blocks that gives the same features one block at a time."""
     if not isinstance(body, BlockBody):
         return []

@@ -49,7 +49,11 @@ def _library_example(model: Classifier, folder: Path, has_head: bool) -> str:
         {part: name for name, part in model.backend.module.named_modules()},
         model.backend.body("image"),
     )
-    blocks = [names[body.blocks()[layer - 1]] for layer in model.head.layers if isinstance(body, BlockBody)]
+    blocks = {
+        names[body.blocks()[layer.block - 1]]: "centre" if layer.is_central else "whole"
+        for layer in model.head.layers
+        if isinstance(body, BlockBody)
+    }
     library = "open_clip" if (folder / OPEN_CLIP_CONFIG).exists() else "transformers"
     has_hub_tower = (folder / TRANSFORMERS_CONFIG).exists()
     return macros("use.md", by_prompts=not has_head, blank_contrast=BLANK_CONTRAST).library(

@@ -59,6 +59,8 @@ class RefitSummary(Result):
     ridge: float
     strength: float
     path: list[Strength]
+    # Whether a trained tower's scores of the training rows were imputed. The path is then of the other rows.
+    has_stand_ins: bool = False
 
     @property
     def kept(self) -> Strength:

@@ -131,7 +131,7 @@ class Classifier:
         return self.task.probabilities(self.head.logits(read, groups))
 
     def read_images(self, images: Sequence[Image]) -> torch.Tensor:
-        """Each one's embedding, followed by the mean token after each layer that the head reads."""
+        """Each one's embedding, followed by the layers that the head reads."""
         if not (layers := self.head.layers):
             return self.embed_images(images)
         with recording_means(self.backend.body("image"), layers) as means:

@@ -19,11 +19,12 @@ from fairray.model.backend import Preprocessing
 from fairray.model.blocks import BlockBody
 from fairray.model.encoder import full_precision
 from fairray.model.kernels import for_encoding
+from fairray.model.layers import Layer
 from fairray.training.inputs import Tokens, normalized
 
 # A processor is fastest while a tower's activations stay in its cache.
 ROWS_AT_ONCE = {"cpu": 4, "cuda": 128}
-# The column of the cache that holds the mean token after each block.
+# The column of the cache that holds the mean tokens after each block.
 LAYERS = "layers"
 Compute = Callable[[np.ndarray, np.ndarray], Columns]
 
@@ -51,7 +52,7 @@ def image_features(
 
 
 def image_layers(
-    layers: Sequence[int],
+    layers: Sequence[Layer],
     body: BlockBody,
     preprocessing: Preprocessing,
     decoding: Decoding,
@@ -68,7 +69,7 @@ def image_layers(
     return compute
 
 
-def layers_after_states(layers: Sequence[int], body: BlockBody, states: CachedRows, device: str) -> Compute:
+def layers_after_states(layers: Sequence[Layer], body: BlockBody, states: CachedRows, device: str) -> Compute:
     """The same, from what the first `body.cut` blocks have left in the cache."""
     placed = for_encoding(body, device)
 
@@ -80,8 +81,9 @@ def layers_after_states(layers: Sequence[int], body: BlockBody, states: CachedRo
     return compute
 
 
-def _with_layers(layers: Sequence[int], columns: Columns) -> Columns:
-    return columns | {LAYERS: columns[LAYERS][:, np.array(layers) - 1]}
+def _with_layers(layers: Sequence[Layer], columns: Columns) -> Columns:
+    blocks, is_central = np.array(layers).T
+    return columns | {LAYERS: columns[LAYERS][:, blocks - 1, is_central]}
 
 
 def image_states(body: nn.Module, preprocessing: Preprocessing, levels: CachedRows, device: str) -> Compute:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fairray.data.long_texts import Windows
 from fairray.data.row_cache import CachedRows
+from fairray.model.layers import Layer
 from fairray.objective.tensors import send
 
 Source = Callable[[np.ndarray], Tensor]
@@ -48,9 +49,9 @@ class Pixels(_Cached):
 
 @dataclass(frozen=True)
 class CachedFeatures(_Cached):
-    """What a wholly frozen tower gives; of an image, also the mean token after each of its `layers`."""
+    """What a wholly frozen tower gives; of an image, also its `layers`."""
 
-    layers: Sequence[int] = ()
+    layers: Sequence[Layer] = ()
 
 
 @dataclass(frozen=True)

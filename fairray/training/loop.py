@@ -22,6 +22,8 @@ from fairray.training.objective import Loss, Objective
 from fairray.training.penalty import BatchPenalty
 
 MAX_LOG_SCALE = math.log(100)
+# The notes' vectors start faint, and must grow faster than pretrained weights may move.
+NOTES_PACE = 10
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,7 @@ def create_optimizer(model: Objective | DualEncoder, settings: Train) -> torch.o
     for name, parameter in model.trainable().items():
         rate = (".body." in name and settings.tower_learning_rate) or settings.learning_rate
         rate *= settings.layer_decay ** depths.get(parameter, 0)
+        rate *= NOTES_PACE if name.startswith("notes.") else 1
         decay = settings.weight_decay if parameter.squeeze().ndim >= 2 else 0.0
         groups.setdefault((rate, decay), []).append((name, parameter))
     return torch.optim.AdamW(

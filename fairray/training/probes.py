@@ -24,6 +24,8 @@ from fairray.training.regression import FOLDS, softmax_regression
 # From the strongest. The features of a row have a total variance of 1.
 RIDGES: tuple[float, ...] = (10, 3, 1, 0.3, 0.1, 0.03)
 FEWEST_OF_A_KIND, MOST_KINDS = 20, 32
+# A probe at full strength is far too sure of images that have lost most of their tokens.
+FIRST_CONFIDENCE = 0.3
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,11 @@ def fit_probes(task: ProbeTask, device: str) -> Probes:
 
 def fit_note_scorer(task: ProbeTask, device: str) -> NoteScorer:
     """Where training starts: random vectors would first distort the tower (Kumar et al., 2022)."""
-    probe = _fit(task, [kinds_of(task.rows)], [])[0].probe
-    assert probe.classes is not None
-    return NoteScorer(probe.weights, probe.bias, probe.classes, torch.from_numpy(task.features))
+    kinds, classes = kinds_of(task.rows)
+    probe = _fit(task, [(kinds, classes)], [])[0].probe
+    priors = torch.from_numpy(np.log1p(np.bincount(kinds[kinds >= 0], minlength=len(classes))))
+    weights, bias = FIRST_CONFIDENCE * probe.weights, priors.lerp(probe.bias, FIRST_CONFIDENCE)
+    return NoteScorer(weights, bias, torch.from_numpy(classes), torch.from_numpy(task.features))
 
 
 def _fit(

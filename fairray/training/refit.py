@@ -26,6 +26,7 @@ from fairray.evaluation.requirements import holding_requirements
 from fairray.evaluation.rules import DecisionRule, EachFinding, threshold_of
 from fairray.evaluation.tasks import task_for, task_of
 from fairray.evaluation.trade_off import chosen, is_settled, measure, strengths_of
+from fairray.model.layers import Layer
 from fairray.results import RefitSummary, Strength
 from fairray.training.regression import FOLDS, Fit, Regression, minimum
 
@@ -62,7 +63,9 @@ class HeadTask:
     features: np.ndarray
     classes: Tensor
     probes: Sequence[Probe] = ()
-    layers: Sequence[int] = ()
+    layers: Sequence[Layer] = ()
+    # The rows whose features are all real, if others have stand-ins. Only these give figures and the rule.
+    judged: np.ndarray | None = None
     plain: FittedHead | None = None
     # The one to keep, if it is not to be chosen on these rows.
     strength: float | None = None
@@ -89,7 +92,8 @@ def fit_plain_head(task: HeadTask, device: str) -> FittedHead:
     ridge, fit = _best_ridge(fitter.regression, fitter.labels, [SMALL_RIDGE] if task.probes else RIDGES)
     head, held_out = fitter.calibrated(fitter.as_head(fit), fit)
     path = [measure(task.job, 0.0, held_out, held_out, converged=fit.converged)]
-    summary = RefitSummary(rows=len(task.rows), ridge=ridge, strength=0.0, path=path)
+    imputed = task.judged is not None
+    summary = RefitSummary(rows=len(task.rows), ridge=ridge, strength=0.0, path=path, has_stand_ins=imputed)
     return FittedHead(head, held_out, summary, fit, fitter.regression.last_weights)
 
 
@@ -107,7 +111,7 @@ def fit_fair_head(task: HeadTask, device: str) -> FittedHead:
         fits[strength] = fitter.calibrated(head, fit)
         path.append(measure(job, strength, plain.held_out, fits[strength][1], converged=fit.converged))
     kept = chosen(job.fairness, path).strength if task.strength is None else task.strength
-    summary = RefitSummary(rows=len(task.rows), ridge=plain.summary.ridge, strength=kept, path=path)
+    summary = plain.summary.replace(strength=kept, path=path)
     return replace(plain, head=fits[kept][0], held_out=fits[kept][1], summary=summary)
 
 
@@ -165,8 +169,10 @@ class _Fitter:
 
     def calibrated(self, head: Head, fit: Fit) -> tuple[Head, Predictions]:
         head, logits = _calibrated(head, fit.held_out, self.labels)
-        scored = decided_at_prevalence(self._task.job, self._task.rows, logits, self._task.finding)
-        return head, replace(scored, folds=self.regression.folds, fold_rules=[scored.rule] * FOLDS)
+        task = self._task
+        judged = np.arange(len(task.rows)) if task.judged is None else task.judged
+        scored = decided_at_prevalence(task.job, task.rows.take(judged), logits[judged], task.finding)
+        return head, replace(scored, folds=self.regression.folds[judged], fold_rules=[scored.rule] * FOLDS)
 
 
 def decided_at_prevalence(job: Job, rows: Dataset, logits: Tensor, finding: str) -> Predictions:

@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 import fairray
 from fairray import UserError
@@ -13,11 +14,15 @@ from fairray.evaluation.predictions import read_predictions
 from fairray.experiments.run import perform
 from fairray.experiments.stages import prepare
 from fairray.experiments.workspace import Run, Workspace
+from fairray.model.layers import Layer
 from fairray.training.loop import create_optimizer
+from fairray.training.probes import kinds_of
 from tests.model.zoo import VISION, write_siglip
 from tests.support import FROZEN, predictions, train_briefly
 
 STACKED = ("fairness.method=refit", "fairness.lambda=0.3", "fairness.epsilon=1")
+# Of four patches by four.
+CENTRE = [5, 6, 9, 10]
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +42,8 @@ def by_the_card(model_folder, files):
     )
     with torch.no_grad():
         output = model.vision_model(pixels.pixel_values, output_hidden_states=True)
-    means = [output.hidden_states[layer].mean(dim=1) for layer in head["layers"]]
+    tokens = {layer: CENTRE if layer in head["centres"] else slice(None) for layer in head["layers"]}
+    means = [output.hidden_states[layer][:, own].mean(dim=1) for layer, own in tokens.items()]
     read, scores = (
         torch.cat([torch.nn.functional.normalize(output.pooler_output), *means], dim=1).double(),
         [],
@@ -49,6 +55,7 @@ def by_the_card(model_folder, files):
             shares -= shares.mean(dim=1, keepdim=True)
         scores.append(shares)
     logits = torch.cat(scores, dim=1) @ read.new_tensor(head["weights"]).T + read.new_tensor(head["bias"])
+    assert head["centres"] == [2]
     return head["layers"], logits.softmax(dim=1)[:, 1].numpy()
 
 
@@ -72,6 +79,20 @@ def test_the_model_gives_the_judged_scores_from_layers_that_did_not_train(
     assert fairray.load_model(run.path).predict([]).empty
 
 
+def test_a_fine_tuned_head_learns_from_all_rows_and_is_judged_on_real_scores_alone(
+    make_job, manifest, siglip, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fairray.training.stand_ins.FEWEST_ROWS_A_WEIGHT", 0.3)
+    job = make_job(f"model={{name: {siglip}, train_image: 2}}", *STACKED, "train.contrastive=notes")
+    run = fairray.train(job, tmp_path / "run", local=True)
+    refit, rows = run.summary().refit, predictions(run).query("split == 'test'")
+    validation = predictions(run).query("split == 'validation'")
+    assert (refit.rows, len(validation)) == (320, 80)
+    assert refit.kept.auc == pytest.approx(roc_auc_score(validation.label == "yes", validation.score))
+    served = by_the_card(run.model_folder, [manifest.parent / name for name in rows.image])[1]
+    assert served == pytest.approx(rows.score.to_numpy(), abs=1e-3)
+
+
 def test_training_towards_the_notes_starts_fitted_and_lowers_their_loss(make_job, tmp_path):
     job = make_job(*STACKED, "model.train_image=1", "train.contrastive=notes", "train.epochs=5")
     losses = [
@@ -79,7 +100,8 @@ def test_training_towards_the_notes_starts_fitted_and_lowers_their_loss(make_job
         for entry in train_briefly(job, tmp_path).history()
         if entry.kind == "step"
     ]
-    untaught = np.log(len(set(fairray.check(job)["labels"])) * 2)
+    dataset = Workspace().dataset(job)
+    untaught = np.log(len(kinds_of(dataset.take(dataset.rows_of("train")))[1]))
     assert np.mean(losses[-4:]) < np.mean(losses[:4]) and losses[0] < untaught
 
 
@@ -165,9 +187,9 @@ def test_each_block_learns_at_a_share_of_the_next_ones_rate(make_job, siglip):
 def test_a_model_is_evaluated_on_the_layers_that_its_own_head_reads(make_job, siglip, tmp_path, monkeypatch):
     job = make_job(f"model={{name: {siglip}}}", *STACKED, "train.epochs=0")
     with monkeypatch.context() as earlier:
-        earlier.setattr("fairray.model.blocks.read_layers", lambda blocks: [1, 3])
+        earlier.setattr("fairray.model.blocks.read_layers", lambda blocks: [Layer(1, True), Layer(3)])
         run = perform(Run(job, fairray.RunFolder(tmp_path / "run"), tracked=False), Workspace())
-    monkeypatch.setattr("fairray.model.blocks.read_layers", lambda blocks: [2])
+    monkeypatch.setattr("fairray.model.blocks.read_layers", lambda blocks: [Layer(2)])
     scored = make_job(f"model={{name: {run.model_folder}}}", "train.epochs=0", "fairness.method=training")
     again, before = (
         predictions(of).query("split == 'test'") for of in (train_briefly(scored, tmp_path / "again"), run)

@@ -79,11 +79,13 @@ def test_a_rare_note_or_group_gets_no_vector_of_its_own(make_job):
     assert len(groups.probe.bias) == 2
 
 
-def test_training_starts_from_the_probes_scores(make_job):
+def test_training_starts_between_the_probes_scores_and_the_kinds_shares(make_job):
     rows, features = noted(400)
     task = ProbeTask(make_job(*RECIPE, "fairness.attributes={clinic: 0}"), rows, features.numpy())
     probe, scorer = fit_probes(task, "cpu").findings[""].probe, fit_note_scorer(task, "cpu")
+    counts = torch.from_numpy(np.bincount(kinds_of(rows)[0]) + 1.0)
+    weights, bias = 0.3 * probe.weights, 0.3 * probe.bias + 0.7 * counts.log()
     torch.testing.assert_close(
-        scorer(features.float()).double(), features @ probe.weights.T + probe.bias, atol=1e-4, rtol=0
+        scorer(features.float()).double(), features @ weights.T + bias, atol=1e-4, rtol=0
     )
-    torch.testing.assert_close(scorer.plain(), (probe.weights, probe.bias), atol=1e-4, rtol=0)
+    torch.testing.assert_close(scorer.plain(), (weights, bias), atol=1e-4, rtol=0)

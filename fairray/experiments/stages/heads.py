@@ -12,6 +12,7 @@ from fairray.experiments.stages.preparation import Prepared
 from fairray.experiments.workspace import Workspace
 from fairray.training.probes import ProbeTask, fit_probes
 from fairray.training.refit import FittedHead, HeadTask, Refit, fit_fair_head, fit_plain_head, joined_refit
+from fairray.training.stand_ins import with_stand_ins
 
 # Those of three seeds in five folds, for baselines that are fitted after a study.
 REMEMBERED = 16
@@ -63,21 +64,20 @@ def _tasks(
     skipped = width if layers and job.train.epochs else 0
     features = prepared.layer_means(learnt, layers)
     features = features if skipped else np.hstack([selected.images_of(learnt), features])
-    task = ProbeTask(job, prepared.dataset.take(learnt), features)
-    (probes,) = workspace.executor.on_cores(fit_probes, [task], job)
+    all_rows = prepared.dataset.take(learnt)
+    (probes,) = workspace.executor.on_cores(fit_probes, [ProbeTask(job, all_rows, features)], job)
     rest, embeddings = features.shape[1] + skipped - width, torch.from_numpy(images).double()
-    own_rows = torch.from_numpy(np.searchsorted(learnt, rows))
-    groups = [(of.probe.padded(skipped, 0), of.held_out[own_rows]) for of in probes.groups]
-    for name, own in findings.items():
-        classes, fitted = prompts[name], probes.findings[name]
-        by_prompts = Probe(
+    judged = np.searchsorted(learnt, rows)
+    for name, whole in (all_rows.by_finding() or {"": all_rows}).items():
+        classes, fitted = prompts[name], [probes.findings[name], *probes.groups]
+        tower = selected.notes or Probe(
             selected.logit_scale * classes, classes.new_zeros(len(classes)), torch.arange(len(classes))
         )
-        by_tower = [of for of in (selected.notes, by_prompts) if of]
-        stack = [
-            *((of.padded(0, rest), embeddings @ of.weights.T + of.bias) for of in by_tower),
-            (fitted.probe.padded(skipped, 0), fitted.held_out[own_rows]),
-            *groups,
-        ]
-        scores = torch.cat([probe.scores(logits) for probe, logits in stack], dim=1).numpy()
-        yield HeadTask(job, name, own, scores, classes, [probe for probe, _ in stack], layers)
+        stack = [tower.padded(0, rest), *(of.probe.padded(skipped, 0) for of in fitted)]
+        by_tower = tower(embeddings).numpy()
+        by_probes = torch.cat([of.probe.scores(of.held_out) for of in fitted], dim=1).numpy()
+        scores = np.hstack([by_tower, by_probes[judged]])
+        task = HeadTask(job, name, findings[name], scores, classes, stack, layers)
+        if skipped and (filled := with_stand_ins(job, whole, by_tower, by_probes, judged)) is not None:
+            task = replace(task, rows=whole, features=np.hstack([filled, by_probes]), judged=judged)
+        yield task

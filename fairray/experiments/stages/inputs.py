@@ -23,6 +23,7 @@ from fairray.errors import UserError
 from fairray.experiments.listener import Listener
 from fairray.model.backend import Preprocessing
 from fairray.model.blocks import BlockBody, readable_layers
+from fairray.model.layers import Layer
 from fairray.model.trainable import EXAMPLE_IMAGES, TrainableModel
 from fairray.storage.cache import has_room
 from fairray.storage.files import cache_folder
@@ -42,7 +43,7 @@ class InputMaker:
     run: Callable[[Filling], None]
     listener: Listener
     # Those of a head that came with the model; by default, those that a new one would read.
-    layers: Sequence[int] = ()
+    layers: Sequence[Layer] = ()
 
     def inputs(self, states: tuple[HiddenStates, int] | None = None) -> Inputs:
         """`states` are what so many of this model's first image blocks gave, if the cache has that."""
@@ -87,7 +88,9 @@ class InputMaker:
         dataset, body, preprocessing = self.dataset, self.model.image_body, self.model.backend.preprocessing
         layers = self.layers or readable_layers(body, preprocessing.pixels(EXAMPLE_IMAGES[:1]))
         tower = chain(
-            _identity(self.model, body), _how_images_are_read(dataset, preprocessing), [bytes(layers)]
+            _identity(self.model, body),
+            _how_images_are_read(dataset, preprocessing),
+            [json.dumps(layers).encode()],
         )
         encode = partial(encoding.image_layers, layers) if layers else encoding.image_features
         start = partial(encode, body, preprocessing, dataset.store.decoding)
@@ -124,7 +127,7 @@ class InputMaker:
             return source
         with torch.no_grad():
             row_bytes = body.hidden_states(examples[:1]).nbytes
-        tower = chain(_identity(self.model, body), reading, [f"{side} {body.cut} with layers".encode()])
+        tower = chain(_identity(self.model, body), reading, [f"{side} {body.cut} with token means".encode()])
         cache, rows = RowCache.named("blocks", tower), np.arange(len(keys))
         if isinstance(source, Pixels):
             start = partial(encoding.image_states, body, self.model.backend.preprocessing)

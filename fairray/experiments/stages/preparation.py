@@ -18,6 +18,7 @@ from fairray.experiments.stages.inputs import InputMaker
 from fairray.experiments.workspace import Workspace, data_key
 from fairray.model.blocks import BlockBody
 from fairray.model.encoder import DualEncoder
+from fairray.model.layers import Layer
 from fairray.model.loading import load_backend
 from fairray.model.trainable import TrainableModel
 from fairray.storage.folder import RunFolder
@@ -49,13 +50,13 @@ class Prepared:
     frozen_blocks: int = 0
 
     @property
-    def frozen_layers(self) -> list[int]:
+    def frozen_layers(self) -> list[Layer]:
         """Those that a head can read, and that no training changes."""
         images = (self.frozen or self).inputs.images
         layers = images.layers if isinstance(images, CachedFeatures) else ()
-        return [layer for layer in layers if layer <= self.frozen_blocks]
+        return [layer for layer in layers if layer.block <= self.frozen_blocks]
 
-    def layer_means(self, rows: np.ndarray, layers: Sequence[int]) -> np.ndarray:
+    def layer_means(self, rows: np.ndarray, layers: Sequence[Layer]) -> np.ndarray:
         """Side by side, as a head reads them after the embedding."""
         if not layers:
             return np.empty((len(rows), 0), np.float32)
@@ -119,7 +120,7 @@ def load_model(job: Job, folder: RunFolder | None) -> TrainableModel:
 
 
 def _prepare_all_rows(
-    job: Job, dataset: Dataset, layers: Sequence[int], workspace: Workspace, folder: RunFolder | None
+    job: Job, dataset: Dataset, layers: Sequence[Layer], workspace: Workspace, folder: RunFolder | None
 ) -> Prepared:
     executor = workspace.executor
     with workspace.one_at_a_time:
