@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fairray.config import Job
 from fairray.config.data import SPLITS, Data, HoldOut
 from fairray.data.dataset import Dataset
 from fairray.data.groups import Groups
@@ -46,11 +47,15 @@ def _held_out(dataset: Dataset, hold_out: HoldOut, data: Data) -> Dataset:
     return replace(dataset, splits=Groups(np.where(test, SPLITS.index("test"), validation), SPLITS))
 
 
-def inner_folds(rows: Dataset, data: Data, count: int, seed: int) -> np.ndarray:
+def inner_folds(rows: Dataset, job: Job, count: int) -> np.ndarray:
     """Each row's fold, from 0. With fewer sites than folds, some folds have no rows."""
-    if data.validation == "sites" and (sites := _sites_by_size(rows, data)).any():
+    if job.data.validation == "sites" and (sites := _sites_by_size(rows, job.data)).any():
         return sites % count
-    return (draw_positions(rows.clusters, rows.digests, seed) * count).astype(int)
+    # Once towers have trained, every fold needs its share of the rows that they did not see.
+    parts, positions = rows.splits.codes * bool(job.train.epochs), np.zeros(len(rows))
+    for own in (parts == part for part in np.unique(parts)):
+        positions[own] = draw_positions(rows.clusters[own], rows.digests[own], job.train.seed)
+    return (positions * count).astype(int)
 
 
 def _sites_by_size(rows: Dataset, data: Data) -> np.ndarray:

@@ -23,6 +23,6 @@ def read_layers(blocks: int) -> list[Layer]:
 def token_means(hidden: Tensor) -> Tensor:
     """Of all tokens, and of the patches inside a margin of a quarter of a side, as (images, 2, width)."""
     side = math.isqrt(hidden.shape[1])
-    # A class token and any registers come before the patches.
+    # The patches are taken to be a square, after any class token and registers.
     patches, inner = hidden[:, -(side**2) :].unflatten(1, (side, side)), slice(side // 4, side - side // 4)
     return torch.stack([hidden.mean(dim=1), patches[:, inner, inner].mean(dim=(1, 2))], dim=1)

@@ -12,8 +12,8 @@ Metrics:
   `towers_share`, `gather_share`, `loss_share`, `penalty_share` and `update_share`.
 - `distance/ATTRIBUTE/GROUP` is each step's distance on the global batch, at lambda 0 too.
 - `epoch/` has the main metrics of each epoch on validation, and `epoch_train/` on as many training rows.
-- `refit/` has `rows`, `ridge` and `strength`, by finding under `refit/NAME/`. `run/` has `selected_epoch`,
-  `steps`, `unconverged_steps` and `seconds`.
+- `refit/` has `rows`, `ridge`, `strength` and `has_stand_ins`, by finding under `refit/NAME/`.
+- `run/` has `selected_epoch`, `steps`, `unconverged_steps` and `seconds`.
 - `validation/` and `test/` have every number of that split's audit, as in `test/auc`, `test/ATTRIBUTE/eodds`,
   `test/ATTRIBUTE/eodds_floor/p95`, `test/ATTRIBUTE/GROUP/sensitivity` and `test/findings/NAME/auc`.
 - `comparison/SPLIT/` has, on a study or a search, every number of its comparison, as in

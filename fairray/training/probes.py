@@ -101,7 +101,7 @@ def _fit(
     features = torch.tensor(task.features, dtype=torch.float32)
     centre, spread = features.mean(dim=0), features.std(dim=0).clamp(min=FLAT) * features.shape[1] ** 0.5
     features.sub_(centre).div_(spread)
-    folds = torch.from_numpy(inner_folds(task.rows, task.job.data, FOLDS, task.job.train.seed))
+    folds = torch.from_numpy(inner_folds(task.rows, task.job, FOLDS))
     targets = [(torch.from_numpy(codes), torch.from_numpy(classes)) for codes, classes in labels]
     columns = [_indicators(codes, len(classes)) for codes, classes in targets]
     columns += [_indicators(torch.from_numpy(codes), codes.max() + 1) for codes in groups]

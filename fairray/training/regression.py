@@ -46,7 +46,7 @@ class Regression:
         self._base = features.new_zeros(len(rows), len(self._task.classes)) if base is None else base
         self._gram = features.T @ features / len(rows)
         self._labels = torch.tensor(rows.labels.codes)
-        self.folds = inner_folds(rows, job.data, FOLDS, job.train.seed)
+        self.folds = inner_folds(rows, job, FOLDS)
         # A model without each fold, and last one with all of them.
         self._members = torch.from_numpy(self.folds[:, None] != np.arange(FOLDS + 1))
         self._cases = [

@@ -12,7 +12,8 @@ from fairray.data.dataset import Dataset
 from fairray.data.hold_outs import inner_folds
 from fairray.training.regression import FOLDS
 
-FEWEST_ROWS_A_WEIGHT = 5
+# Of the held-out rows in each inner fold.
+FEWEST_ROWS_A_WEIGHT, FEWEST_OF_A_CLASS = 5, 5
 
 
 def with_stand_ins(
@@ -24,11 +25,13 @@ def with_stand_ins(
     head that is fitted without a fold has still seen nothing of it.
     """
     assert rows.labels
-    labels, folds = rows.labels.codes, inner_folds(rows, job.data, FOLDS, job.train.seed)
+    labels, folds = rows.labels.codes, inner_folds(rows, job, FOLDS)
     groups = [rows.attributes[name].codes for name, weight in job.fairness.attributes.items() if weight]
-    cells = [labels, *(codes * len(rows.labels.names) + labels for codes in groups)]
-    known = np.hstack([by_probes, *(of[:, None] == np.unique(of[(of >= 0) & (labels >= 0)]) for of in cells)])
-    if np.bincount(folds[held_out], minlength=FOLDS).min() < FEWEST_ROWS_A_WEIGHT * known.shape[1]:
+    classes = labels[:, None] == np.arange(len(rows.labels.names))
+    members = np.hstack([np.ones((len(rows), 1)), *(of[:, None] == np.unique(of[of >= 0]) for of in groups)])
+    known = np.hstack([by_probes, *(members * of[:, None] for of in classes.T)])
+    counts = np.array([classes[held_out[folds[held_out] == fold]].sum(axis=0) for fold in range(FOLDS)])
+    if counts.min() < FEWEST_OF_A_CLASS or counts.sum(axis=1).min() < FEWEST_ROWS_A_WEIGHT * known.shape[1]:
         return None
     scores, is_held_out = np.zeros((len(rows), by_tower.shape[1])), np.isin(np.arange(len(rows)), held_out)
     scores[held_out] = by_tower

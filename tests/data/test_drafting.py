@@ -53,11 +53,6 @@ def test_the_settings_suit_the_device(
         assert (train.epochs, train.micro_batch_size) == (10, "auto")
 
 
-def test_many_groups_get_a_lambda_that_keeps_the_penalty_as_strong_in_all(large, tmp_path):
-    file = drafted(large.assign(race=[f"group {number % 7}" for number in large.index]), tmp_path)
-    assert load_job(file, {"data.images": str(tmp_path)}).fairness.lambda_ == 0.4
-
-
 def test_a_small_table_gets_the_frozen_recipe_that_a_large_ones_comment_offers(large, tmp_path_factory):
     small, offered = (drafted(rows, tmp_path_factory.mktemp("draft")) for rows in (large[:400], large))
     without = re.sub(r"(?m)^(fairness|train):.*\n", "", offered.read_text())

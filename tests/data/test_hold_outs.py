@@ -143,13 +143,7 @@ def test_with_a_site_held_out_validation_and_inner_folds_are_whole_sites(make_jo
     sites = pd.Series(dataset.attributes["site"].values())
     assert sites.groupby(dataset.splits.codes).nunique().tolist() == [3, 1, 1]
     others = dataset.take(dataset.rows_of("train", "validation"))
-    assert (
-        pd.crosstab(inner_folds(others, job.data, 5, 0), others.attributes["site"].codes)
-        .gt(0)
-        .sum()
-        .eq(1)
-        .all()
-    )
+    assert pd.crosstab(inner_folds(others, job, 5), others.attributes["site"].codes).gt(0).sum().eq(1).all()
     for reason in (["data.validation=random"], ["fairness.method=refit", "train.epochs=1"]):
         mixed = load_dataset(make_job(*settings, "data.hold_out={site: site 0}", *reason))
         assert sites.groupby(mixed.splits.codes).nunique().tolist() == [4, 4, 1]

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import balanced_accuracy_score
 
 import fairray
 from fairray import UserError
@@ -82,13 +82,15 @@ def test_the_model_gives_the_judged_scores_from_layers_that_did_not_train(
 def test_a_fine_tuned_head_learns_from_all_rows_and_is_judged_on_real_scores_alone(
     make_job, manifest, siglip, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fairray.training.stand_ins.FEWEST_ROWS_A_WEIGHT", 0.3)
+    monkeypatch.setattr("fairray.training.stand_ins.FEWEST_ROWS_A_WEIGHT", 1)
+    monkeypatch.setattr("fairray.training.stand_ins.FEWEST_OF_A_CLASS", 1)
     job = make_job(f"model={{name: {siglip}, train_image: 2}}", *STACKED, "train.contrastive=notes")
     run = fairray.train(job, tmp_path / "run", local=True)
     refit, rows = run.summary().refit, predictions(run).query("split == 'test'")
     validation = predictions(run).query("split == 'validation'")
-    assert (refit.rows, len(validation)) == (320, 80)
-    assert refit.kept.auc == pytest.approx(roc_auc_score(validation.label == "yes", validation.score))
+    assert (refit.rows, len(validation), refit.has_stand_ins) == (320, 80, True)
+    judged = balanced_accuracy_score(validation.label, validation.decision)
+    assert refit.kept.balanced_accuracy == pytest.approx(judged)
     served = by_the_card(run.model_folder, [manifest.parent / name for name in rows.image])[1]
     assert served == pytest.approx(rows.score.to_numpy(), abs=1e-3)
 

@@ -14,6 +14,7 @@ import pytest
 from PIL import Image
 
 import fairray
+from tests.model.zoo import VISION, write_siglip
 from tests.support import ROOT, edited_manifest, predictions, with_findings
 
 pytestmark = pytest.mark.slow
@@ -50,8 +51,9 @@ def handed_over(request, make_job, manifest, tmp_path):
         towers = "image_tower: resnet18.a1_in1k, text_tower: sentence-transformers/all-MiniLM-L6-v2"
         settings = f"model={{{towers}, image_size: 32, train_image: 1, train_text: 1}}", "train.epochs=1"
     elif request.param == "findings":
-        model = f"model={{name: {request.getfixturevalue('zoo') / 'siglip'}}}"
-        settings = model, *REFIT, *with_findings(manifest, tmp_path)
+        # With blocks and patches enough for the head to read the image's centre.
+        write_siglip(tmp_path / "siglip", vision_config=VISION | {"num_hidden_layers": 4, "patch_size": 8})
+        settings = f"model={{name: {tmp_path / 'siglip'}}}", *REFIT, *with_findings(manifest, tmp_path)
     else:
         settings = (
             f"model={{name: {request.getfixturevalue('zoo') / 'clip'}}}",

@@ -27,7 +27,7 @@ def test_a_probe_is_scikit_learns_ridge_and_then_its_logistic_regression(make_jo
     job, (rows, features) = make_job(*RECIPE), noted(600)
     fitted, kinds = fit_probes(ProbeTask(job, rows, features.numpy()), "cpu").findings[""], kinds_of(rows)[0]
     inputs = ((features - features.mean(dim=0)) / features.std(dim=0) / 10**0.5).numpy()
-    targets, folds = np.eye(3)[kinds] - np.eye(3)[kinds].mean(axis=0), inner_folds(rows, job.data, 5, 0)
+    targets, folds = np.eye(3)[kinds] - np.eye(3)[kinds].mean(axis=0), inner_folds(rows, job, 5)
     outputs = np.empty_like(targets)
     for own in (folds == fold for fold in range(5)):
         outputs[own] = Ridge(3, fit_intercept=False).fit(inputs[~own], targets[~own]).predict(inputs[own])

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from fairray.data.groups import Groups
 from fairray.data.hold_outs import inner_folds
 from fairray.training.stand_ins import with_stand_ins
 from tests.training.test_refit import RECIPE, cohort
@@ -46,13 +49,25 @@ def test_they_tell_a_groups_lower_scores_without_bias_and_more_surely_than_the_h
 
 def test_an_inner_folds_scores_reach_no_other_folds_stand_ins(make_job):
     job, (rows, tower, probe, held_out) = make_job(*RECIPE), scored(3000)
-    first = inner_folds(rows, job.data, 5, job.train.seed) == 0
+    first = inner_folds(rows, job, 5) == 0
     before, after = (
         with_stand_ins(job, rows, of[held_out], probe, held_out) for of in (tower, tower + first[:, None])
     )
     assert (after[~first] == before[~first]).all() and after[first] == pytest.approx(before[first] + 1)
 
 
-def test_too_few_held_out_rows_give_none(make_job):
-    rows, tower, probe, held_out = scored(400)
-    assert with_stand_ins(make_job(*RECIPE), rows, tower[held_out], probe, held_out) is None
+def test_rows_without_a_label_count_as_no_groups_cases(make_job):
+    rows, tower, probe, held_out = scored(40_000)
+    labels, clinics = rows.labels.codes, rows.attributes["clinic"].codes
+    hidden = np.where(np.arange(len(rows)) % 2, -1, labels)
+    rows = replace(rows, labels=Groups(hidden, rows.labels.names))
+    filled = with_stand_ins(make_job(*RECIPE), rows, tower[held_out], probe, held_out)
+    for cases in ((hidden == 1) & (clinics == code) for code in (0, 1)):
+        assert filled[cases, 1].mean() == pytest.approx(tower[cases, 1].mean(), abs=0.06)
+
+
+def test_too_few_held_out_rows_or_cases_give_none(make_job):
+    rows, tower, probe, held_out = scored(3000)
+    few_cases = held_out[(rows.labels.codes[held_out] == 0) | (np.arange(len(held_out)) < 20)]
+    for few in (held_out[:100], few_cases):
+        assert with_stand_ins(make_job(*RECIPE), rows, tower[few], probe, few) is None

@@ -68,12 +68,13 @@ def _tasks(
     (probes,) = workspace.executor.on_cores(fit_probes, [ProbeTask(job, all_rows, features)], job)
     rest, embeddings = features.shape[1] + skipped - width, torch.from_numpy(images).double()
     judged = np.searchsorted(learnt, rows)
+    groups = [of.probe.padded(skipped, 0) for of in probes.groups]
     for name, whole in (all_rows.by_finding() or {"": all_rows}).items():
         classes, fitted = prompts[name], [probes.findings[name], *probes.groups]
         tower = selected.notes or Probe(
             selected.logit_scale * classes, classes.new_zeros(len(classes)), torch.arange(len(classes))
         )
-        stack = [tower.padded(0, rest), *(of.probe.padded(skipped, 0) for of in fitted)]
+        stack = [tower.padded(0, rest), fitted[0].probe.padded(skipped, 0), *groups]
         by_tower = tower(embeddings).numpy()
         by_probes = torch.cat([of.probe.scores(of.held_out) for of in fitted], dim=1).numpy()
         scores = np.hstack([by_tower, by_probes[judged]])

@@ -23,6 +23,8 @@ from fairray.training.probes import ProbeTask, fit_note_scorer
 from fairray.training.worker import TrainingTask, train_towers
 
 HEAD_KEYS = ("fairness.method", "fairness.head", "fairness.lambda", "fairness.max_loss")
+# With no penalty in training, these change only the distances that its history shows.
+PENALTY_KEYS = ("fairness.epsilon", "fairness.over_groups")
 # A study's runs with one seed and fold follow each other, but a search's trials are many runs apart.
 REMEMBERED = 1000
 
@@ -130,7 +132,7 @@ def _first_notes(prepared: Prepared, workspace: Workspace) -> NoteScorer:
 
 
 def _training_settings(job: Job) -> str:
-    # With no penalty in training, epsilon changes only the distances that its history shows.
-    idle = (*HEAD_KEYS, *["fairness.epsilon"] * (job.refits and not job.fairness.training_lambda))
+    only_shown = job.refits and not job.fairness.training_lambda
+    idle = (*HEAD_KEYS, *PENALTY_KEYS * only_shown)
     settings = {key: value for key, value in settings_that_matter(job).items() if key not in idle}
     return json.dumps(settings | {"fairness.training_lambda": job.fairness.strength_in_training}, default=str)
