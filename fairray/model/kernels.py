@@ -44,7 +44,7 @@ def _shorten_pooling(towers: Any) -> None:
         is_siglips = type(module).__name__ == "SiglipMultiheadAttentionPoolingHead"
         # Under LoRA its attention is no plain one.
         if is_siglips and type(module.attention) is nn.MultiheadAttention:
-            module.attention.forward = partial(_attention_of_one_query, module.attention)
+            module.attention.forward = partial(_attention_of_one_query, module.attention)  # type: ignore[method-assign]
 
 
 def _attention_of_one_query(
