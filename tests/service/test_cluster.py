@@ -3,6 +3,7 @@
 import json
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from safetensors.numpy import load_file
 
 from fairray import RunFolder
 from fairray.data.demo import write_simulated_data
+from fairray.errors import UserError
 from fairray.storage.checkpoints import epoch_file
 from tests.service.site import HEAD, LAPTOP, NODES, Site
 from tests.support import (
@@ -58,8 +60,12 @@ class User:
 
     def copy_on_head(self, name):
         """The folder that the driver works in."""
-        copies = (RunFolder(file.parent) for file in self.site.storage(HEAD).glob("cache/runs/*/run.json"))
-        return next((copy for copy in copies if copy.summary().name == name), RunFolder(self.folder / "none"))
+        for file in self.site.storage(HEAD).glob("cache/runs/*/run.json"):
+            # A driver that resumes may be fetching this file; the caller looks again.
+            with suppress(UserError):
+                if (copy := RunFolder(file.parent)).summary().name == name:
+                    return copy
+        return RunFolder(self.folder / "none")
 
     def processes(self, host, title):
         return titled(title, self.site.processes(host))
