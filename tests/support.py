@@ -137,7 +137,8 @@ def titled(title, processes):
 
 def wait_until(condition, process=None, seconds=600):
     deadline = time.monotonic() + seconds
-    while not condition():
+    while not (found := condition()):
         assert process is None or process.poll() is None, "the process ended first"
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
+    return found
