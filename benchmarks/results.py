@@ -156,19 +156,27 @@ def site_table(out: Path) -> None:
 
 def penalty_table(out: Path) -> None:
     """The penalty in training, in the head, and in both, on validation rows alone."""
-    job = shipped("ham10000-finetune", {"comparison.folds": None, "evaluation.test": False})
-    workspace, in_head = Workspace(), (0, GENTLE, job.fairness.lambda_)
+    one_split, workspace = {"comparison.folds": None, "evaluation.test": False}, Workspace()
+    job = shipped("ham10000-finetune", one_split)
+
+    def cell(own: Job, name: str) -> str:
+        folder = RunFolder(out / name)
+        perform_all([Run(own, folder, last_stage="score", tracked=False)], workspace)
+        return ", ".join(
+            points(folder.metrics()["validation"].metric(key, "age")) for key in ("auc", "eodds")
+        )
+
+    in_head = (0, GENTLE, job.fairness.lambda_)
     titles = " | ".join(f"head at {strength}" for strength in in_head)
     print(f"\n| AUC and gap, by the penalty in training | {titles} |\n{'|---' * (len(in_head) + 1)}|")
     for number, (name, settings) in enumerate(IN_TRAINING.items()):
-        cells = []
-        for strength in in_head:
-            folder = RunFolder(out / f"{number}-{strength}")
-            own = override_job(job, settings | {"fairness.lambda": strength})
-            perform_all([Run(own, folder, last_stage="score", tracked=False)], workspace)
-            figures = folder.metrics()["validation"]
-            cells.append(", ".join(points(figures.metric(key, "age")) for key in ("auc", "eodds")))
+        cells = [
+            cell(override_job(job, settings | {"fairness.lambda": strength}), f"{number}-{strength}")
+            for strength in in_head
+        ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    published = cell(as_published("ham10000", one_split), "published")
+    print(f"| {PUBLISHED}, with no head | {published} |{' |' * (len(in_head) - 1)}")
 
 
 class WithRareGroup(Workspace):
