@@ -35,6 +35,8 @@ class Dataset:
     sketches: np.ndarray
     findings: dict[str, Groups] = field(default_factory=dict)
     case_mix: Groups | None = None
+    # The rows with no note, whose text is drawn from their label's prompts.
+    captioned: np.ndarray | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     # How each joined table matched. It names keys, so only `check` shows it.
     joins: tuple[dict[str, Any], ...] = ()

@@ -130,6 +130,7 @@ def read_dataset(
         survey.sketches,
         findings,
         case_mix,
+        captioned,
     )
     reasons = {reason: int(rows.sum()) for reason, rows in (filtered | skipped).items() if rows.any()}
     reading = {

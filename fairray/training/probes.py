@@ -60,13 +60,11 @@ def kinds_of(rows: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """
     assert rows.labels
     labels, count = rows.labels.codes, len(rows.labels.names)
-    # Captions are drawn from the prompts at random, and say nothing beyond the label.
-    notes = (
-        np.zeros(len(rows), int)
-        if rows.reading.get("captions")
-        else np.unique(rows.texts, return_inverse=True)[1]
-    )
-    keys = np.where(labels < 0, -1, (notes + 1) * count + labels)
+    notes = np.unique(rows.texts, return_inverse=True)[1] + 1
+    if rows.captioned is not None:
+        # Captions are drawn from the prompts at random, and say nothing beyond the label.
+        notes[rows.captioned] = 0
+    keys = np.where(labels < 0, -1, notes * count + labels)
     sizes = pd.Series(rows.clusters[labels >= 0]).groupby(keys[labels >= 0]).nunique().nlargest(MOST_KINDS)
     keys = np.where(np.isin(keys, sizes.index[sizes >= FEWEST_OF_A_KIND]), keys, labels)
     # A class that these rows lack still has its kind.

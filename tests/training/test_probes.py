@@ -8,8 +8,11 @@ from sklearn.metrics import roc_auc_score
 
 from fairray.data.groups import Groups
 from fairray.data.hold_outs import inner_folds
+from fairray.data.manifest import load_dataset
 from fairray.training import probes
 from fairray.training.probes import ProbeTask, fit_note_scorer, fit_probes, kinds_of
+from tests.data.hospital import cycle, job_in, scans
+from tests.data.test_labels import AS_LABEL
 from tests.training.test_refit import RECIPE, cohort
 
 
@@ -77,6 +80,14 @@ def test_a_rare_note_or_group_gets_no_vector_of_its_own(make_job):
     assert (classes[kinds] == rows.labels.codes).all() and (kinds[:3] < len(classes) - 3).all()
     (groups,) = fit_probes(ProbeTask(make_job(*RECIPE), rows, features.numpy()), "cpu").groups
     assert len(groups.probe.bias) == 2
+
+
+@pytest.mark.parametrize(("blank", "kinds"), [(0, 4), (1, 5), (120, 2)])
+def test_a_blank_note_costs_only_its_own_row_its_kind(tmp_path, blank, kinds):
+    notes = ["" if row < blank else f"note {row % 4}" for row in range(120)]
+    scans(tmp_path, 120, edema=cycle("01", 120), note=notes)
+    dataset = load_dataset(job_in(tmp_path, **AS_LABEL, text="note"))
+    assert len(kinds_of(dataset)[1]) == kinds
 
 
 def test_training_starts_between_the_probes_scores_and_the_kinds_shares(make_job):
