@@ -18,6 +18,7 @@ from docs import generate
 from fairray.cli import app
 from fairray.config import flatten
 from fairray.data.demo import write_simulated_data
+from fairray.data.texts import text_columns
 from tests.support import ROOT
 
 WRITTEN = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -230,6 +231,7 @@ def test_the_tutorial_makes_the_shipped_job_in_five_commands_and_ten_edited_line
     keys = {"data": {"image", "label", "prompts", "positive", "subject", "attributes"}}
     keys |= dict.fromkeys(("model", "fairness", "train", "evaluation", "comparison"), True)
     assert ours.model_dump(include=keys) == shipped.model_dump(include=keys)
+    assert text_columns(ours.data) == [shipped.data.text.by]
 
 
 @pytest.mark.slow

@@ -40,6 +40,8 @@ data:
 {% endfor %}
 {% if guess.text %}
   text: {{ guess.text | yaml }}  # What each image is paired with in training.
+{% elif guess.label and classes | length > 2 %}
+  text: {{ ("a photo of {" ~ guess.label ~ "}") | yaml }}  # If you merge the label's classes, the model still learns each of these.
 {% elif labelled %}
   text: null  # With no notes, captions come from the prompts.
 {% else %}
@@ -117,7 +119,6 @@ data:
   long_texts: truncate  # Or window, which trains on a random stretch of each.
 comparison: {group_margin: 0.01{{ ", seeds: 1" if tuned and not machine.has_gpu }}}  # Add folds: 5, and every row judges the study.
 cluster: {workers: 1}
-{% set frozen = "fairness: {method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}" %}
 {% if labelled %}
 # Fairness acts on every attribute, and is judged on the first, unless you add attributes: [NAME].
 {% endif %}
@@ -132,13 +133,12 @@ evaluation: {select: last}
 {% else %}
 # The frozen recipe did about as well in our studies. For each fold and seed, it saves about {{ "a third" if machine.precision == "bfloat16" else "half" }} of the time that encoding the images takes.
 {% endif %}
-# For that one, put these in place of fairness and train. `fairray check --plan` times either.
-# {{ frozen }}
+# For that one, put this in place of train. `fairray check --plan` times either.
 # train: {epochs: 0}
 {% elif labelled %}
 # Refits the last layer for the smallest gap in error rates that costs at most max_loss of accuracy.
 model: {name: {{ model }}}
-{{ frozen }}
+fairness: {method: refit, lambda: 3, epsilon: 1, max_loss: 0.01}
 train: {epochs: 0}  # The towers stay as they came. Fine-tuning is for one label and thousands of rows.
 {% else %}
 {% set blocks = "all" if machine.has_gpu else 2 %}

@@ -53,10 +53,10 @@ def test_the_settings_suit_the_device(
         assert (train.epochs, train.micro_batch_size) == (10, "auto")
 
 
-def test_a_small_table_gets_the_frozen_recipe_that_a_large_ones_comment_offers(large, tmp_path_factory):
-    small, offered = (drafted(rows, tmp_path_factory.mktemp("draft")) for rows in (large[:400], large))
-    without = re.sub(r"(?m)^(fairness|train):.*\n", "", offered.read_text())
-    offered.write_text(re.sub(r"(?m)^# (fairness|train):", r"\1:", without))
-    small, offered = (load_job(file, {"data.images": str(file.parent)}) for file in (small, offered))
+def test_a_small_table_is_not_fine_tuned_and_a_large_one_is_offered_its_head_frozen(large, tmp_path_factory):
+    small, file = (drafted(rows, tmp_path_factory.mktemp("draft")) for rows in (large[:400], large))
+    small, tuned = (load_job(of, {"data.images": str(of.parent)}) for of in (small, file))
+    file.write_text(re.sub(r"(?m)^train:.*\n", "", file.read_text()).replace("# train:", "train:"))
+    offered = load_job(file, {"data.images": str(file.parent)})
     assert small.train.epochs == 0 and small.fairness.max_loss
-    assert (small.towers, small.fairness, small.train) == (offered.towers, offered.fairness, offered.train)
+    assert (offered.towers, offered.train, offered.fairness) == (small.towers, small.train, tuned.fairness)
