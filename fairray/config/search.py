@@ -44,10 +44,11 @@ class Range(Section):
 class SearchSettings(Section, title="Search"):
     space: dict[Text, Range] = Field(default_factory=dict)
     """The keys to search: any but those that fix the rows, the seed, the judging or the cluster. By default
-    they are lambda from 0.1 to 100 and epsilon from 1e-3 to 1, on log scales; for raw scores, from 10 to
-    10,000 and from 1e-5 to 1e-2."""
+    they are lambda from 0.1 to 100 and epsilon from 1e-3 to 1, on log scales; for a refit, both from 0.1 to
+    10; for raw scores, from 10 to 10,000 and from 1e-5 to 1e-2."""
     algorithm: Literal["optuna", "random", "grid"] = "optuna"
-    """`optuna` spreads six trials over the space, and then uses Optuna's TPE."""
+    """`optuna` tries the job's own values if they are in the space, spreads trials over it until there are
+    six, and then uses Optuna's TPE."""
     trials: Annotated[int, Field(ge=2, le=10_000)] | None = None
     """The number of trials, with the control; by default 12, or the whole grid."""
     minutes: Positive | None = None
@@ -59,7 +60,8 @@ class SearchSettings(Section, title="Search"):
     control, nor a refit, whose epochs say nothing of its gap."""
     folds: Annotated[int, Field(ge=1, le=MAX_FOLDS)] | None = None
     """Judge each trial on so many folds of the training and validation rows; by default 3. MLflow files their
-    pooled figures under `test`, though the real test split stays shut. 1 is the validation rows alone."""
+    pooled figures under `test`, though the real test split stays shut. 1 is the validation rows alone,
+    which is all that a search has inside `comparison.folds` that keep a test split shut."""
     metric: (
         Literal[
             GapName,

@@ -251,6 +251,11 @@ def _caveats(controls: list[_FinishedRun], candidates: list[_FinishedRun], split
                 f"The fairness distance did not converge in {steps:,} of the {name}'s training steps, "
                 "so it may not have been trained as its job describes."
             )
+        if unsolved := sum(not run.summary.heads_converged for run in arm):
+            caveats.append(
+                f"The fairness distance did not converge in {unsolved} of the {name}'s {len(arm)} refits, "
+                "so its head may not be the one that its job describes."
+            )
     if strengths := [
         each for run in candidates if run.job.fairness.lambda_ for each in run.summary.strengths
     ]:

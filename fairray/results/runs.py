@@ -145,6 +145,10 @@ class RunSummary(Result):
         return self.refits or ({"": self.refit} if self.refit else {})
 
     @property
+    def heads_converged(self) -> bool:
+        return all(refit.kept.converged for refit in self.each_refit.values())
+
+    @property
     def strengths(self) -> list[float]:
         return [refit.strength for refit in self.each_refit.values()]
 

@@ -85,9 +85,10 @@ def _is_of_search(folder: Path) -> bool:
 def job_with_defaults_of(folder: Path, job: Job) -> Job:
     """In a folder that an earlier release began, what the job leaves unsaid still means what it did then."""
     with suppress(OSError, UserError, KeyError, TypeError):
-        if _is_of_search(folder) and not (job.search and job.search.folds):
-            begun = stored_job(folder / "job.yaml").search
-            job = override_job(job, {"search.folds": begun and begun.folds})
+        if _is_of_search(folder) and (begun := stored_job(folder / "job.yaml").search):
+            unsaid = {key for key in ("folds", "space") if not getattr(job.search, key, None)}
+            kept = begun.model_dump(include=unsaid)
+            job = override_job(job, {f"search.{key}": value for key, value in kept.items()})
         if current_summary(read_json(folder / "run.json"))["begun_in_format"] == 1:
             stored = flatten(stored_job(folder / "job.yaml").model_dump())
             stated = flatten(job.model_dump(exclude_unset=True))

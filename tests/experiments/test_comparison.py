@@ -8,6 +8,7 @@ from fairray.experiments.comparison import compare_runs
 from fairray.storage.folder import RunFolder
 from tests.evaluation.folders import write_arm
 from tests.evaluation.simulation import Cohort, Method
+from tests.experiments.test_search import UNCONVERGED_REFIT
 
 
 @pytest.fixture
@@ -55,6 +56,11 @@ def test_unconverged_steps_and_simulated_data_are_reported(write):
     result = compare_runs(write("a"), write("b", unconverged_steps=3, simulated=True))
     assert result.simulated and result.candidate.unconverged_steps == 3
     assert any("did not converge in 3 of the candidate's" in caveat for caveat in result.caveats)
+
+
+def test_a_head_that_did_not_converge_is_reported(write):
+    result = compare_runs(write("a"), write("b", refit=UNCONVERGED_REFIT))
+    assert any("did not converge in 1 of the candidate's 1 refits" in caveat for caveat in result.caveats)
 
 
 @pytest.mark.parametrize(

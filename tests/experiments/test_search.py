@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fairray import RunFolder, UserError
-from fairray.config import override_job
+from fairray.config import dump_job, override_job
 from fairray.config.schema import CONTROL
 from fairray.experiments.executor import Executor
 from fairray.experiments.search.conduct import select
@@ -11,7 +11,11 @@ from fairray.experiments.search.ranking import Ranking, trial_rows
 from fairray.experiments.search.space import resolve_search
 from fairray.experiments.search.trials import Search
 from fairray.storage.files import write_json
+from fairray.storage.migrations import job_with_defaults_of
 from tests.support import FROZEN, edited_manifest, train_briefly
+
+UNCONVERGED_REFIT = {"rows": 9, "ridge": 1, "strength": 1, "path": [{"strength": 1, "converged": False}]}
+REFIT = ("fairness.method=refit", "fairness.lambda=2", "fairness.epsilon=1")
 
 
 def audit(eodds, auc=0.8, worst_auc=0.75, balanced_accuracy=0.7, collapsed=False):
@@ -21,8 +25,8 @@ def audit(eodds, auc=0.8, worst_auc=0.75, balanced_accuracy=0.7, collapsed=False
     return overall | {"attributes": {"clinic": clinic}}
 
 
-def finish(trial, metrics, status="finished", unconverged_steps=0):
-    trial.folder.update_summary(status=status, unconverged_steps=unconverged_steps)
+def finish(trial, metrics, status="finished", **summary):
+    trial.folder.update_summary(status=status, **summary)
     write_json(trial.folder.metrics_file, {"validation": metrics})
 
 
@@ -54,10 +58,31 @@ def test_the_same_seed_proposes_the_same_trials_after_a_control(new_search, algo
     )
 
 
+def test_a_refit_is_searched_around_the_recipe_from_the_jobs_own_settings_on(new_search):
+    own, *others = proposals(new_search(*REFIT))[1:]
+    assert own == {"fairness.lambda": 2, "fairness.epsilon": 1}
+    for key in own:
+        opening = [trial[key] for trial in others[:5]]
+        assert 0.1 <= min(opening) < 0.26 and 3.9 < max(opening) <= 10
+
+
+@pytest.mark.parametrize("values", ["[3, 4]", "{uniform: [3, 4]}"])
+def test_the_jobs_own_settings_are_not_tried_outside_the_space(new_search, values):
+    search = new_search(*REFIT, f"search.space={{fairness.lambda: {values}}}")
+    assert all(3 <= trial["fairness.lambda"] <= 4 for trial in proposals(search)[1:])
+
+
+def test_a_search_that_was_begun_keeps_its_ranges(new_search, make_job):
+    begun = new_search(*REFIT, "search.space={fairness.lambda: {log_uniform: [0.1, 100]}}")
+    begun.folder.update_summary(kind="search")
+    begun.folder.job_file.write_text(dump_job(begun.job))
+    assert resolve_search(job_with_defaults_of(begun.folder.path, make_job(*REFIT))) == begun.job
+
+
 def test_optuna_closes_in_on_the_best_lambda(new_search):
-    errors = [
-        abs(np.log(trial["fairness.lambda"] / 3)) for trial in proposals(new_search("search.trials=25"))[1:]
-    ]
+    # The job's own lambda is outside the space, so all six opening trials are spread over it.
+    search = new_search("search.trials=25", "fairness.lambda=200")
+    errors = [abs(np.log(trial["fairness.lambda"] / 3)) for trial in proposals(search)[1:]]
     assert np.median(errors[12:]) < np.median(errors[:6]) / 2
 
 
@@ -89,6 +114,7 @@ def test_a_grid_tries_every_combination_once(new_search):
         (audit(0.0, collapsed=True), {}, "collapsed"),
         (audit(None), {}, "its error-rate gap cannot be estimated"),
         (audit(0.05), {"unconverged_steps": 1}, "the distance did not converge"),
+        (audit(0.05), {"refit": UNCONVERGED_REFIT}, "the distance did not converge"),
         (audit(0.05), {"status": "stopped"}, "stopped early"),
         (audit(0.3), {}, "its error-rate gap is no better than the control's"),
     ],
@@ -181,6 +207,13 @@ def test_the_winner_is_the_most_accurate_that_meets_the_requirements(new_search,
         finish(search.add({"fairness.lambda": 1}), with_rates(audit(gap, auc=auc), specificity))
     select(search)
     assert search.folder.summary().winner == winner and "misses" not in search.folder.summary().selection
+
+
+def test_a_trial_that_meets_the_requirements_beats_a_smaller_gap_that_just_misses_them(new_search):
+    search = new_search("requirements.specificity=0.8", "data.attributes=[clinic]")
+    for gap, specificity in (0.3, 0.9), (0.1, 0.796), (0.15, 0.8):
+        finish(search.add({"fairness.lambda": 1}), with_rates(audit(gap), specificity))
+    assert Ranking(search.job).winner(search.trials()).number == 2
 
 
 def test_a_winner_that_misses_the_requirements_is_said_to(new_search):

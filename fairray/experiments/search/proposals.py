@@ -39,9 +39,13 @@ def propose(search: Search) -> dict[str, Any]:
     if settings.algorithm == "random":
         drawn = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed)).ask(distributions).params
     elif len(trials) <= OPENING_TRIALS:
-        drawn = _spread_out(
-            distributions, len(trials) - 1, min(OPENING_TRIALS, (settings.trials or 2) - 1), settings.seed
-        )
+        # So that tuning cannot do worse, on these rows, than the job as it was written.
+        own = {key: value_at(job, key) for key in distributions}
+        tries_own = all(_holds(settings.space[key], choices.get(key), value) for key, value in own.items())
+        if tries_own and len(trials) == 1:
+            return own
+        count = min(OPENING_TRIALS, (settings.trials or 2) - 1) - tries_own
+        drawn = _spread_out(distributions, len(trials) - 1 - tries_own, count, settings.seed)
     else:
         study = optuna.create_study(
             direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=1)
@@ -61,6 +65,12 @@ def propose(search: Search) -> dict[str, Any]:
         key: choices[key][value] if key in choices else _rounded(value, distributions[key])
         for key, value in drawn.items()
     }
+
+
+def _holds(values: Range, choices: list[Any] | None, value: Any) -> bool:
+    if bounds := values.uniform or values.log_uniform:
+        return isinstance(value, int | float) and bounds[0] <= value <= bounds[1]
+    return value in (choices or ())
 
 
 def _spread_out(

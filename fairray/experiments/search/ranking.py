@@ -80,14 +80,16 @@ class Ranking:
         return None
 
     def winner(self, trials: list[Trial]) -> Trial | None:
-        """The best trial that nothing speaks against; of equals, the first."""
+        """The best that nothing speaks against, of those that meet the requirements if any does."""
         control = trials[0].validation()
         assert control
         qualified = [trial for trial in trials[1:] if self.objection(trial, control) is None]
-        fitness = {
-            trial.number: self.fitness(audit, control) for trial in qualified if (audit := trial.validation())
+        ranks = {
+            trial.number: (not self.unmet(audit), self.fitness(audit, control))
+            for trial in qualified
+            if (audit := trial.validation())
         }
-        return max(qualified, key=lambda trial: fitness[trial.number], default=None)
+        return max(qualified, key=lambda trial: ranks[trial.number], default=None)
 
     def _losses(self, audit: Audit, control: Audit) -> dict[str, float]:
         """By the metric's name in words. No finding may lose more than the margin either."""

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from fairray.config import Job, override_job
-from fairray.config.fairness import Fairness
 from fairray.config.search import Range, SearchSettings
 from fairray.errors import UserError
 from fairray.experiments.folds import hold_out_key
@@ -29,7 +30,7 @@ def resolve_search(job: Job) -> Job:
     # Every default is fixed now, so that no trial's settings can change what it is judged on.
     job = Job.model_validate(job.model_dump())
     search = job.search or SearchSettings()
-    space = search.space or _default_space(job.fairness, search.algorithm)
+    space = search.space or _default_space(job, search.algorithm)
     trials = search.trials or DEFAULT_TRIALS
     if search.algorithm == "grid":
         if continuous := [key for key, values in space.items() if not values.choice]:
@@ -68,15 +69,18 @@ def takes_whole_numbers(job: Job, key: str, values: Range) -> bool:
     return False
 
 
-def _default_space(fairness: Fairness, algorithm: str) -> dict[str, Range]:
-    # Raw cosines spread over about 0.03, which makes squared distances a thousand times smaller.
-    strength, epsilon = ((0.1, 100), (1e-3, 1)) if fairness.standardize else ((10, 10_000), (1e-5, 1e-2))
-    ranges: dict[str, tuple[float, float]] = {"fairness.lambda": strength}
-    if fairness.distance == "sinkhorn":
+def _default_space(job: Job, algorithm: str) -> dict[str, Range]:
+    strength, epsilon = ((0.1, 10.0), (0.1, 10.0)) if job.refits else ((0.1, 100.0), (1e-3, 1.0))
+    if not job.fairness.standardize:
+        # Raw cosines spread over about 0.03, which makes squared distances a thousand times smaller.
+        strength, epsilon = (10, 10_000), (1e-5, 1e-2)
+    ranges = {"fairness.lambda": strength}
+    if job.fairness.distance == "sinkhorn":
         ranges["fairness.epsilon"] = epsilon
     if algorithm == "grid":
         return {
-            key: Range(choice=[low * 10**power for power in range(4)]) for key, (low, _) in ranges.items()
+            key: Range(choice=[float(f"{value:.2g}") for value in np.geomspace(*bounds, num=4)])
+            for key, bounds in ranges.items()
         }
     return {key: Range(log_uniform=bounds) for key, bounds in ranges.items()}
 

@@ -54,7 +54,8 @@ class Trial:
         return self.folder.path / "pooled.json"
 
     def converged(self) -> bool:
-        return not any(run.summary().unconverged_steps for run in self.runs)
+        summaries = (run.summary() for run in self.runs)
+        return all(summary.heads_converged and not summary.unconverged_steps for summary in summaries)
 
     def epochs(self) -> list[HistoryEntry]:
         return [entry for entry in self.folder.history() if entry.kind == "epoch"]
