@@ -155,20 +155,24 @@ def site_table(out: Path) -> None:
 
 
 def penalty_table(out: Path) -> None:
-    """The penalty in training, in the head, and in both, on validation rows alone."""
+    """The penalty in training, in the head, and in both, on validation rows alone.
+
+    A cell has the AUC, and the gaps in sensitivity and in specificity, of which the first is far noisier.
+    """
     one_split, workspace = {"comparison.folds": None, "evaluation.test": False}, Workspace()
     job = shipped("ham10000-finetune", one_split)
 
     def cell(own: Job, name: str) -> str:
         folder = RunFolder(out / name)
         perform_all([Run(own, folder, last_stage="score", tracked=False)], workspace)
-        return ", ".join(
-            points(folder.metrics()["validation"].metric(key, "age")) for key in ("auc", "eodds")
-        )
+        figures = folder.metrics()["validation"]
+        groups = figures.attributes["age"].groups.values()
+        spreads = (np.ptp([getattr(of, rate) for of in groups]) for rate in ("sensitivity", "specificity"))
+        return ", ".join(map(points, (figures.auc, *spreads)))
 
     in_head = (0, GENTLE, job.fairness.lambda_)
-    titles = " | ".join(f"head at {strength}" for strength in in_head)
-    print(f"\n| AUC and gap, by the penalty in training | {titles} |\n{'|---' * (len(in_head) + 1)}|")
+    titles = " | ".join(f"head at {strength:g}" for strength in in_head)
+    print(f"\n| the penalty in training | {titles} |\n{'|---' * (len(in_head) + 1)}|")
     for number, (name, settings) in enumerate(IN_TRAINING.items()):
         cells = [
             cell(override_job(job, settings | {"fairness.lambda": strength}), f"{number}-{strength}")
