@@ -10,4 +10,4 @@ train:
   precision: bfloat16 # Set float32 on a CPU without it.
 evaluation: {select: last}
 comparison: {folds: 5, seeds: 1}
-cluster: {workers: 2}
+cluster: {workers: 2} # With a single GPU, set 1.
