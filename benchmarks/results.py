@@ -41,6 +41,7 @@ PUBLISHED, GENTLE = "FairCLIP as published", 1
 IN_TRAINING: dict[str, dict[str, Any]] = {
     "none": {},
     "lambda 1, batch 64": {"fairness.training_lambda": GENTLE, "fairness.warmup_fraction": 0.3},
+    "lambda 8, batch 64": {"fairness.training_lambda": 8, "fairness.warmup_fraction": 0.3},
     "lambda 3, batch 512": {
         "fairness.training_lambda": 3,
         "fairness.warmup_fraction": 0.3,
@@ -143,6 +144,9 @@ def site_table(out: Path) -> None:
         "plain probe": override_job(frozen, LINEAR | CONTROL),
         "lambda 0": override_job(job, CONTROL),
         "**the recipe**": job,
+        "frozen, at the recipe's lambda": override_job(
+            frozen, {"fairness": job.fairness.model_dump(), "data.validation": job.data.validation}
+        ),
         PUBLISHED: as_published("ham10000", by_site),
     }
     runs = folds(workspace, jobs, out)
