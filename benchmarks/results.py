@@ -49,7 +49,7 @@ IN_TRAINING: dict[str, dict[str, Any]] = {
         "train.learning_rate": 3e-4,
     },
 }
-SITE_METRICS = ("auc", "sensitivity", "specificity", "eodds")
+SITE_FIGURES = {"AUC": "auc", "sensitivity": "sensitivity", "specificity": "specificity", "gap": "eodds"}
 Runs = list[RunFolder]
 
 
@@ -150,11 +150,15 @@ def site_table(out: Path) -> None:
         PUBLISHED: as_published("ham10000", by_site),
     }
     runs = folds(workspace, jobs, out)
-    print(f"\n| site left out | model | AUC | sensitivity | specificity | gap |\n{'|---' * 6}|")
-    for at_site in zip(*runs.values(), strict=True):
-        for name, run in zip(runs, at_site, strict=True):
-            figures = (run.metrics()["test"].metric(key, "age") for key in SITE_METRICS)
-            cells = ["" if value is None else points(value) for value in figures]
+    controls = ("lambda 0", "plain probe")
+    header = ("site left out", "model", *SITE_FIGURES, *(f"against {name}" for name in controls))
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    for at_site in (dict(zip(runs, of, strict=True)) for of in zip(*runs.values(), strict=True)):
+        for name, run in at_site.items():
+            cells = [points(run.metrics()["test"].metric(key, "age")) for key in SITE_FIGURES.values()]
+            for control in controls:
+                judged = name not in (control, "plain probe")
+                cells.append(f"`{compare_runs([at_site[control]], [run]).verdict}`" if judged else "")
             print(f"| {run.job().data.hold_out.site} | {name} | {' | '.join(cells)} |")
 
 
