@@ -97,6 +97,8 @@ def print_table(title: str, control: Runs, arms: dict[str, Runs]) -> None:
     print(*(row(name, comparison) for name, comparison in found.items()), sep="\n")
     for name, comparison in found.items():
         print(f"\n{name}: {comparison.headline} {comparison.reason}", flush=True)
+        for site, within in (comparison.sites or {}).items():
+            print(f"- AUC within {site}: {points(within.control.auc)} to {points(within.candidate.auc)}")
 
 
 def row(name: str, comparison: Comparison, arm: str = "candidate") -> str:
