@@ -14,15 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from fairray import Comparison, Job, RunFolder, load_job, override_job
+from fairray import Audit, Comparison, Job, RunFolder, load_job, override_job
 from fairray.config.schema import CONTROL
 from fairray.data.dataset import Dataset
+from fairray.evaluation.auditing import audit
+from fairray.evaluation.tasks import task_of
 from fairray.evaluation.wording import in_points, points
+from fairray.experiments import stages
 from fairray.experiments.comparison import compare_runs
 from fairray.experiments.folds import folds_of
 from fairray.experiments.run import perform_all
 from fairray.experiments.study import Study
 from fairray.experiments.workspace import Run, Workspace
+from fairray.training.embedded import decided
 
 JOBS = Path(__file__).parents[1] / "jobs"
 # What trained each data set's text projection best, on validation.
@@ -165,32 +169,42 @@ def site_table(out: Path) -> None:
 
 
 def penalty_table(out: Path) -> None:
-    """The penalty in training, in the head, and in both, on validation rows alone.
-
-    A cell has the AUC, and the gaps in sensitivity and in specificity, of which the first is far noisier.
-    """
+    """The penalty in training, in the head, and in both, on validation rows alone."""
     one_split, workspace = {"comparison.folds": None, "evaluation.test": False}, Workspace()
     job = shipped("ham10000-finetune", one_split)
 
-    def cell(own: Job, name: str) -> str:
-        folder = RunFolder(out / name)
-        perform_all([Run(own, folder, last_stage="score", tracked=False)], workspace)
-        figures = folder.metrics()["validation"]
-        groups = figures.attributes["age"].groups.values()
-        spreads = (np.ptp([getattr(of, rate) for of in groups]) for rate in ("sensitivity", "specificity"))
-        return ", ".join(map(points, (figures.auc, *spreads)))
+    def finished(own: Job, name: str) -> Run:
+        perform_all([run := Run(own, RunFolder(out / name), last_stage="score", tracked=False)], workspace)
+        return run
 
     in_head = (0, GENTLE, job.fairness.lambda_)
     titles = " | ".join(f"head at {strength:g}" for strength in in_head)
-    print(f"\n| the penalty in training | {titles} |\n{'|---' * (len(in_head) + 1)}|")
+    print(f"\n| the penalty in training | no head | {titles} |\n{'|---' * (len(in_head) + 2)}|")
     for number, (name, settings) in enumerate(IN_TRAINING.items()):
-        cells = [
-            cell(override_job(job, settings | {"fairness.lambda": strength}), f"{number}-{strength}")
+        runs = [
+            finished(override_job(job, settings | {"fairness.lambda": strength}), f"{number}-{strength}")
             for strength in in_head
         ]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    published = cell(as_published("ham10000", one_split), "published")
-    print(f"| {PUBLISHED}, with no head | {published} |{' |' * (len(in_head) - 1)}")
+        audits = [tower_alone(runs[0], workspace), *(run.folder.metrics()["validation"] for run in runs)]
+        print(f"| {name} | {' | '.join(map(auc_and_gaps, audits))} |", flush=True)
+    published = finished(as_published("ham10000", one_split), "published").folder.metrics()["validation"]
+    print(f"| {PUBLISHED} | {auc_and_gaps(published)} |{' |' * len(in_head)}")
+
+
+def tower_alone(run: Run, workspace: Workspace) -> Audit:
+    """A finished run's validation rows by the scores that it trained on, without its head."""
+    prepared = stages.prepare(run.job, workspace.rows_of(run), workspace, run.folder)
+    embedded = stages.embed(prepared, stages.train(run, prepared, workspace, workspace.listener), workspace)
+    rows = prepared.dataset.rows_of("validation")
+    scored = embedded.selected.zero_shot(task_of(run.job), prepared.dataset, rows)
+    return audit(decided(run.job, {"validation": scored})["validation"], resamples=0)
+
+
+def auc_and_gaps(figures: Audit) -> str:
+    """The gap in sensitivity is far noisier than that in specificity, and would hide it."""
+    groups = figures.attributes["age"].groups.values()
+    spreads = (np.ptp([getattr(of, rate) for of in groups]) for rate in ("sensitivity", "specificity"))
+    return ", ".join(map(points, (figures.auc, *spreads)))
 
 
 class WithRareGroup(Workspace):
