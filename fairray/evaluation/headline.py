@@ -31,8 +31,8 @@ def headline(evidence: Evidence, ruling: Ruling) -> str:
     told: list[Outcome] = (
         ["gained", "lost"] if "traded" not in found else [of for of in CHANGED if of in found]
     )
-    # Each form is shorter than the one before.
-    for most_named, detail in ((4, 3), (2, 3), (4, 2), (2, 2), (1, 2), (2, 1), (1, 1), (1, 0), (0, 0)):
+    # The forms grow shorter. Each counts both kinds of error or neither, since one alone would mislead.
+    for most_named, detail in ((4, 2), (2, 2), (4, 1), (2, 1), (1, 1), (4, 0), (2, 0), (1, 0), (0, 0)):
         clauses = (_clause(outcome, evidence, ruling, most_named, detail) for outcome in told)
         text = sentence("; ".join(clauses)) + "."
         if len(text.split()) <= MOST_WORDS:
@@ -57,7 +57,7 @@ def _clause(outcome: Outcome, evidence: Evidence, ruling: Ruling, most_named: in
     unanimous = not any(({*CHANGED} - {outcome}) & {*of.values()} for of in ruling.outcomes.values())
     if len(known) > 1 and known <= set(groups) and unanimous:
         who = f"every group by {attribute}" if attribute != "group" else "every group"
-    elif len(groups) > most_named and (most_named < 1 or len(groups) > 2 or detail):
+    elif len(groups) > most_named:
         who = f"{len(groups)} group{'s' * (len(groups) > 1)}" + f" by {attribute}" * bool(most_named)
     else:
         named = [name for name in groups if name != MISSING_NAME]
@@ -66,15 +66,10 @@ def _clause(outcome: Outcome, evidence: Evidence, ruling: Ruling, most_named: in
     if outcome == "lost" and (
         findings := [of.finding for of in ruling.harms if of.finding and of.group in groups]
     ):
-        return f"{who} lost" + f" in {findings[0]}" * bool(detail)
+        return f"{who} lost" + f" in {findings[0]}" * bool(most_named)
     effect = _effect(contrast, groups, evidence)
     shorter = f" ({effect.replace(' cases', '').replace(' case', '').replace(' and ', ', ')})"
-    return (
-        f"{who} {outcome}"
-        + ["", f" ({effect.partition(' and ')[0]})" * (outcome != "lost"), shorter, f", with {effect}"][
-            detail
-        ]
-    )
+    return f"{who} {outcome}" + ["", shorter, f", with {effect}"][detail]
 
 
 def _effect(contrast: Contrast, groups: Sequence[str | None], evidence: Evidence) -> str:

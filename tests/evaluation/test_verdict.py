@@ -166,6 +166,18 @@ def test_the_headline_stays_short_whatever_the_groups_are_called():
     assert in_words(result)[0].endswith(result.headline)
 
 
+@pytest.mark.parametrize("words", range(1, 7))
+def test_however_short_the_headline_it_never_counts_one_kind_of_error_alone(words):
+    gains, trades, loses = ((0.7, 0.85), (0.85, 0.8)), ((0.9, 0.6), (0.78, 0.85)), ((0.8, 0.8), (0.7, 0.7))
+    groups = {
+        " ".join([name] * words): (3000, *rates)
+        for name, rates in zip("ABC", (gains, trades, loses), strict=True)
+    }
+    headline = compared(pair(0, groups)).headline
+    assert re.search("gained.*traded.*lost", headline)
+    assert headline.count("missed") == headline.count("false alarm")
+
+
 def test_with_one_seed_a_method_must_halve_the_gap():
     cohort, methods = Cohort(0, 6000), [Method(bias=bias, seed_noise=0) for bias in (1, 0.7)]
     once = cohort.compare(*methods, seeds=1)
