@@ -14,6 +14,13 @@ def start_on_loopback(scratch: Path, **options: Any) -> None:
     ray.init(address="local", _temp_dir=str(scratch), **options)
 
 
+def session_folder() -> Path:
+    """Where this node keeps the cluster's own files, such as its logs."""
+    from ray._private.worker import global_worker
+
+    return Path(global_worker.node.get_session_dir_path())
+
+
 def gpu_kind() -> str | None:
     """This machine's, as Ray will name it once it runs."""
     from ray._private.accelerators import NvidiaGPUAcceleratorManager

@@ -144,7 +144,8 @@ class _ProcessGroup(Backend):
 
 
 def _meeting_file() -> Path:
-    return Path(tempfile.gettempdir(), f"fairray-meeting-{uuid.uuid4().hex}")
+    """Ray ends the workers before torch can remove it, so it lies among files that go with the cluster."""
+    return ray_internals.session_folder() / f"fairray-meeting-{uuid.uuid4().hex}"
 
 
 def _listen() -> tuple[str, int, int]:

@@ -50,8 +50,10 @@ def test_a_search_and_its_runs_contact_nothing_outside_and_listen_on_loopback_on
 
 @pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_the_same_command_resumes_to_the_one_process_result(
-    job_file, make_job, tmp_path
+    job_file, make_job, tmp_path, monkeypatch
 ):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     settings = (*FROZEN, "model.dropout=0.2", "train.epochs=40", "cluster.workers=2")
     command, folder = ["train", job_file, *sets(*settings)], RunFolder(tmp_path / "runs/small")
     with in_background([*FAIRRAY, *command], tmp_path / "log") as process:
@@ -67,5 +69,6 @@ def test_ctrl_c_leaves_no_process_and_the_same_command_resumes_to_the_one_proces
     assert "Resuming at step" in done.stderr and "Epoch 40: validation AUC" in done.stderr
     assert "rural" in done.stdout and str(folder.model_folder) in done.stdout
     assert "ray" not in done.stderr.lower() and folder.ray_log.stat().st_size > 0
+    assert list(temporary.glob("fairray-*")) == []
     alone = train_briefly(make_job(*settings), tmp_path / "alone")
     np.testing.assert_allclose(predictions(folder).score, predictions(alone).score, atol=1e-3)
