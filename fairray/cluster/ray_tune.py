@@ -112,7 +112,7 @@ class _GracefulASHA(ASHAScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         if "progress" in result:
             ours = self._search.trials()[trial.config["trial"]]
-            stopping = EarlyStopping(ours.folder, self._search.job_of(ours).train.epochs)
+            stopping = EarlyStopping(ours.folder, self._search.job_of(ours))
             stopping.decide(result["epoch"], stop=self._is_stopped(ours, result))
         return TrialScheduler.CONTINUE
 
@@ -165,7 +165,7 @@ def _train(search: Search, trial: Trial, executor: RayExecutor) -> None:
     workspace.finished = search.trials()[0].runs if trial.number else []
     workspace.listener = _Reporter(search, trial) if stoppable else Listener()
     first, *others = search.runs_of(trial)
-    stop_after = EarlyStopping(trial.folder, first.job.train.epochs) if stoppable else None
+    stop_after = EarlyStopping(trial.folder, first.job) if stoppable else None
     perform(replace(first, stop_after=stop_after), workspace)
     if others and trial.folder.finished:
         workspace.listener = Listener()

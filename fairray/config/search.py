@@ -57,7 +57,7 @@ class SearchSettings(Section, title="Search"):
     """Trials at once; by default as many as fit. With 1, the same seed proposes the same trials."""
     early_stopping: bool = True
     """ASHA stops the worse half at one and two thirds of the epochs, by the first fold. It never stops the
-    control, nor a refit, whose epochs say nothing of its gap."""
+    control; a refit, whose epochs say nothing of its gap; or a trial whose lambda is still warming up."""
     folds: Annotated[int, Field(ge=1, le=MAX_FOLDS)] | None = None
     """Judge each trial on so many folds of the training and validation rows; by default 3. MLflow files their
     pooled figures under `test`, though the real test split stays shut. 1 is the validation rows alone,

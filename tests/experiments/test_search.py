@@ -9,6 +9,7 @@ from fairray.experiments.search.conduct import select
 from fairray.experiments.search.proposals import propose
 from fairray.experiments.search.ranking import Ranking, trial_rows
 from fairray.experiments.search.space import resolve_search
+from fairray.experiments.search.stopping import EarlyStopping
 from fairray.experiments.search.trials import Search
 from fairray.storage.files import write_json
 from fairray.storage.migrations import job_with_defaults_of
@@ -241,3 +242,10 @@ def test_trials_are_judged_by_folds_and_take_the_controls_training_if_only_their
     assert [run.history() for run in head.runs] == [run.history() for run in control.runs]
     assert head.validation().auc != control.validation().auc
     assert other.folder.history()[-1].validation != control.folder.history()[-1].validation
+
+
+@pytest.mark.parametrize(("warmup", "epochs"), [(0, [10, 20]), (1 / 3, [10, 20]), (0.5, [20]), (0.7, [])])
+def test_no_trial_is_stopped_before_its_lambda_is_at_full_strength(make_job, tmp_path, warmup, epochs):
+    job = make_job("train.epochs=30", f"fairness.warmup_fraction={warmup}")
+    stopping = EarlyStopping(RunFolder(tmp_path), job)
+    assert [epoch for epoch in range(1, 31) if stopping.rung_at(epoch)] == epochs

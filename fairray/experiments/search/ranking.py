@@ -132,13 +132,13 @@ def trial_rows(search: Search, winner: int | None = None) -> list[TrialRow]:
 
 def rung_result(search: Search, trial: Trial, entry: HistoryEntry) -> dict[str, Any] | None:
     """What ASHA ranks, if an epoch is at a rung: its fitness against the control at the same stage."""
-    epochs = search.job_of(trial).train.epochs
-    rung = EarlyStopping(trial.folder, epochs).rung_at(entry.epoch)
+    job = search.job_of(trial)
+    rung = EarlyStopping(trial.folder, job).rung_at(entry.epoch)
     if rung is None:
         return None
     control = search.trials()[0]
     stages = [earlier.validation for earlier in control.epochs()] or [control.validation()]
-    same_stage = stages[math.ceil(entry.epoch * len(stages) / epochs) - 1]
+    same_stage = stages[math.ceil(entry.epoch * len(stages) / job.train.epochs) - 1]
     assert entry.validation and same_stage
     fitness = Ranking(search.job).fitness(entry.validation, same_stage)
     return {"progress": rung, "epoch": entry.epoch, "fitness": fitness}

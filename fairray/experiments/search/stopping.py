@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairray.config import Job
 from fairray.storage.files import write_text
 from fairray.storage.folder import RunFolder
 
@@ -18,10 +19,14 @@ class EarlyStopping:
     """Where a trial pauses to hear whether it goes on. It ends by itself, and so frees its workers."""
 
     folder: RunFolder
-    epochs: int
+    job: Job
 
     def rung_at(self, epoch: int) -> int | None:
-        reached = [rung for rung in RUNGS if math.ceil(rung * self.epochs / 100) == epoch < self.epochs]
+        epochs = self.job.train.epochs
+        # While lambda still rises, the trial that looks best is one whose full lambda is too strong.
+        if not self.job.fairness.warmup_fraction <= epoch / epochs < 1:
+            return None
+        reached = [rung for rung in RUNGS if math.ceil(rung * epochs / 100) == epoch]
         return max(reached, default=None)
 
     def decide(self, epoch: int, *, stop: bool) -> None:
