@@ -94,10 +94,10 @@ def folds(workspace: Workspace, jobs: dict[str, Job], out: Path) -> dict[str, Ru
     return {name: [run.folder for run in own] for name, own in runs.items()}
 
 
-def print_table(title: str, control: Runs, arms: dict[str, Runs]) -> None:
+def print_table(against: str, control: Runs, arms: dict[str, Runs]) -> None:
     found = {name: compare_runs(control, runs) for name, runs in arms.items()}
-    print(f"\n| {title} | {' | '.join(HEADER)} |\n{'|---' * (len(HEADER) + 1)}|")
-    print(row("the control", next(iter(found.values())), "control"))
+    print(f"\n| against {against} | {' | '.join(HEADER)} |\n{'|---' * (len(HEADER) + 1)}|")
+    print(row(against, next(iter(found.values())), "control"))
     print(*(row(name, comparison) for name, comparison in found.items()), sep="\n")
     for name, comparison in found.items():
         print(f"\n{name}: {comparison.headline} {comparison.reason}", flush=True)
@@ -123,7 +123,7 @@ def recipe_tables(data_set: str, out: Path) -> None:
     heads = {
         "**the recipe**": {},
         "lambda 0": CONTROL,
-        "a gentler lambda": {"fairness.lambda": GENTLE},
+        f"lambda {GENTLE}": {"fairness.lambda": GENTLE},
         "thresholds by group": {"fairness.method": "group_thresholds"},
         "balanced rows": {"fairness.method": "balanced_rows"},
     }
@@ -136,10 +136,9 @@ def recipe_tables(data_set: str, out: Path) -> None:
         PUBLISHED: as_published(data_set),
     }
     rest, control = folds(workspace, others, out), tuned.pop("lambda 0")
-    print_table(f"{data_set}: against fine-tuning at lambda 0", control, tuned | {PUBLISHED: rest[PUBLISHED]})
-    arms = {"**the recipe**": tuned["**the recipe**"], "a gentler lambda": tuned["a gentler lambda"]}
-    probe = rest.pop("plain probe")
-    print_table(f"{data_set}: against the plain probe", probe, arms | {"lambda 0": control} | rest)
+    print_table("lambda 0", control, tuned | {PUBLISHED: rest[PUBLISHED]})
+    probe, arms = rest.pop("plain probe"), {"**the recipe**": tuned["**the recipe**"], "lambda 0": control}
+    print_table("the plain probe", probe, arms | rest)
 
 
 def site_table(out: Path) -> None:
@@ -231,7 +230,7 @@ def shard_table(out: Path) -> None:
         for strength in SHARD_STRENGTHS
         for scope, change in scopes.items()
     }
-    print_table("fairface, one group rare", control, folds(workspace, jobs, out))
+    print_table("the control", control, folds(workspace, jobs, out))
 
 
 def main() -> None:
@@ -243,6 +242,7 @@ def main() -> None:
     arguments = parser.parse_args()
     out = arguments.out.absolute()
     for name in arguments.tables:
+        print(f"\n## {name}")
         others.get(name, partial(recipe_tables, name))(out / name)
 
 
