@@ -44,7 +44,7 @@ class Train(Section):
     epochs: Annotated[int, Field(ge=0)] = 10
     """0 leaves the towers untouched. It is the default if a job has a label and says nothing of training."""
     batch_size: Annotated[int, Field(ge=2)] = 256
-    """The global batch, whatever the number of workers. Each batch holds every group."""
+    """The global batch, whatever the number of workers. Each batch holds every penalised group."""
     learning_rate: Positive = 1e-5
     """AdamW's, with a linear warm-up and a cosine schedule. New projections want about 1e-3."""
     tower_learning_rate: Positive | None = None
@@ -68,7 +68,7 @@ class Train(Section):
     own_loss: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
     """A further term, as `module:function`. It takes the global batch's image and text embeddings, its
     labels, and a dictionary of its groups by attribute, as tensors in which -1 is missing. It returns one
-    number."""
+    finite number, also for a batch that lacks a group which is not penalised."""
     label_loss: NonNegative = 0.0
     """The weight of a cross-entropy of images against the class prompts. It can close a gap with no penalty,
     so it makes a strong control."""

@@ -136,6 +136,14 @@ def _open_arm(name: str, folders: Sequence[RunFolder]) -> list[_FinishedRun]:
         _FinishedRun(f, f.job(), f.summary(), seed) for seed, folds in by_seed(folders).items() for f in folds
     ]
     for run, other in combinations(runs, 2):
+        if (
+            run.job.train.own_loss == other.job.train.own_loss
+            and run.summary.own_loss != other.summary.own_loss
+        ):
+            raise UserError(
+                f"the code of train.own_loss changed between {run} and {other}; train the {name} again, "
+                "into a new folder"
+            )
         if run.job.data.held_out != other.job.data.held_out:
             continue
         if run.seed == other.seed:

@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fairray.config.training import Train
+from fairray.errors import UserError
 from fairray.model.encoder import Body, DualEncoder
 from fairray.objective import distributed
 from fairray.training.batches import Batch, Batches
@@ -108,6 +109,11 @@ class _Measured:
     def read(self) -> tuple[dict[str, float], BatchPenalty]:
         metrics, penalty = dict(zip(self.names, self.values.wait().tolist(), strict=True)), self.penalty()
         metrics |= {"loss": metrics["loss"] + self.strength * penalty.value, "penalty": penalty.value}
+        if math.isfinite(metrics["contrastive"]) and not math.isfinite(metrics.get("own_loss", 0)):
+            raise UserError(
+                f"train.own_loss returned {metrics['own_loss']}; make it finite for every batch, "
+                "also one that lacks a group or a label"
+            )
         overflowed = not math.isfinite(metrics["gradient_norm"])
         if not math.isfinite(metrics["loss"]) or (overflowed and metrics.get("loss_scale", 1) <= 1):
             raise FloatingPointError("the loss or its gradient is not finite")

@@ -1,6 +1,7 @@
 """The term of the loss that a user wrote, and names as `train.own_loss`."""
 
 import hashlib
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
@@ -21,8 +22,10 @@ def own_loss_of(job: Job) -> Callable[..., Any] | None:
 
 
 def own_loss_fingerprint(job: Job) -> str | None:
-    """A digest of its module's file, since the code can change under one name. A notebook has no file."""
-    if not (job.train.epochs and own_loss_of(job)):
+    """Of the files that name and define it, since code can change under one name. A notebook has none."""
+    if not (job.train.epochs and (own_loss := own_loss_of(job))):
         return None
-    file = getattr(resolve_name(str(job.train.own_loss).partition(":")[0]), "__file__", None)
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:32] if file else None
+    modules = resolve_name(str(job.train.own_loss).partition(":")[0]), inspect.getmodule(own_loss)
+    files = [file for module in dict.fromkeys(modules) if (file := getattr(module, "__file__", None))]
+    code = b"".join(Path(file).read_bytes() for file in files)
+    return hashlib.sha256(code).hexdigest()[:32] if code else None

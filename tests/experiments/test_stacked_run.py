@@ -11,6 +11,7 @@ from sklearn.metrics import balanced_accuracy_score
 import fairray
 from fairray import UserError
 from fairray.evaluation.predictions import read_predictions
+from fairray.experiments.comparison import compare_runs
 from fairray.experiments.run import perform
 from fairray.experiments.stages import prepare
 from fairray.experiments.workspace import Run, Workspace
@@ -141,6 +142,31 @@ def test_an_own_loss_gets_every_attribute_and_a_folder_refuses_its_edited_code(
         train_briefly(job, tmp_path / "run")
     with pytest.raises(UserError, match=r"raised KeyError\('planet'\)"):
         train_briefly(job, tmp_path / "other")
+
+
+def test_runs_are_not_pooled_if_a_loss_that_their_module_imports_was_edited_between_them(
+    make_job, tmp_path, monkeypatch
+):
+    def trained(code, seed):
+        (tmp_path / "defining.py").write_text(f"def loss(images, *_):\n    return {code}")
+        job = make_job(*FROZEN, "train.own_loss=importing:loss", f"train.seed={seed}")
+        return train_briefly(job, tmp_path / str(seed))
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "importing.py").write_text("from defining import loss")
+    edited = [trained("images.mean()", 0), trained("images.sum()", 1)]
+    control = train_briefly(make_job(*FROZEN, "train.epochs=0"), tmp_path / "control")
+    with pytest.raises(UserError, match=r"the code of train\.own_loss changed"):
+        compare_runs([control], edited)
+
+
+def mean_of_nobody(images, texts, labels, groups):
+    return images[groups["clinic"] == 99].mean()
+
+
+def test_an_own_loss_that_is_not_a_number_is_named_as_the_cause(make_job, tmp_path):
+    with pytest.raises(UserError, match=r"train\.own_loss returned nan"):
+        train_briefly(make_job(*FROZEN, f"train.own_loss={__name__}:mean_of_nobody"), tmp_path)
 
 
 def test_a_users_own_loss_is_recorded_and_minimised(make_job, tmp_path):
