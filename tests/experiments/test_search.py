@@ -244,7 +244,7 @@ def test_trials_are_judged_by_folds_and_take_the_controls_training_if_only_their
     assert other.folder.history()[-1].validation != control.folder.history()[-1].validation
 
 
-@pytest.mark.parametrize(("warmup", "epochs"), [(0, [10, 20]), (1 / 3, [10, 20]), (0.5, [20]), (0.7, [])])
+@pytest.mark.parametrize(("warmup", "epochs"), [(0, [10, 20]), (0.3, [10, 20]), (1 / 3, [20]), (0.7, [])])
 def test_no_trial_is_stopped_before_its_lambda_is_at_full_strength(make_job, tmp_path, warmup, epochs):
     job = make_job("train.epochs=30", f"fairness.warmup_fraction={warmup}")
     stopping = EarlyStopping(RunFolder(tmp_path), job)
