@@ -60,8 +60,9 @@ class SearchSettings(Section, title="Search"):
     control; a refit, whose epochs say nothing of its gap; or a trial whose lambda is still warming up."""
     folds: Annotated[int, Field(ge=1, le=MAX_FOLDS)] | None = None
     """Judge each trial on so many folds of the training and validation rows; by default 3. MLflow files their
-    pooled figures under `test`, though the real test split stays shut. 1 is the validation rows alone,
-    which is all that a search has inside `comparison.folds` that keep a test split shut."""
+    pooled figures under `test`, which is not the job's test split. With `comparison.folds`, the search that
+    gives the final model takes all rows. 1 is the validation rows alone, which is all that a search has
+    inside `comparison.folds` that keep a test split shut."""
     metric: (
         Literal[
             GapName,

@@ -204,3 +204,7 @@ def test_a_search_goes_on_inside_each_fold_and_judges_its_trials_by_folds_of_the
     searched = pd.concat(map(predictions, inside)).query("split == 'test'")
     assert sorted([*judged.row, *searched.row]) == list(range(400))
     assert all(run.summary().data["rows"] == len(searched) for run in inside)
+
+    best = fairray.load_job(folder.best_job_file)
+    assert best.train.learning_rate == 2e-2 and best.comparison.folds is None
+    assert "test" not in set(predictions(train_briefly(best, tmp_path / "best")).split)

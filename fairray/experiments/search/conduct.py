@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from fairray.config import dump_job, override_job
+from fairray.config import Job, dump_job, override_job
 from fairray.errors import RunError
 from fairray.evaluation.wording import name_of, points
 from fairray.experiments.checking import check_dataset, seed_warnings
@@ -25,6 +25,10 @@ from fairray.storage.folder import RunFolder
 from fairray.storage.watching import alongside
 
 REFRESH_SECONDS = 1
+CHOSEN_ON_THE_FOLDS = (
+    "# These settings were chosen on all the rows of the search's folds, so those rows cannot test them.\n"
+    "# Quote the search's verdict. Turn evaluation.test or comparison.folds on only for other data.\n"
+)
 
 
 @dataclass(frozen=True)
@@ -118,9 +122,9 @@ def _conclude(search: Search, study: Study, workspace: Workspace) -> None:
     from fairray.report.pages import write_search_report
 
     folder, summary = search.folder, search.folder.summary()
-    rows, best = trial_rows(search, summary.winner), study.candidate
+    rows = trial_rows(search, summary.winner)
     write_text(folder.trials_file, to_csv([row.to_dict() for row in rows]))
-    write_text(folder.best_job_file, dump_job(override_job(best, {"name": f"{best.name[:95]}-best"})))
+    write_text(folder.best_job_file, _best_yaml(study.candidate))
     workspace.listener.say(description := str(summary.selection))
     comparison = study.train_and_compare(workspace, folder.comparison_report_file) if summary.winner else None
     write_search_report(folder, rows, comparison)
@@ -128,6 +132,14 @@ def _conclude(search: Search, study: Study, workspace: Workspace) -> None:
         conclude(folder, comparison, description)
     else:
         folder.update_summary(status="finished", verdict=None, description=description)
+
+
+def _best_yaml(winner: Job) -> str:
+    job = override_job(winner, {"name": f"{winner.name[:95]}-best"})
+    if not job.comparison.folds:
+        return dump_job(job)
+    untested = override_job(job, {"comparison.folds": None, "evaluation.test": False})
+    return CHOSEN_ON_THE_FOLDS + dump_job(untested)
 
 
 def _selection(search: Search, winner: Trial | None) -> str:
