@@ -1,4 +1,4 @@
-# fairray tune jobs/odir-search.yaml      a few minutes on two cores, with its ten reruns: docs/results.md
+# fairray tune jobs/odir-search.yaml      its 12 trials, their folds and ten reruns: docs/results.md
 name: odir-search
 include: builtin:odir5k
 model:

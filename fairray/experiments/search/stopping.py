@@ -23,7 +23,7 @@ class EarlyStopping:
 
     def rung_at(self, epoch: int) -> int | None:
         epochs = self.job.train.epochs
-        # While lambda still rises, the trial that looks best is one whose full lambda is too strong.
+        # While lambda still rises, a trial's gap says little of where it will end.
         if not self.job.fairness.warmup_fraction < epoch / epochs < 1:
             return None
         reached = [rung for rung in RUNGS if math.ceil(rung * epochs / 100) == epoch]
